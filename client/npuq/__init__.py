@@ -1,0 +1,1 @@
+"""Run TileLang kernels on a pool of Ascend NPUs."""

@@ -1,0 +1,1 @@
+"""The documents that cross the wire, shared by the client, the service and the worker."""

@@ -1,0 +1,68 @@
+"""What a job learnt about each kernel."""
+
+from npuq.models.base import Document
+
+
+class Compile(Document):
+    reached: str | None = None
+    """The last stage that succeeded: `traced`, `lowered` or `binary`."""
+    seconds: float = 0.0
+    cached: bool = False
+    log: str = ""
+
+
+class MemoryUse(Document):
+    """Bytes of one on-chip memory, per core."""
+
+    used: int
+    limit: int
+
+
+class Latency(Document):
+    """A measured time. Nothing emulated or estimated is ever one of these."""
+
+    median_us: float
+    min_us: float
+    p90_us: float
+    samples: int
+    method: str
+    spread: float | None = None
+    """The interquartile range over the median."""
+    samples_us: list[float] = []
+
+
+class Throughput(Document):
+    tflops: float | None = None
+    peak_tflops: float | None = None
+    gb_per_s: float | None = None
+    peak_gb_per_s: float | None = None
+
+
+class Kernel(Document):
+    """One specialisation of a kernel."""
+
+    name: str
+    shapes: list[list[int | str]] = []
+    """One shape per tensor argument. A symbolic size stays a name until a launch binds it."""
+    launches: int = 0
+    checked: bool = False
+    compile: Compile = Compile()
+    source: str | None = None
+    """The name of the artifact that holds the generated code."""
+    memory: dict[str, MemoryUse] = {}
+    latency: Latency | None = None
+    reference_latency: Latency | None = None
+    speedup: float | None = None
+    throughput: Throughput | None = None
+    pipes: dict[str, float] = {}
+    """With `--profile`: the share of the kernel's time, 0 to 1, for which each pipe was busy."""
+
+
+class Comparison(Document):
+    """Several launches timed as one: a graph's replay beside eager launches, or a model beside its reference."""
+
+    name: str
+    latency: Latency
+    baseline: str
+    baseline_latency: Latency | None = None
+    speedup: float | None = None

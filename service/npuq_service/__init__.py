@@ -1,0 +1,1 @@
+"""The job store and fair queue on Redis, the HTTP API and the pages."""

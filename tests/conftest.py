@@ -1,0 +1,4 @@
+from pathlib import Path
+
+# Every `*_fixtures.py` in tests/support offers its fixtures to the whole suite.
+pytest_plugins = [f"tests.support.{path.stem}" for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))]

@@ -1,0 +1,1 @@
+"""What runs inside a sandbox, in the toolchain's own Python."""

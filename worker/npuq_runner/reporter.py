@@ -1,0 +1,74 @@
+"""The job's side of the event channel: one JSON object a line, on a descriptor of its own.
+
+The payloads are the wire documents of `npuq.models`, which the worker validates. Each is sent as soon as it is
+known, so a crash loses nothing.
+"""
+
+import json
+import linecache
+import os
+import threading
+import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Stage = Literal["setup", "running", "compiling", "timing", "profiling"]
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of one of the user's files, which is named relative to the job's root."""
+
+    file: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    severity: Severity = "error"
+    place: Place | None = None
+    verdict: str | None = None
+    """The verdict that this forces on the job, even if the script carries on."""
+
+
+class Reporter:
+    def __init__(self, descriptor: int, root: Path) -> None:
+        self._channel = os.fdopen(descriptor, "wb")
+        self._lock = threading.Lock()
+        self.root = root.resolve()
+        self.findings: list[Finding] = []
+
+    def send(self, type: str, **fields: Any) -> None:
+        line = json.dumps({"type": type, **fields}).encode() + b"\n"
+        with self._lock:
+            self._channel.write(line)
+            self._channel.flush()
+
+    def stage(self, stage: Stage) -> None:
+        self.send("stage", stage=stage)
+
+    def finding(self, finding: Finding) -> None:
+        if finding in self.findings:
+            return
+        self.findings.append(finding)
+        document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
+        if place := finding.place:
+            source = linecache.getline(str(self.root / place.file), place.line or 0).rstrip()
+            document |= asdict(place) | {"source": source or None}
+        self.send("finding", finding=document)
+
+    def place(self, file: str | None, line: int | None) -> Place | None:
+        """That line, if the file is one of the user's."""
+        path = (self.root / (file or "")).resolve()
+        if path.is_relative_to(self.root) and path.is_file():
+            return Place(path.relative_to(self.root).as_posix(), line)
+        return None
+
+    def user_place(self, error: BaseException | None = None) -> Place | None:
+        """The innermost line of the user's code: in the error's traceback, else on the current stack."""
+        frames = reversed(list(traceback.walk_tb(error.__traceback__))) if error else traceback.walk_stack(None)
+        return next(filter(None, (self.place(frame.f_code.co_filename, line) for frame, line in frames)), None)

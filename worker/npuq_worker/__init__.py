@@ -1,0 +1,1 @@
+"""The Celery worker: devices, sandboxes and supervision."""

@@ -1,0 +1,81 @@
+"""What a job's process may tell the worker. The job is untrusted, so every event is validated."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from npuq.models.kernel import Comparison, Kernel
+from npuq.models.outcome import Check, Finding, TestCase, Verdict
+
+
+class StageEntered(BaseModel):
+    type: Literal["stage"]
+    stage: Literal["setup", "running", "compiling", "timing", "profiling"]
+
+
+class EnvironmentFound(BaseModel):
+    type: Literal["environment"]
+    soc: str | None = None
+    versions: dict[str, str] = {}
+
+
+class KernelUpdated(BaseModel):
+    """Replaces what was known of the kernel with this index."""
+
+    type: Literal["kernel"]
+    index: int
+    kernel: Kernel
+
+
+class ComparisonTimed(BaseModel):
+    type: Literal["comparison"]
+    comparison: Comparison
+
+
+class CheckMade(BaseModel):
+    type: Literal["check"]
+    check: Check
+
+
+class FindingMade(BaseModel):
+    type: Literal["finding"]
+    finding: Finding
+
+
+class TestStarted(BaseModel):
+    type: Literal["test_started"]
+    name: str
+
+
+class TestFinished(BaseModel):
+    type: Literal["test"]
+    test: TestCase
+
+
+class DeviceSuspected(BaseModel):
+    """Asks for a probe in a fresh process. Only that probe can quarantine a device."""
+
+    type: Literal["suspect"]
+
+
+class Ended(BaseModel):
+    """The runner's verdict. A rehearsal that leaves the decision to the device gives none."""
+
+    type: Literal["end"]
+    verdict: Verdict | None
+    summary: str
+
+
+JobEvent = Annotated[
+    StageEntered
+    | EnvironmentFound
+    | KernelUpdated
+    | ComparisonTimed
+    | CheckMade
+    | FindingMade
+    | TestStarted
+    | TestFinished
+    | DeviceSuspected
+    | Ended,
+    Field(discriminator="type"),
+]
