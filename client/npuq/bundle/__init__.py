@@ -1,0 +1,1 @@
+"""Gathers the files that a job needs."""

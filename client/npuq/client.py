@@ -1,0 +1,104 @@
+"""The way in for Python programs."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from npuq.bundle.pack import Limits, TooLarge
+from npuq.bundle.submission import build_submission
+from npuq.job import Job, job_route
+from npuq.login import find_login
+from npuq.models.job import JobPage, Result
+from npuq.models.pool import Worker, WorkerList
+from npuq.models.request import Options
+from npuq.transport import Transport
+
+_PAGE_SIZE = 100
+
+
+class Client:
+    """A connection to a pool. `url` and `token` default to NPUQ_URL and NPUQ_TOKEN, then to the saved login."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        login = find_login(url, token)
+        self._transport = Transport(login.url, login.token)
+
+    def __repr__(self) -> str:
+        return f"<Client {self._transport.url}>"
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def submit(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> Job:
+        """Queue a file and return at once. Every keyword but `options` is a parameter of the job."""
+        return self._send(path, options, params, axes=None)[0]
+
+    def sweep(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> list[Job]:
+        """Queue one job for each combination. A list, tuple, range or array is an axis; any other value is fixed."""
+        axes = {name: values for name, values in params.items() if _is_axis(values)}
+        return self._send(path, options, {name: params[name] for name in params if name not in axes}, axes)
+
+    def job(self, id: str) -> Job:
+        return Job(self._transport, self._transport.document(Result, "GET", job_route(id)))
+
+    def jobs(
+        self,
+        *,
+        user: str | None = None,
+        verdict: str | None = None,
+        state: str | None = None,
+        device: str | None = None,
+        path: str | None = None,
+        sweep: str | None = None,
+        limit: int = 50,
+    ) -> list[Job]:
+        """The newest jobs that pass every filter given."""
+        filters = {"user": user, "verdict": verdict, "state": state, "device": device, "path": path, "sweep": sweep}
+        query = {name: str(value) for name, value in filters.items() if value is not None}
+        found: list[Result] = []
+        while len(found) < limit:
+            size = min(limit - len(found), _PAGE_SIZE)
+            page = self._transport.document(JobPage, "GET", "/jobs", params={**query, "limit": size})
+            found += page.jobs
+            if page.next is None:
+                break
+            query["cursor"] = page.next
+        return [Job(self._transport, snapshot) for snapshot in found]
+
+    def workers(self) -> list[Worker]:
+        return self._transport.document(WorkerList, "GET", "/workers").workers
+
+    def _send(
+        self,
+        path: str | os.PathLike[str],
+        options: Options | None,
+        params: Mapping[str, Any],
+        axes: Mapping[str, Any] | None,
+    ) -> list[Job]:
+        options = options or Options()
+        try:
+            submission = build_submission(path, options, params, axes, Limits())
+        except TooLarge:
+            limits = self._transport.document(Limits, "GET", "/limits")
+            submission = build_submission(path, options, params, axes, limits)
+        request: dict[str, Any] = {
+            # Without the defaults, a newer client's options do not trouble an older service.
+            "content": submission.model_dump_json(exclude_defaults=True),
+            "headers": {"Content-Type": "application/json", "Idempotency-Key": uuid.uuid4().hex},
+        }
+        if axes is None:
+            snapshots = [self._transport.document(Result, "POST", "/jobs", **request)]
+        else:
+            snapshots = self._transport.document(JobPage, "POST", "/sweeps", **request).jobs
+        return [Job(self._transport, snapshot) for snapshot in snapshots]
+
+
+def _is_axis(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)

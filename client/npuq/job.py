@@ -1,0 +1,92 @@
+"""A handle on one submitted job."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, overload
+from urllib.parse import quote
+
+from npuq.artifacts import save_artifact
+from npuq.errors import StillRunning
+from npuq.models.job import Event, Result
+from npuq.transport import LONG_POLL_SECONDS, Transport
+
+_ANSWER_SECONDS = 2
+
+
+def job_route(id: str) -> str:
+    return "/jobs/" + quote(id, safe="").replace(".", "%2E")
+
+
+class Job:
+    """Made by `Client`. `snapshot` is the job's document as last seen."""
+
+    def __init__(self, transport: Transport, snapshot: Result) -> None:
+        self._transport = transport
+        self._route = job_route(snapshot.id)
+        self.snapshot = snapshot
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} {self.snapshot.path} {self.snapshot.verdict or self.snapshot.state}>"
+
+    @property
+    def id(self) -> str:
+        return self.snapshot.id
+
+    @property
+    def url(self) -> str | None:
+        """The job's page."""
+        return self.snapshot.url
+
+    def status(self) -> Result:
+        """The job's document now, finished or not."""
+        self.snapshot = self._transport.document(Result, "GET", self._route)
+        return self.snapshot
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait for the verdict. Raises `StillRunning` after `timeout` seconds, and the job goes on."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            wait = max(0.0, min(LONG_POLL_SECONDS, deadline - time.monotonic()))
+            limit = {} if timeout is None else {"timeout": wait + _ANSWER_SECONDS}
+            self.snapshot = self._transport.document(
+                Result, "GET", self._route, params={"wait": f"{wait:.3f}"}, deadline=deadline, **limit
+            )
+            if self.snapshot.state == "done":
+                return self.snapshot
+            if time.monotonic() >= deadline:
+                raise StillRunning(f"Job {self.id} is still {self.snapshot.state} after {timeout:g} s.")
+
+    @overload
+    def logs(self, follow: Literal[False] = False) -> str: ...
+
+    @overload
+    def logs(self, follow: Literal[True]) -> Iterator[str]: ...
+
+    def logs(self, follow: bool = False) -> str | Iterator[str]:
+        """The output so far. With `follow`, its pieces from the start until the job ends, as they come."""
+        if follow:
+            return (event.text for event in self._events() if event.type == "log" and event.text)
+        return self._transport.request("GET", f"{self._route}/log").content.decode(errors="replace")
+
+    def cancel(self) -> None:
+        """Ask for the job to end. A job that has ended keeps its verdict."""
+        self._transport.request("POST", f"{self._route}/cancel")
+
+    def download(self, folder: str | os.PathLike[str] = ".") -> list[Path]:
+        """Wait for the job, and save its artifacts under `folder`."""
+        return [
+            save_artifact(Path(folder), artifact.name, self._artifact(artifact.name))
+            for artifact in self.result().artifacts
+        ]
+
+    def _artifact(self, name: str) -> bytes:
+        return self._transport.request("GET", f"{self._route}/artifacts/{quote(name)}").content
+
+    def _events(self) -> Iterator[Event]:
+        for event in self._transport.events(f"{self._route}/events"):
+            if event.job:
+                self.snapshot = event.job
+            yield event
