@@ -1,17 +1,94 @@
 """What a caller asks for. Unknown fields are refused: a misspelt option must not be dropped."""
 
 import base64
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+MAX_NESTING = 16
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 1024
+MAX_DESCRIPTION_BYTES = 256 * 1024
+"""For all of a submission but its files. That part is repeated in every listing of the job."""
+
+
+def _check_unicode(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"character {error.start + 1} is not valid Unicode") from None
+    return text
+
+
+def _check_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return _check_unicode(text)
+
+
+def _check_path(path: str) -> str:
+    if len(path.encode()) > MAX_PATH_BYTES:
+        raise ValueError(f"is longer than {MAX_PATH_BYTES} bytes")
+    names = path.split("/")
+    if {"", ".", ".."} & set(names):
+        raise ValueError(f"{path!r} must be a relative path, with no empty, '.' or '..' part")
+    if max(len(name.encode()) for name in names) > MAX_NAME_BYTES:
+        raise ValueError(f"holds a name longer than {MAX_NAME_BYTES} bytes")
+    return path
+
+
+def _check_target(path: str) -> str:
+    return path if path == "." else _check_path(path)
+
+
+def _check_value(value: object, depth: int = 0) -> object:
+    """Refuse what would not come through JSON, a command line and a Python literal unchanged."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"is nested more than {MAX_NESTING} deep")
+    if isinstance(value, str):
+        _check_text(value)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a finite number; pass it as text")
+    elif isinstance(value, dict):
+        for item in itertools.chain(value, value.values()):
+            _check_value(item, depth + 1)
+    elif isinstance(value, list | tuple):
+        return [_check_value(item, depth + 1) for item in value]
+    return value
+
+
+def _decode_base64(value: object) -> object:
+    try:
+        return base64.b64decode(value, validate=True) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("is not base64") from None
+
 
 DeviceName = Literal["auto", "npu", "a2", "a3", "950", "emulator", "cpu"]
 Dialect = Literal["mainline", "adapter"]
 Seconds = Annotated[float, Field(gt=0)]
 Tolerance = Annotated[float, Field(ge=0)]
+Text = Annotated[str, AfterValidator(_check_text)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_check_text)]
+Value = Annotated[JsonValue, BeforeValidator(_check_value)]
 Base64 = Annotated[
     bytes,
-    BeforeValidator(lambda value: base64.b64decode(value, validate=True) if isinstance(value, str) else value),
+    BeforeValidator(_decode_base64),
     PlainSerializer(lambda value: base64.b64encode(value).decode(), when_used="json"),
     WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
 ]
@@ -25,14 +102,14 @@ class Options(Request):
     """How to run a job. Each field is also an option of `npuq submit`."""
 
     device: DeviceName = "auto"
-    entry: str | None = None
-    kernel: str | None = None
-    reference: str | None = None
-    output: list[str] = []
-    model: str | None = None
+    entry: Name | None = None
+    kernel: Name | None = None
+    reference: Name | None = None
+    output: list[Name] = []
+    model: Name | None = None
     pytest: bool = False
-    include: list[str] = []
-    setup: str | None = None
+    include: list[Name] = []
+    setup: Text | None = None
     dialect: Dialect | None = None
     compile_only: bool = False
     profile: bool = False
@@ -42,11 +119,23 @@ class Options(Request):
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
-    args: list[str] = []
+    args: list[Text] = []
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> "Options":
+        kinds = [name for name in ("entry", "kernel", "model", "pytest") if getattr(self, name)]
+        if len(kinds) > 1:
+            raise ValueError(f"`{kinds[0]}` and `{kinds[1]}` are two ways to run a file; choose one")
+        for name in ("reference", "output"):
+            if getattr(self, name) and kinds not in ([], ["kernel"]):
+                raise ValueError(f"`{name}` goes with `kernel`, not with `{kinds[0]}`")
+        if self.compile_only and self.profile:
+            raise ValueError("`profile` needs the kernel to run, which `compile_only` prevents")
+        return self
 
 
 class File(Request):
-    path: str
+    path: Annotated[Text, AfterValidator(_check_path)]
     """Relative, with forward slashes."""
     content: Base64
     executable: bool = False
@@ -55,16 +144,87 @@ class File(Request):
 class Submission(Request):
     """The body of `POST /api/v1/jobs`."""
 
-    path: str
-    """The file to run, or for pytest a folder, within `files`. The job's working directory is their root."""
-    source: str | None = None
+    path: Annotated[Text, AfterValidator(_check_target)]
+    """The file to run, or for pytest a folder or `.`, within `files`. The job's working directory is their root."""
+    source: Annotated[str, AfterValidator(_check_unicode)] | None = None
     """The text of `path`, for callers who would rather not encode it in `files`."""
     files: list[File] = []
-    params: dict[str, JsonValue] = {}
+    params: dict[Name, Value] = {}
     options: Options = Options()
+
+    def all_files(self) -> list[File]:
+        """`files`, with `source` as one of them."""
+        if self.source is None:
+            return self.files
+        return [File(path=self.path, content=self.source.encode()), *self.files]
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> "Submission":
+        if self.source is not None and self.path == ".":
+            raise ValueError("`source` needs a file's name as `path`")
+        paths = [file.path for file in self.files] + ([] if self.source is None else [self.path])
+        folders = _folders_of(paths)
+        if self.path in folders:
+            if not self.options.pytest:
+                raise ValueError(f"{self.path!r} is a folder, which only `pytest` can run")
+        elif self.path not in paths:
+            raise ValueError(f"{self.path!r} is not among the submitted files")
+        if self.options.model and self.options.model not in paths:
+            raise ValueError(f"the `model` {self.options.model!r} is not among the submitted files")
+        return self
+
+    @model_validator(mode="after")
+    def _check_size(self) -> "Submission":
+        if len(self.model_dump_json(exclude={"source", "files"}).encode()) > MAX_DESCRIPTION_BYTES:
+            raise ValueError(f"parameters and options take over {MAX_DESCRIPTION_BYTES // 1024} KiB; put data in files")
+        return self
 
 
 class SweepSubmission(Submission):
     """The body of `POST /api/v1/sweeps`: one job for each combination of the axes' values."""
 
-    axes: dict[str, list[JsonValue]]
+    axes: Annotated[dict[Name, Annotated[list[Value], Field(min_length=1)]], Field(min_length=1)]
+
+    def count_points(self) -> int:
+        return math.prod(len(values) for values in self.axes.values())
+
+    def points(self) -> Iterator[dict[str, JsonValue]]:
+        """Each job's parameters, the last axis changing fastest."""
+        for values in itertools.product(*self.axes.values()):
+            yield self.params | dict(zip(self.axes, values, strict=True))
+
+    @model_validator(mode="after")
+    def _check_axes(self) -> "SweepSubmission":
+        if both := sorted(self.axes.keys() & self.params.keys()):
+            raise ValueError(f"{both[0]!r} is both a parameter and an axis of the sweep")
+        return self
+
+
+def _folders_of(paths: list[str]) -> set[str]:
+    """The folders that hold these files, which must be able to lie side by side on a disk."""
+    files: set[str] = set()
+    folders = {"."} if paths else set()
+    for path in paths:
+        if path in files:
+            raise ValueError(f"{path!r} is given twice")
+        files.add(path)
+        folder = path
+        while (folder := folder.rpartition("/")[0]) and folder not in folders:
+            folders.add(folder)
+    if clashes := files & folders:
+        raise ValueError(f"{min(clashes)!r} is both a file and a folder")
+    return folders
+
+
+def explain(error: ValidationError) -> str:
+    """What is wrong with a request, in one line for a person."""
+    first, *others = error.errors(include_url=False, include_context=False, include_input=False)
+    reasons = "; ".join(_explain_one(details) for details in [first, *others[:2]])
+    return reasons + (f"; and {len(others) - 2} more" if len(others) > 2 else "")
+
+
+def _explain_one(details: ErrorDetails) -> str:
+    place = ".".join(str(part)[:60] for part in details["loc"][:4])
+    reason = "is not a known field" if details["type"] == "extra_forbidden" else details["msg"]
+    reason = reason.removeprefix("Value error, ")
+    return f"{place}: {reason}" if place else reason
