@@ -1,0 +1,1 @@
+"""What an Ascend host says of itself."""
