@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from npuq.bundle.pack import Limits, pack
 from npuq.errors import InvalidJob
-from npuq.models.request import Options, Submission, SweepSubmission
+from npuq.models.request import Options, Submission, SweepSubmission, explain
 
 
 def build_submission(
@@ -30,11 +30,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        problems = (
-            ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]))
-            for problem in error.errors()
-        )
-        raise InvalidJob("; ".join(problems)) from error
+        raise InvalidJob(explain(error)) from error
 
 
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,3 @@
+from npuq.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""The commands that live in npuq's other packages. They are slow to import, so only the one asked for is loaded."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+import typer
+
+from npuq.errors import InvalidJob
+
+_COMMANDS = {
+    "up": ("local", "Start a whole pool on this machine."),
+    "serve": ("service", "Serve the API and the pages of a team's pool."),
+    "token": ("service", "Create, list and revoke tokens."),
+    "worker": ("worker", "Offer this host's devices to a pool."),
+    "doctor": ("worker", "Check that this host can run jobs."),
+}
+_MODULES = {
+    "service": ["celery", "flask_openapi3", "gunicorn"],
+    "worker": ["celery", "docker"],
+    "local": ["celery", "docker", "flask_openapi3", "gunicorn", "torch", "tilelang"],
+}
+
+
+def add_commands(app: typer.Typer, asked_for: str) -> None:
+    for name, (extra, description) in _COMMANDS.items():
+        command = load("npuq.commands", name, extra, command=name) if name == asked_for else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, short_help=description)(command)
+
+
+def load(group: str, name: str, extra: str, command: str) -> Any:
+    from importlib.metadata import entry_points
+
+    if extra != "service" and sys.platform != "linux":
+        raise InvalidJob(
+            f"`npuq {command}` needs Linux. Here, start a pool with Docker Compose (see docs/deploy.md) "
+            "and use `npuq submit`."
+        )
+    missing = [module for module in _MODULES[extra] if not find_spec(module)]
+    if missing:
+        raise InvalidJob(
+            f"`npuq {command}` needs the `{extra}` extra ({missing[0]} is not installed). "
+            f"Install npuq[{extra}]; in a checkout, `pip install '.[{extra}]'`."
+        )
+    return entry_points(group=group)[name].load()

@@ -1,0 +1,149 @@
+"""A job's report for a person: the verdict first, then the evidence."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Group
+from rich.text import Text
+
+from npuq.cli.console import harmless
+from npuq.cli.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
+from npuq.models.job import Result
+from npuq.models.kernel import Comparison, Kernel, Latency
+from npuq.models.outcome import Check, Finding, RanOn, TestCase
+
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
+_MOST_CHECKS = 8
+_LOG_LINES = 15
+
+
+def report(job: Result) -> Group:
+    lines = [Text(), line((str(job.verdict or job.state).upper(), verdict_style(job)), "  ", headline(job))]
+    if job.ran_on:
+        lines.append(line((_where(job.ran_on), "dim")))
+    sections = {
+        "Kernels": [each for kernel in job.kernels for each in _kernel(kernel, job.verdict == "compile_error")],
+        "Timed together": [_comparison(comparison) for comparison in job.comparisons],
+        "Tests": list(_tests(job.tests)),
+        "Checks": list(_checks(job.checks)),
+        "Findings": [each for finding in job.findings for each in _finding(finding)],
+    }
+    for title, section in sections.items():
+        if section:
+            lines += [Text(), Text(title, "bold"), *(Text("  ") + each for each in section)]
+    lines.append(Text())
+    if job.artifacts:
+        lines.append(line(("Artifacts  ", "bold"), ", ".join(artifact.name for artifact in job.artifacts)))
+    lines.append(line(("Seed       ", "bold"), str(job.seed)))
+    if job.url:
+        lines.append(line(("Page       ", "bold"), (job.url, "underline")))
+    return Group(*lines)
+
+
+def line(*parts: str | tuple[str, str]) -> Text:
+    return Text.assemble(*(harmless(part) if isinstance(part, str) else (harmless(part[0]), part[1]) for part in parts))
+
+
+def headline(job: Result) -> str:
+    return job.waiting.reason if job.waiting else job.summary
+
+
+def verdict_style(job: Result) -> str:
+    return {PASSED: "bold green", KERNEL_AT_FAULT: "bold red"}.get(exit_code([job]), "bold yellow")
+
+
+def duration(microseconds: float) -> str:
+    return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
+
+
+def _where(ran_on: RanOn) -> str:
+    worker = f" on {ran_on.worker}" if ran_on.worker else ""
+    if ran_on.kind == "emulator":
+        return f"Emulated on a CPU{worker}: no NPU ran this, so there is no latency."
+    return f"Ran on {'a CPU' if ran_on.kind == 'cpu' else ran_on.soc or ran_on.kind}{worker}."
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
+    shapes = ", ".join("x".join(map(str, shape)) or "scalar" for shape in kernel.shapes)
+    yield line((kernel.name, "cyan"), f"  {shapes}")
+    built = kernel.compile
+    facts = [
+        f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
+        _count(kernel.launches, "launch", "launches"),
+        "checked" if kernel.checked else "not checked",
+    ]
+    yield line("  ", ", ".join(facts))
+    if kernel.memory:
+        uses = (
+            f"{name.upper()} {use.used / 1024:.4g}/{use.limit / 1024:.4g} KiB" for name, use in kernel.memory.items()
+        )
+        yield line("  ", ", ".join(uses))
+    yield from _speed(kernel)
+    if failed_to_compile and built.reached != "binary":
+        yield from (line(("  | " + each, "dim")) for each in built.log.strip().splitlines()[-_LOG_LINES:])
+
+
+def _speed(kernel: Kernel) -> Iterator[Text]:
+    if kernel.latency:
+        yield line("  ", (duration(kernel.latency.median_us), "bold"), _spread(kernel.latency))
+    if kernel.reference_latency:
+        yield line(f"  reference {duration(kernel.reference_latency.median_us)}", _speedup(kernel.speedup))
+    if rates := kernel.throughput:
+        for rate, peak, unit in (
+            (rates.tflops, rates.peak_tflops, "TFLOPS"),
+            (rates.gb_per_s, rates.peak_gb_per_s, "GB/s"),
+        ):
+            if rate:
+                yield line(f"  {rate:.4g} {unit}", f", {rate / peak:.0%} of peak" if peak else "")
+    if kernel.pipes:
+        yield line("  pipes ", ", ".join(f"{pipe} {share:.0%}" for pipe, share in kernel.pipes.items()))
+
+
+def _spread(latency: Latency) -> str:
+    return f" median (min {duration(latency.min_us)}, p90 {duration(latency.p90_us)}, {latency.samples} samples)"
+
+
+def _speedup(speedup: float | None) -> str:
+    return f", speed-up {speedup:.2f}x" if speedup else ""
+
+
+def _comparison(timed: Comparison) -> Text:
+    baseline = f", {timed.baseline} {duration(timed.baseline_latency.median_us)}" if timed.baseline_latency else ""
+    return line((timed.name, "cyan"), f"  {duration(timed.latency.median_us)}", baseline, _speedup(timed.speedup))
+
+
+def _tests(tests: list[TestCase]) -> Iterator[Text]:
+    for test in tests:
+        if test.outcome not in ("passed", "skipped"):
+            yield line((test.outcome, "red"), f"  {test.name}  ", (test.message or "").strip().partition("\n")[0])
+    if tests:
+        yield line(", ".join(f"{count} {outcome}" for outcome, count in Counter(t.outcome for t in tests).items()))
+
+
+def _place(where: Check | Finding) -> str:
+    return ":".join(str(part) for part in (where.file, where.line) if part)
+
+
+def _checks(checks: list[Check]) -> Iterator[Text]:
+    for check in sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]:
+        facts = [_place(check), check.name]
+        if check.total is not None:
+            wrong = f"{check.mismatched:,} of " if check.mismatched else ""
+            facts.append(wrong + _count(check.total, "element", "elements") + (" wrong" if wrong else ""))
+        if check.max_abs_error is not None:
+            facts.append(f"max error {check.max_abs_error:.3g}")
+        yield line(("passed  ", "green") if check.passed else ("failed  ", "red"), "  ".join(filter(None, facts)))
+    if len(checks) > _MOST_CHECKS:
+        yield line((f"and {len(checks) - _MOST_CHECKS:,} more", "dim"))
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    style = _SEVERITY_STYLES.get(finding.severity, "bold")
+    yield line((finding.severity, style), "  ", "  ".join(filter(None, [_place(finding), finding.code])))
+    yield from (line("  ", each) for each in finding.message.splitlines())
+    if finding.source:
+        yield line((f"  {finding.line} | ", "dim"), (finding.source.strip(), "cyan"))
