@@ -1,9 +1,8 @@
 """Parameters as people type them."""
 
-import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from pydantic import JsonValue
 
@@ -39,8 +38,3 @@ def format_value(value: JsonValue) -> str:
 
 def format_params(params: Mapping[str, JsonValue]) -> str:
     return " ".join(f"{name}={format_value(value)}" for name, value in params.items())
-
-
-def combinations(axes: Mapping[str, Sequence[JsonValue]]) -> list[dict[str, JsonValue]]:
-    """The points of a sweep. The last axis varies fastest."""
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

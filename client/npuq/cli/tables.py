@@ -30,7 +30,7 @@ def sweep_table(points: list[Result], axes: list[str]) -> Group:
 
 
 def jobs_table(jobs: list[Result]) -> Table:
-    rows = (
+    rows: Iterable[list[str | Text]] = (
         [
             job.id,
             f"{job.submitted_at.astimezone():%b %d %H:%M}",
@@ -65,8 +65,8 @@ def workers_table(workers: list[Worker]) -> Table:
 
 def _time_us(point: Result) -> float:
     """A model's or a graph's time where there is one, else the sum of the kernels'."""
-    timed = [each.latency for each in point.comparisons] or [kernel.latency for kernel in point.kernels]
-    return sum(latency.median_us for latency in timed if latency)
+    together = sum(each.latency.median_us for each in point.comparisons)
+    return together or sum(kernel.latency.median_us for kernel in point.kernels if kernel.latency)
 
 
 def _verdict(job: Result) -> Text:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Another index for torch alone, such as one with its CPU build: the default build on Linux brings gigabytes of CUDA.
+TORCH_INDEX_URL ?=
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: setup demo test lint test-wheels test-faults test-adapter test-docker conformance bench
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet torch==2.13.0 $(if $(TORCH_INDEX_URL),--index-url $(TORCH_INDEX_URL))
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+setup: $(INSTALLED)
+	@tools/need redis-server
+
+demo: setup
+	$(BIN)/python tools/demo.py
+
+test: setup
+	@tools/need g++
+	@tools/need chromium || echo "Without Chromium, the browser tests are skipped."
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-wheels: setup
+	$(BIN)/pytest -m wheel
+
+test-faults: setup
+	$(BIN)/pytest -m long
+
+test-adapter: setup
+	$(BIN)/pytest -m adapter

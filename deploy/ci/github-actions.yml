@@ -1,0 +1,29 @@
+# Copy to .github/workflows/npu.yml. In the repository's settings, set the variables NPUQ_URL and NPUQ_SOURCE
+# (where pip finds npuq: a git+https:// URL or a wheel), and the secret NPUQ_TOKEN.
+name: NPU tests
+on: [push, pull_request]
+concurrency:
+  group: npu-${{ github.ref }}
+  cancel-in-progress: true
+jobs:
+  npu:
+    runs-on: ubuntu-latest # it must be able to reach the pool
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "$NPUQ_SOURCE"
+        env:
+          NPUQ_SOURCE: ${{ vars.NPUQ_SOURCE }}
+      # `--device npu` never falls back to the emulator. With exec, a cancelled run's signal reaches npuq, which
+      # cancels its job.
+      - run: exec npuq submit --pytest tests --device npu --queue-timeout 1800 --junit npu.xml
+        env:
+          NPUQ_URL: ${{ vars.NPUQ_URL }}
+          NPUQ_TOKEN: ${{ secrets.NPUQ_TOKEN }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: npu-report
+          path: npu.xml

@@ -1,0 +1,13 @@
+# Add to .gitlab-ci.yml. In the project's CI/CD variables, set NPUQ_URL, NPUQ_TOKEN (masked) and NPUQ_SOURCE
+# (where pip finds npuq: a git+https:// URL or a wheel).
+npu-tests:
+  image: python:3.12
+  interruptible: true
+  script:
+    - pip install "$NPUQ_SOURCE"
+    # `--device npu` never falls back to the emulator.
+    - npuq submit --pytest tests --device npu --queue-timeout 1800 --junit npu.xml
+  artifacts:
+    when: always
+    reports:
+      junit: npu.xml
