@@ -1,0 +1,90 @@
+"""Finding, weighing and ending a tree of Linux processes."""
+
+import ctypes
+import os
+import signal
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _prctl(option: int, value: int) -> None:
+    if libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), "prctl failed")
+
+
+def adopt_orphans() -> None:
+    """Keep every descendant a descendant, whatever it does with `setsid` and double forks."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def own_proc_files() -> None:
+    """A change of uid leaves /proc/self to root; take it back."""
+    _prctl(_PR_SET_DUMPABLE, 1)
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    threads: int
+    resident_bytes: int
+
+    def proportional_bytes(self) -> int:
+        """Resident memory, with shared pages split among those who share them. Slow to ask."""
+        try:
+            rollup = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
+        except OSError:
+            return 0
+        return sum(int(line.split()[1]) << 10 for line in rollup.splitlines() if line.startswith("Pss:"))
+
+
+def descendants(ancestor: int) -> list[Process]:
+    children = defaultdict(list)
+    page_bytes = os.sysconf("SC_PAGE_SIZE")
+    for entry in os.scandir("/proc"):
+        if entry.name.isdigit():
+            with suppress(OSError, IndexError):  # It has just gone.
+                fields = Path(entry.path, "stat").read_bytes().rpartition(b")")[2].split()
+                process = Process(int(entry.name), threads=int(fields[17]), resident_bytes=int(fields[21]) * page_bytes)
+                children[int(fields[1])].append(process)
+    found = children.pop(ancestor, [])
+    for process in found:
+        found.extend(children.pop(process.pid, []))
+    return found
+
+
+def send_signal(pid: int, number: int) -> None:
+    """As `os.kill`, to a process or group that may have gone."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def kill_descendants(ancestor: int, number: int = signal.SIGKILL) -> None:
+    for process in descendants(ancestor):
+        send_signal(process.pid, number)
+
+
+def end_own_descendants() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            kill_descendants(os.getpid())
+            os.wait()
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def out_of_memory_kills() -> int:
+    """How many processes the kernel has killed in this container for want of memory."""
+    for counters in ("memory.events", "memory/memory.oom_control"):
+        with suppress(OSError):
+            lines = Path("/sys/fs/cgroup", counters).read_text().splitlines()
+            return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+    return 0

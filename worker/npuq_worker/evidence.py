@@ -1,0 +1,129 @@
+"""Folds a job's events into an `Outcome` of bounded size."""
+
+import json
+import math
+import time
+from collections import Counter
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from npuq.models.kernel import Kernel
+from npuq.models.outcome import Finding, Outcome, RanOn
+from npuq_worker import events
+
+_EVENT: TypeAdapter[events.JobEvent] = TypeAdapter(events.JobEvent)
+_LINE_BYTES = 1 << 20
+_KEPT_BYTES = 1 << 20
+"""For each kind of record. Failures are a kind of their own, so no number of successes can crowd one out."""
+_SUMMARY_CHARACTERS = 2000
+FAILED_TESTS = ("failed", "error", "crashed")
+
+
+class Evidence:
+    def __init__(self, kind: str, soc: str | None) -> None:
+        self._ran_on = RanOn(kind=kind, soc=soc)
+        self.outcome = Outcome(ran_on=self._ran_on)
+        self.stage = "starting"
+        self.end: events.Ended | None = None
+        self.running_test: str | None = None
+        self.suspect = False
+        self.garbled = False
+        """Whether the job sent something that was no event."""
+        self.omitted: Counter[str] = Counter()
+        self._stage_began = self._test_began = time.monotonic()
+        self._unfinished_line = b""
+        self._kept_bytes: Counter[str] = Counter()
+        self._kernels: dict[int, tuple[int, int]] = {}
+        """For each index, the kernel's place in the outcome and the size of its event."""
+
+    @property
+    def test_seconds(self) -> float:
+        return time.monotonic() - self._test_began
+
+    def read(self, data: bytes) -> list[tuple[events.JobEvent, int]]:
+        """The events that this piece of the stream completes, each with its size."""
+        *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+        if len(self._unfinished_line) > _LINE_BYTES:
+            self._unfinished_line, self.garbled = b"", True
+        parsed = []
+        for line in lines:
+            try:
+                parsed.append((_parse(line), len(line)))
+            except (ValueError, RecursionError):
+                self.garbled = True
+        return parsed
+
+    def enter(self, stage: str) -> None:
+        now = time.monotonic()
+        timings = self.outcome.timings
+        timings[self.stage] = round(timings.get(self.stage, 0.0) + now - self._stage_began, 6)
+        self.stage, self._stage_began = stage, now
+
+    def add(self, event: events.JobEvent, size: int) -> None:
+        match event:
+            case events.StageEntered():
+                self.enter(event.stage)
+            case events.EnvironmentFound():
+                self._ran_on.soc = event.soc or self._ran_on.soc
+                if self._has_room("versions", size):
+                    self._ran_on.versions |= event.versions
+            case events.KernelUpdated():
+                self._update_kernel(event.index, event.kernel, size)
+            case events.TestStarted():
+                self.running_test, self._test_began = event.name, time.monotonic()
+            case events.DeviceSuspected():
+                self.suspect = True
+            case events.Ended():
+                self.end = event.model_copy(update={"summary": event.summary[:_SUMMARY_CHARACTERS]})
+            case _:
+                self._record(event, size)
+
+    def note(self, finding: Finding) -> None:
+        self.outcome.findings.append(finding)
+
+    def _record(self, event: events.JobEvent, size: int) -> None:
+        outcome = self.outcome
+        match event:
+            case events.ComparisonTimed() if self._ran_on.kind != "emulator":
+                if self._has_room("comparisons", size):
+                    outcome.comparisons.append(event.comparison)
+            case events.CheckMade():
+                if self._has_room("passed checks" if event.check.passed else "failed checks", size):
+                    outcome.checks.append(event.check)
+            case events.FindingMade():
+                if self._has_room("errors" if event.finding.severity == "error" else "warnings", size):
+                    outcome.findings.append(event.finding)
+            case events.TestFinished():
+                self.running_test = None
+                if self._has_room("failed tests" if event.test.outcome in FAILED_TESTS else "tests", size):
+                    outcome.tests.append(event.test)
+
+    def _update_kernel(self, index: int, kernel: Kernel, size: int) -> None:
+        if self._ran_on.kind == "emulator":
+            kernel.latency = kernel.reference_latency = kernel.speedup = kernel.throughput = None
+            kernel.pipes = {}
+        kernels = self.outcome.kernels
+        place, old_size = self._kernels.get(index, (len(kernels), 0))
+        # A kernel's record holds its compile log and its samples.
+        if self._has_room("kernel records", size - old_size, limit=4 * _KEPT_BYTES):
+            self._kernels[index] = place, size
+            kernels[place : place + 1] = [kernel]
+
+    def _has_room(self, kind: str, size: int, limit: int = _KEPT_BYTES) -> bool:
+        if self._kept_bytes[kind] >= limit and size > 0:
+            self.omitted[kind] += 1
+            return False
+        self._kept_bytes[kind] += size
+        return True
+
+
+def _parse(line: bytes) -> events.JobEvent:
+    """Python's JSON has what others' lacks, and the service could not serve: NaN, infinity and lone surrogates."""
+    document = json.loads(line, parse_constant=_finite, parse_float=_finite)
+    return _EVENT.validate_json(json.dumps(document, ensure_ascii=False).encode(errors="replace"), extra="ignore")
+
+
+def _finite(text: str) -> Any:
+    number = float(text)
+    return number if math.isfinite(number) else None

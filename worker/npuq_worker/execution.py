@@ -1,0 +1,188 @@
+"""Runs one task in a sandbox, to its end."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass, field
+
+from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
+from npuq_worker import events
+from npuq_worker.evidence import Evidence
+from npuq_worker.judgement import Exit, judge
+from npuq_worker.sandbox import frames
+from npuq_worker.sandbox.base import POLL_SECONDS, START_SECONDS, Sandbox, SandboxError
+from npuq_worker.task import Task
+
+__all__ = ["Execution", "Observer", "Task", "execute"]
+
+_CLEANUP_SECONDS = 60.0
+"""How long after a job should have died the worker gives up on its sandbox."""
+_PROGRESS_SECONDS = 0.25
+
+
+class Observer:
+    """Hears of a task as it runs, on the thread that called `execute`. Override what matters."""
+
+    def stage(self, stage: str) -> None:
+        """`setup`, `running`, `compiling`, `timing` or `profiling`."""
+
+    def output(self, text: str) -> None:
+        pass
+
+    def progress(self, outcome: Outcome) -> None:
+        """The outcome so far, at most four times a second. It goes on changing after the call."""
+
+    def should_stop(self) -> bool:
+        """Asked about twenty times a second. Once true, the task ends as `cancelled`."""
+        return False
+
+
+@dataclass
+class Execution:
+    outcome: Outcome
+    """Its verdict is None only after a rehearsal that leaves the decision to the device."""
+    artifacts: dict[str, bytes] = field(default_factory=dict)
+    suspect: bool = False
+    """Whether the device should pass a probe before its next job."""
+    sandbox_failed: bool = False
+    """The verdict is `service_error` because the sandbox died or did not start. Another attempt may succeed."""
+
+
+def execute(sandbox: Sandbox, task: Task, observer: Observer | None = None) -> Execution:
+    """Returns, or raises what the observer raises, only once all of the job's processes are dead.
+
+    A probe finds the device healthy when its verdict is `passed`. One that fails when forked is tried again from a
+    cold start, and if that passes the sandbox starts every job cold.
+    """
+    observer = observer or Observer()
+    execution = _Run(sandbox, task, observer).to_end()
+    failed = execution.outcome.verdict not in (Verdict.PASSED, Verdict.CANCELLED)
+    if task.mode == "probe" and failed and not sandbox.cold:
+        # A parent that is merely stale is no reason to pay for imports for ever.
+        for cold in (False, True):
+            sandbox.stop()
+            sandbox.cold = cold
+            execution = _Run(sandbox, task, observer).to_end()
+            if execution.outcome.verdict == Verdict.PASSED:
+                return execution
+        sandbox.stop()
+        sandbox.cold = False
+    return execution
+
+
+class _Run:
+    def __init__(self, sandbox: Sandbox, task: Task, observer: Observer) -> None:
+        self._sandbox, self._task, self._observer = sandbox, task, observer
+        self._evidence = Evidence(task.kind, task.soc)
+        self._artifacts: dict[str, bytes] = {}
+        self._give_up_at = float("inf")
+        self._stopping = False
+        self._news = False
+        self._next_question = self._next_progress = time.monotonic()
+
+    def to_end(self) -> Execution:
+        evidence, outcome = self._evidence, self._evidence.outcome
+        cut_short = sandbox_failed = False
+        try:
+            ready = self._sandbox.wait_until_ready(self._observer.should_stop)
+            exit = self._follow() if ready else Exit(stopped_for="cancel")
+            cut_short = judge(self._task, self._sandbox.spec.limits, evidence, exit)
+        except SandboxError as error:
+            sandbox_failed = True
+            outcome.verdict, outcome.summary = Verdict.SERVICE_ERROR, str(error).splitlines()[0]
+            evidence.note(Finding(code="sandbox_failed", severity="error", message=str(error)))
+        except BaseException:
+            self._sandbox.stop()
+            raise
+        evidence.enter("done")
+        outcome.artifacts = [Artifact(name=name, bytes=len(content)) for name, content in self._artifacts.items()]
+        for kernel in outcome.kernels:
+            if kernel.source not in self._artifacts:
+                kernel.source = None
+        on_device = self._task.kind == "npu" and self._task.mode != "rehearse"
+        suspect = on_device and (evidence.suspect or cut_short or sandbox_failed)
+        return Execution(outcome, self._artifacts, suspect, sandbox_failed)
+
+    def _follow(self) -> Exit:
+        self._sandbox.send(_encode(self._task, self._sandbox.toolchain))
+        self._give_up_at = time.monotonic() + START_SECONDS
+        self._next_progress = time.monotonic() + _PROGRESS_SECONDS
+        while True:
+            received = self._sandbox.receive(POLL_SECONDS)
+            if output := b"".join(payload for kind, payload in received if kind == frames.OUTPUT):
+                self._observer.output(output.decode(errors="replace"))
+            for kind, payload in received:
+                if kind == frames.EXIT:
+                    return Exit.model_validate_json(payload)
+                self._take(kind, payload)
+            # What has arrived is read first: it may be the worker that stood still.
+            if not received and time.monotonic() > self._give_up_at:
+                return self._abandon()
+            self._consult_observer()
+
+    def _take(self, kind: bytes, payload: bytes) -> None:
+        if kind == frames.STARTED:
+            self._expect_end_within(self._task.timeout if not self._stopping else 0)
+        elif kind == frames.ARTIFACT:
+            name, _, content = payload.partition(b"\0")
+            self._artifacts[_artifact_name(name)] = content
+        elif kind == frames.EVENTS:
+            for event, size in self._evidence.read(payload):
+                stage = self._evidence.stage
+                self._evidence.add(event, size)
+                if self._evidence.stage != stage:
+                    self._observer.stage(self._evidence.stage)
+                self._news = self._news or not isinstance(event, events.StageEntered | events.Ended)
+
+    def _consult_observer(self) -> None:
+        now = time.monotonic()
+        if self._news and now >= self._next_progress:
+            self._news, self._next_progress = False, now + _PROGRESS_SECONDS
+            self._observer.progress(self._evidence.outcome)
+        if now >= self._next_question:
+            self._next_question = now + POLL_SECONDS / 2
+            # Asked even while stopping: it is also the observer's chance to renew a lease.
+            if self._observer.should_stop() and not self._stopping:
+                self._stopping = True
+                self._sandbox.send(frames.encode(frames.STOP))
+                self._expect_end_within(0)
+
+    def _expect_end_within(self, seconds: float) -> None:
+        self._give_up_at = time.monotonic() + seconds + self._sandbox.spec.limits.grace_seconds + _CLEANUP_SECONDS
+
+    def _abandon(self) -> Exit:
+        """The job's processes will not die, or the supervisor hangs."""
+        self._sandbox.stop()
+        return Exit(stopped_for="cancel" if self._stopping else "timeout")
+
+
+def _encode(task: Task, toolchain: str) -> bytes:
+    request = {
+        "mode": task.mode,
+        "kind": task.kind,
+        "soc": task.soc,
+        "dialect": task.dialect,
+        "path": task.path,
+        "params": dict(task.params),
+        "options": task.options.model_dump(mode="json"),
+        "seed": task.seed,
+        "timeout": task.timeout,
+    }
+    job = {
+        "request": request,
+        "user": _folder_name(task.user),
+        "cache": _folder_name(f"{toolchain} {task.kind} {task.soc}"),
+        "files": [{"path": file.path, "executable": file.executable} for file in task.files],
+    }
+    contents = (frames.encode(frames.FILE, file.content) for file in task.files)
+    return b"".join([frames.encode(frames.JOB, json.dumps(job).encode()), *contents])
+
+
+def _folder_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _artifact_name(name: bytes) -> str:
+    """A name that is safe in a URL, a header and a path on any system."""
+    text = name.decode(errors="replace")
+    return "".join(character if character.isprintable() and character != "\\" else "_" for character in text)

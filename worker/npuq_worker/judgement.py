@@ -1,0 +1,200 @@
+"""The worker's last word on a job: what its death means, or whether its events bear out the verdict it claims."""
+
+import signal
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
+from npuq_worker.evidence import FAILED_TESTS, Evidence
+from npuq_worker.sandbox.limits import Limits, describe_bytes
+from npuq_worker.task import Task
+
+
+class Place(BaseModel):
+    file: str
+    line: int
+    source: str | None
+
+
+class Exit(BaseModel):
+    """The supervisor's account of how a job's processes ended."""
+
+    refusal: str | None = None
+    """Why the job was not started."""
+    status: int | None = None
+    stopped_for: str | None = None
+    memory_ran_out: bool = False
+    place: Place | None = None
+    dropped_artifacts: int = 0
+    dropped_names: list[str] = []
+
+
+@dataclass(frozen=True)
+class Death:
+    verdict: Verdict
+    code: str
+    cause: str
+    """Completes "The job …"."""
+    advice: str = ""
+
+
+def judge(task: Task, limits: Limits, evidence: Evidence, exit: Exit) -> bool:
+    """Give the outcome its verdict and summary. Returns whether the job was cut short."""
+    outcome = evidence.outcome
+    _note_omissions(evidence, exit, limits)
+    death = None
+    if exit.refusal:
+        outcome.verdict, outcome.summary = Verdict.INVALID, exit.refusal
+        evidence.note(Finding(code="bad_bundle", severity="error", message=exit.refusal))
+    elif death := _stop(task, limits, exit) or _crash(limits, evidence, exit):
+        _record_death(death, evidence, exit.place)
+        # Without a device, a rehearsal may die where the real run would not.
+        if task.mode == "rehearse" and death.verdict != Verdict.CANCELLED:
+            outcome.verdict = None
+    else:
+        _weigh_claim(task, evidence)
+    return death is not None
+
+
+def _out_of_memory(limits: Limits) -> Death:
+    cause = f"ran out of host memory (the limit is {describe_bytes(limits.memory_bytes)})"
+    return Death(Verdict.OUT_OF_MEMORY, "out_of_memory", cause)
+
+
+def _stop(task: Task, limits: Limits, exit: Exit) -> Death | None:
+    """Why the supervisor ended the job, if it did."""
+    failed = Verdict.RUNTIME_ERROR
+    match exit.stopped_for:
+        case "cancel":
+            return Death(Verdict.CANCELLED, "cancelled", "was cancelled")
+        case "timeout":
+            cause = f"ran past its timeout of {task.timeout:g} s"
+            return Death(Verdict.TIMEOUT, "timeout", cause, "If it needs longer, raise --timeout.")
+        case "memory":
+            return _out_of_memory(limits)
+        case "processes":
+            return Death(failed, "process_limit", f"ran more than {limits.processes} processes and threads")
+        case "disk":
+            return Death(failed, "disk_limit", f"wrote more than {describe_bytes(limits.scratch_bytes)} of files")
+        case "events":
+            cause = f"reported more than {describe_bytes(limits.event_bytes)} of checks, kernels and findings"
+            return Death(failed, "event_limit", cause)
+    return None
+
+
+def _crash(limits: Limits, evidence: Evidence, exit: Exit) -> Death | None:
+    """How the job died before the runner could finish, if it did."""
+    status = exit.status or 0
+    finished = evidence.end is not None and status == 0
+    # The kernel may have chosen a child, such as the compiler, and the job then failed for want of it.
+    failed = evidence.end is not None and evidence.end.verdict in (Verdict.RUNTIME_ERROR, Verdict.COMPILE_ERROR)
+    if exit.memory_ran_out and (failed or not finished):
+        return _out_of_memory(limits)
+    if finished:
+        return None
+    verdict = Verdict.COMPILE_ERROR if evidence.stage == "compiling" else Verdict.RUNTIME_ERROR
+    if status < 0:
+        return Death(verdict, "crash", f"was killed by {_describe_signal(-status)}")
+    advice = "os._exit leaves no time to finish the checks: use sys.exit, or return."
+    return Death(verdict, "abrupt_exit", f"exited abruptly with status {status}", advice if exit.place else "")
+
+
+def _describe_signal(number: int) -> str:
+    try:
+        return f"{signal.Signals(number).name} ({signal.strsignal(number)})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def _record_death(death: Death, evidence: Evidence, place: Place | None) -> None:
+    outcome, test = evidence.outcome, evidence.running_test
+    during = {"compiling": " while compiling", "setup": " during its setup command"}.get(evidence.stage, "")
+    sentence = f"The job {death.cause}{during}{f' in {test}' if test else ''}"
+    outcome.verdict, outcome.summary = death.verdict, f"{sentence}."
+    if death.verdict == Verdict.CANCELLED:
+        return
+    if place:
+        outcome.summary = f"{sentence}, at {place.file}:{place.line}."
+    if test:
+        seconds = round(evidence.test_seconds, 3)
+        outcome.tests.append(TestCase(name=test, outcome="crashed", seconds=seconds, message=outcome.summary))
+    message = f"{sentence}. {death.advice}".strip()
+    evidence.note(Finding(code=death.code, severity="error", message=message, **place.model_dump() if place else {}))
+
+
+def _weigh_claim(task: Task, evidence: Evidence) -> None:
+    assert evidence.end
+    outcome, claim = evidence.outcome, evidence.end.verdict
+    outcome.verdict, outcome.summary = claim, evidence.end.summary
+    if task.mode == "probe" or not (objection := _objection(task, evidence, claim)):
+        return
+    if task.mode == "rehearse":
+        outcome.verdict = None
+        return
+    wrong = any(not check.passed for check in outcome.checks)
+    outcome.verdict = Verdict.MISMATCH if wrong else Verdict.UNVERIFIED
+    outcome.summary = f"The job's own verdict ({claim or 'none'}) was refused: {objection}."
+    evidence.note(Finding(code="verdict_refused", severity="error", message=outcome.summary))
+
+
+def _objection(task: Task, evidence: Evidence, claim: Verdict | None) -> str | None:
+    if claim in (None, Verdict.CANCELLED):
+        return "that is not a verdict which a job can give"
+    if claim not in (Verdict.PASSED, Verdict.COMPILED):
+        return None
+    if evidence.garbled:
+        return "some of what it reported could not be read"
+    if claim == Verdict.COMPILED:
+        return _against_compiled(task, evidence.outcome)
+    if task.mode == "rehearse" or task.options.compile_only:
+        return "it was only to be compiled"
+    if task.options.pytest or evidence.outcome.tests:
+        return _against_tests(evidence.outcome)
+    return _against_checks(evidence.outcome)
+
+
+def _against_compiled(task: Task, outcome: Outcome) -> str | None:
+    if not task.options.compile_only:
+        return "it was to be run, not only compiled"
+    if not outcome.kernels:
+        return "it compiled no kernel"
+    if any(kernel.compile.reached not in ("lowered", "binary") for kernel in outcome.kernels):
+        return "a kernel was not lowered"
+    return _against_findings(outcome)
+
+
+def _against_tests(outcome: Outcome) -> str | None:
+    if any(test.outcome in FAILED_TESTS for test in outcome.tests):
+        return "a test failed"
+    if not any(test.outcome == "passed" for test in outcome.tests):
+        return "no test passed"
+    return None
+
+
+def _against_checks(outcome: Outcome) -> str | None:
+    if not outcome.checks:
+        return "it made no check"
+    if not all(check.passed for check in outcome.checks):
+        return "a check failed"
+    if outcome.kernels and not any(kernel.checked for kernel in outcome.kernels):
+        return "no kernel's output was checked"
+    return _against_findings(outcome)
+
+
+def _against_findings(outcome: Outcome) -> str | None:
+    return "it reported an error" if any(finding.severity == "error" for finding in outcome.findings) else None
+
+
+def _note_omissions(evidence: Evidence, exit: Exit, limits: Limits) -> None:
+    if evidence.omitted:
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in evidence.omitted.items())
+        message = f"The job reported more than a result can hold. Left out: {counts}."
+        evidence.note(Finding(code="records_dropped", severity="warning", message=message))
+    if exit.dropped_artifacts:
+        others = exit.dropped_artifacts - len(exit.dropped_names)
+        message = (
+            f"A job keeps {describe_bytes(limits.artifact_bytes)} of artifacts, in {limits.artifact_files:,} files. "
+            f"Left out: {', '.join(exit.dropped_names)}{f' and {others:,} more' if others else ''}."
+        )
+        evidence.note(Finding(code="artifacts_dropped", severity="warning", message=message))

@@ -1,0 +1,180 @@
+"""What the two sandboxes share: a runner that starts on demand, and a line to it."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import ClassVar, Literal
+
+from npuq_worker.sandbox import frames
+from npuq_worker.sandbox.limits import MIB, Limits
+
+POLL_SECONDS = 0.05
+START_SECONDS = 600.0
+"""How long a toolchain may take to load."""
+SEND_SECONDS = 60.0
+_COMPLAINT_BYTES = 4000
+
+
+class SandboxError(Exception):
+    """The sandbox cannot start, or has died. No job is to blame."""
+
+
+@dataclass(frozen=True)
+class Npu:
+    node: str
+    """`/dev/davinciN`."""
+    physical_id: int
+    logical_id: int
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: Literal["npu", "emulator"]
+    """An emulator's sandbox also runs `cpu` tasks."""
+    device: Npu | None = None
+    """An `npu` sandbox without one is for rehearsals."""
+    limits: Limits = field(default_factory=Limits)
+    cold: bool = False
+    """Whether each job imports the toolchain itself, and is not forked from a parent that has."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """More variables for the toolchain, and so for every job."""
+
+
+class Connection(ABC):
+    """A running `python -m npuq_runner`."""
+
+    _complaints = b""
+
+    @abstractmethod
+    def send(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, timeout: float) -> bytes:
+        """What arrives on its stdout in that time. Raises `EOFError` or `OSError` once it has gone."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Returns when all of its processes are dead."""
+
+    def note_complaint(self, stderr: bytes) -> None:
+        self._complaints = (self._complaints + stderr)[-_COMPLAINT_BYTES:]
+
+    @property
+    def complaints(self) -> str:
+        return self._complaints.decode(errors="replace").strip()
+
+
+class Sandbox(ABC):
+    """Runs one task at a time, for one thread at a time. `execute` starts it when it is stopped or dead."""
+
+    name: ClassVar[str]
+    """`process` or `docker`, as the pool page shows it."""
+
+    def __init__(self, spec: Spec, toolchain: str) -> None:
+        self.spec = spec
+        self.toolchain = toolchain
+        """The interpreter or the image."""
+        self.cold = spec.cold
+        """Also set when only a cold start passes the device's probe."""
+        self._connection: Connection | None = None
+        self._splitter = frames.Splitter()
+        self._ready = False
+        self._last_used = time.monotonic()
+
+    @abstractmethod
+    def _connect(self) -> Connection: ...
+
+    @property
+    def running(self) -> bool:
+        return self._connection is not None
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_used
+
+    def start(self) -> None:
+        """Begin to load the toolchain, unless that is done. Does not wait for it."""
+        if self._connection is None:
+            self._splitter, self._ready = frames.Splitter(), False
+            self._connection = self._connect()
+            self._last_used = time.monotonic()
+
+    def stop(self) -> None:
+        """End every process in it, and so give up its device."""
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def wait_until_ready(self, should_stop: Callable[[], bool] = lambda: False) -> bool:
+        """Start it, or replace it if it has died. False if `should_stop` ended the wait."""
+        if self.running:
+            try:
+                self.receive(0)
+            except SandboxError:
+                self.stop()
+        self.start()
+        deadline = time.monotonic() + START_SECONDS
+        while not self._ready:
+            if should_stop():
+                return False
+            if time.monotonic() > deadline:
+                self.stop()
+                raise SandboxError(f"The toolchain {self.toolchain} did not load in {START_SECONDS:.0f} s.")
+            self.receive(POLL_SECONDS)
+        return True
+
+    def send(self, data: bytes) -> None:
+        assert self._connection
+        try:
+            self._connection.send(data)
+        except OSError as error:
+            raise self._died() from error
+
+    def receive(self, timeout: float) -> list[frames.Frame]:
+        assert self._connection
+        try:
+            received = list(self._splitter.feed(self._connection.read(timeout)))
+        except (EOFError, OSError) as error:
+            raise self._died() from error
+        self._ready = self._ready or bool(received)
+        self._last_used = time.monotonic()
+        return received
+
+    def __enter__(self) -> "Sandbox":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _died(self) -> SandboxError:
+        assert self._connection
+        connection = self._connection
+        self.stop()
+        what = "The sandbox died." if self._ready else f"The toolchain {self.toolchain} did not load."
+        return SandboxError(f"{what}\n{connection.complaints}".strip())
+
+    def _runner_arguments(self, *, jobs: str, cache: str, contained: bool) -> list[str]:
+        kind = "rehearsal" if self.spec.kind == "npu" and not self.spec.device else self.spec.kind
+        settings = {"kind": kind, "cold": self.cold, "contained": contained, "jobs": jobs, "cache": cache}
+        return ["-m", "npuq_runner", json.dumps(settings | {"limits": asdict(self.spec.limits)})]
+
+    def _runner_environment(self) -> dict[str, str]:
+        threads = str(self.spec.limits.threads)
+        environment = {
+            # A crash must not take the last lines of output with it.
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+            # Lowering allocates and frees large blocks, which glibc would map and unmap each time.
+            "MALLOC_MMAP_THRESHOLD_": str(32 * MIB),
+            "MALLOC_TRIM_THRESHOLD_": str(256 * MIB),
+            **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads),
+        }
+        if self.spec.device:
+            # Else asking whether there is a device starts the runtime, which does not survive a fork.
+            environment["PYTORCH_HAL_BASED_NPU_CHECK"] = "1"
+        else:
+            # Loading torch_npu claims every device in sight, and fails where there is no driver.
+            environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+        return environment | dict(self.spec.environment)

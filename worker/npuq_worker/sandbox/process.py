@@ -1,0 +1,147 @@
+"""The process sandbox: a clean environment and limits, but no wall between a job and the worker's own user."""
+
+import os
+import selectors
+import shutil
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from npuq.home import cache_dir
+from npuq_worker.ascend.smi import SmiError
+from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, Spec
+from npuq_worker.sandbox.environment import clean_environment
+
+_EXIT_SECONDS = 10.0
+_NPU_SMI_SECONDS = 60.0
+
+
+class ProcessSandbox(Sandbox):
+    name = "process"
+
+    def __init__(self, spec: Spec, *, python: str = sys.executable, cache: Path | None = None) -> None:
+        """Sandboxes that are given the same `cache` share each user's builds."""
+        super().__init__(spec, python)
+        self._cache = (cache or cache_dir() / "builds").resolve()
+
+    def _connect(self) -> Connection:
+        folder = None
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="npuq-")).resolve()
+            arguments = self._runner_arguments(jobs=str(folder), cache=str(self._cache), contained=False)
+            return _Subprocess([self.toolchain, *arguments], self._environment(folder), folder)
+        except OSError as error:
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise SandboxError(f"The toolchain {self.toolchain} did not start: {error}") from error
+
+    def _environment(self, folder: Path) -> dict[str, str]:
+        environment = clean_environment(os.environ) | {"HOME": str(folder), "TMPDIR": str(folder)}
+        # `pip install --user` would be out of sight under the new HOME.
+        environment["PYTHONUSERBASE"] = site.getuserbase()
+        if self.spec.device:
+            environment["ASCEND_RT_VISIBLE_DEVICES"] = str(self.spec.device.logical_id)
+        environment |= self._runner_environment()
+        # A virtual environment's own tools (pip, ninja) need no activation.
+        tools = Path(shutil.which(self.toolchain) or self.toolchain).absolute().parent
+        environment["PATH"] = os.pathsep.join([str(tools), environment.get("PATH", os.defpath)])
+        paths = [str(Path(path).absolute()) for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path]
+        environment["PYTHONPATH"] = os.pathsep.join([str(_link_runner(folder)), *paths])
+        return environment
+
+
+def _link_runner(folder: Path) -> Path:
+    """Show another interpreter our two packages, and none of their neighbours, which could shadow its own."""
+    packages = folder / "packages"
+    packages.mkdir()
+    for name in ("npuq_runner", "npuq_emulator"):
+        spec = find_spec(name)
+        assert spec
+        assert spec.origin
+        (packages / name).symlink_to(Path(spec.origin).parent)
+    return packages
+
+
+class _Subprocess(Connection):
+    def __init__(self, command: list[str], environment: dict[str, str], folder: Path) -> None:
+        self._folder = folder
+        self._line, theirs = socket.socketpair()
+        self._line.settimeout(SEND_SECONDS)
+        with theirs:
+            # In a session of its own, a terminal's Ctrl-C reaches only the worker, which decides what becomes of jobs.
+            self._process = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.PIPE,
+                env=environment,
+                cwd=folder,
+                start_new_session=True,
+            )
+        assert self._process.stderr
+        self._stderr = self._process.stderr
+        os.set_blocking(self._stderr.fileno(), False)
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._line, selectors.EVENT_READ)
+        self._selector.register(self._stderr, selectors.EVENT_READ)
+
+    def send(self, data: bytes) -> None:
+        self._line.sendall(data)
+
+    def read(self, timeout: float) -> bytes:
+        ready = [key.fileobj for key, _ in self._selector.select(timeout)]
+        if self._stderr in ready:
+            self.note_complaint(self._stderr.read() or b"")
+        if self._line not in ready:
+            return b""
+        if data := self._line.recv(1 << 18):
+            return data
+        raise EOFError
+
+    def close(self) -> None:
+        self._line.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        if self._process.returncode != 0:
+            self._kill_session()
+        self.note_complaint(self._stderr.read() or b"")
+        self._stderr.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _kill_session(self) -> None:
+        """For when the supervisor could not clear up after itself."""
+        members = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getsid(process.pid) == self._process.pid:
+                    members += [process, *process.children(recursive=True)]
+        for process in members:
+            with suppress(psutil.Error):
+                process.send_signal(signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+
+
+def run_npu_smi(arguments: Sequence[str]) -> str:
+    """npu-smi's output, also when it fails: it explains itself there."""
+    try:
+        done = subprocess.run(
+            ["npu-smi", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_NPU_SMI_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SmiError(f"npu-smi did not run: {error}") from error
+    return done.stdout.decode(errors="replace")

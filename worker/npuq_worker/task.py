@@ -1,0 +1,26 @@
+"""What a sandbox is asked to run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import JsonValue
+
+from npuq.models.request import File, Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    mode: Literal["run", "rehearse", "probe"] = "run"
+    kind: Literal["npu", "emulator", "cpu"]
+    soc: str | None = None
+    dialect: str | None = None
+    user: str = ""
+    """Whose build cache it uses, and in a container whose uid. Probes belong to nobody."""
+    path: str = ""
+    files: Sequence[File] = ()
+    params: Mapping[str, JsonValue] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
+    seed: int = 0
+    timeout: float = 600.0
+    """Counted from when the toolchain has loaded."""
