@@ -1,0 +1,45 @@
+"""Why the store said no. Each message is fit to show a person.
+
+StoreError
+├── Missing          no such job, artifact, file, worker or token
+├── Rejected         cannot be done as asked: no device fits, a timeout or a sweep past its limit, a bad cursor
+├── TooLarge         a bundle past its limit
+├── OverQuota        this user has too much waiting
+├── Conflict         a name or an idempotency key is taken
+└── Unavailable      Redis is absent, or of another format
+    └── Full         the pool has no room for now
+"""
+
+from npuq.errors import InvalidJob, NpuqError, Unreachable
+
+
+class StoreError(NpuqError):
+    pass
+
+
+class Missing(StoreError, InvalidJob):
+    pass
+
+
+class Rejected(StoreError, InvalidJob):
+    pass
+
+
+class TooLarge(StoreError, InvalidJob):
+    pass
+
+
+class OverQuota(StoreError, InvalidJob):
+    pass
+
+
+class Conflict(StoreError, InvalidJob):
+    pass
+
+
+class Unavailable(StoreError, Unreachable):
+    pass
+
+
+class Full(Unavailable):
+    pass

@@ -1,0 +1,107 @@
+"""The connection to Redis, and the Lua scripts that run there."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.commands.core import Script
+from redis.retry import Retry
+
+from npuq_service.errors import Full, Rejected, Unavailable
+from npuq_service.settings import Settings
+
+FORMAT = "1"
+"""The version of what is stored. A release that changes the layout must migrate the old one."""
+
+_LIBRARIES = ("base", "queue", "bells", "lifecycle", "view", "output", "pool")
+_KEEPALIVE_SECONDS = 15
+
+
+@cache
+def _source(name: str) -> str:
+    folder = files(__package__) / "lua"
+    parts = [*(folder / "lib" / f"{library}.lua" for library in _LIBRARIES), folder / f"{name}.lua"]
+    return "\n".join([f"local FORMAT = '{FORMAT}'", *(part.read_text(encoding="utf-8") for part in parts)])
+
+
+def key(name: str) -> bytes:
+    return f"npuq:{name}".encode(errors="replace")
+
+
+def _other_format(found: str) -> Unavailable:
+    return Unavailable(
+        f"Redis holds npuq data of format {found}, and this release reads format {FORMAT}. Upgrade npuq."
+    )
+
+
+class Connection:
+    """Safe to share between threads. Every script may be run twice, since a reply can be lost."""
+
+    def __init__(self, settings: Settings) -> None:
+        try:
+            pool = redis.BlockingConnectionPool.from_url(
+                settings.redis_url.get_secret_value(),
+                max_connections=64,
+                timeout=10,
+                protocol=2,
+                socket_timeout=5,
+                socket_connect_timeout=3,
+                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+            )
+        except ValueError as error:
+            raise Rejected(f"Bad setting. NPUQ_REDIS_URL: {error}") from None
+        self._client = redis.Redis.from_pool(pool)
+        self._scripts: dict[str, Script] = {}
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        """The plain client, with its failures turned into `Unavailable`."""
+        try:
+            yield self._client
+        except redis.AuthenticationError as error:
+            raise Unavailable("Redis refused the password in NPUQ_REDIS_URL.") from error
+        except redis.OutOfMemoryError as error:
+            raise Full("The pool's Redis is out of memory. Try again shortly.") from error
+        except (redis.RedisError, OSError) as error:
+            if str(error).startswith("FORMAT "):
+                raise _other_format(str(error).split()[1]) from error
+            raise Unavailable(f"The pool's Redis is not available: {error}") from error
+
+    def run(self, name: str, /, *blobs: bytes | str, **arguments: object) -> Any:
+        """Run `lua/NAME.lua`. An argument of None is left out, since Lua would take JSON's null for true."""
+        if name not in self._scripts:
+            self._scripts[name] = self._client.register_script(_source(name))
+        given = json.dumps({name: value for name, value in arguments.items() if value is not None}, ensure_ascii=False)
+        with self.client():
+            return self._scripts[name](args=[given.encode(errors="replace"), *blobs])
+
+    def check(self) -> None:
+        with self.client() as client:
+            found = client.get(key("format"))
+        if found is not None and found.decode() != FORMAT:
+            raise _other_format(found.decode())
+
+    def listen(self, channel: str) -> Iterator[str | None]:
+        """Yield None once subscribed, and then each message. Ends only by raising `Unavailable`."""
+        with self.client() as client, client.pubsub() as subscription:
+            subscription.subscribe(key(channel))
+            is_pinged = False
+            while True:
+                message = subscription.get_message(timeout=_KEEPALIVE_SECONDS)
+                if message is None and is_pinged:
+                    raise redis.TimeoutError("no answer to a ping")
+                is_pinged = message is None
+                if message is None:
+                    subscription.ping()
+                elif message["type"] == "subscribe":  # also after redis-py has reconnected by itself
+                    yield None
+                elif message["type"] == "message":
+                    yield message["data"].decode()
+
+    def close(self) -> None:
+        self._client.close()

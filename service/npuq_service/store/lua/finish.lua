@@ -1,0 +1,26 @@
+-- Record a verdict, if the caller still holds the lease. ARGV[2] is the outcome; the last events follow, and then
+-- the contents of each of `args.artifacts`.
+
+write_even_if_full()
+local job = held_job()
+if not job then
+  job = load_job(args.id)
+  return job and job.finished_by == args.token
+end
+
+local last_event = #ARGV - #args.artifacts
+add_events(job, 3, last_event)
+if #args.artifacts > 0 and not has_room('output', 0) then
+  job.lost_artifacts = true
+else
+  for position, name in ipairs(args.artifacts) do
+    call('HSET', 'artifacts:' .. job.id, name, ARGV[last_event + position])
+    job.output_bytes = job.output_bytes + #name + #ARGV[last_event + position]
+  end
+end
+call('SET', 'outcome:' .. job.id, ARGV[2])
+charge(job)
+table.insert(job.tags, args.tag)
+job.attempts, job.finished_by = math.max(job.attempts, 1), args.token
+finish(job, args.verdict, args.verdict == 'cancelled' and job.cancelled or nil)
+return true

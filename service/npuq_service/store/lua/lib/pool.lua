@@ -1,0 +1,28 @@
+-- What the pool's devices can serve, online or not.
+
+local function is_drained(slot)
+  local worker = string.match(slot, '^[^/]*')
+  return call('SISMEMBER', 'drained', worker) + call('SISMEMBER', 'drained', slot) + call('SISMEMBER', 'forgotten', slot) > 0
+end
+
+local function gather_routes()
+  call('DEL', 'routes')
+  for _, worker in ipairs(call('SMEMBERS', 'workers')) do
+    for device, routes in pairs(cjson.decode(call('HGET', 'worker:' .. worker, 'routes'))) do
+      if call('SISMEMBER', 'forgotten', worker .. '/' .. device) == 0 then
+        for _, route in ipairs(routes) do
+          call('SADD', 'routes', route)
+        end
+      end
+    end
+  end
+end
+
+-- Remove a worker, and its slots, from a set.
+local function remove_from(set, worker)
+  for _, member in ipairs(call('SMEMBERS', set)) do
+    if string.match(member, '^[^/]*') == worker then
+      call('SREM', set, member)
+    end
+  end
+end

@@ -1,0 +1,167 @@
+"""A real Redis, a store on it, and devices that a test drives by hand."""
+
+import os
+import secrets
+import socket
+import subprocess
+import time
+
+import pytest
+import redis
+
+from npuq.models.outcome import Outcome
+from npuq.models.pool import Device, Worker
+from npuq.models.request import Options, Submission
+from npuq_service.routing import routes_of
+from npuq_service.settings import Settings
+from npuq_service.store import Store
+from npuq_service.store.leases import Bell, Claimant, new_token
+
+
+def wait_until(condition, what="the condition", seconds=90):
+    """Return the condition's first true value."""
+    deadline, pause = time.monotonic() + seconds, 0.005
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(pause)
+        pause = min(pause * 2, 0.2)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class RedisServer:
+    """It can be killed and started again, on the same port. With `durable`, its data survives that."""
+
+    def __init__(self, folder, durable=False):
+        self.folder, self.durable = folder, durable
+        self.port, self.password = free_port(), secrets.token_hex(8)
+        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, protocol=2, retry=None, socket_timeout=30)
+        self.process = None
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", self.password]
+        command += ["--dir", str(self.folder), "--save", "", "--logfile", "redis.log"]
+        if self.durable:
+            command += ["--appendonly", "yes", "--appendfsync", "always"]
+        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        wait_until(self._answers, "Redis to start")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.folder / "redis.log").read_text()
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("redis")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def redis_server(shared_redis):
+    """An empty Redis, shared with other tests: do not stop it."""
+    shared_redis.client.config_set("maxmemory", 0)
+    shared_redis.client.flushall()
+    return shared_redis
+
+
+@pytest.fixture
+def own_redis(tmp_path_factory):
+    """A durable Redis that this test may kill and start."""
+    server = RedisServer(tmp_path_factory.mktemp("redis"), durable=True).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def make_store(redis_server):
+    """`make_store(max_waiting_jobs=2)`: a store with these settings. All of one test's stores share their data."""
+    stores = []
+
+    def make(**settings):
+        stores.append(Store(Settings(**{"redis_url": redis_server.url, **settings})))
+        return stores[-1]
+
+    yield make
+    for store in stores:
+        store.close()
+
+
+@pytest.fixture
+def store(make_store):
+    return make_store()
+
+
+def clean_environment(**settings):
+    """This process's environment, with these settings as its only `NPUQ_*` variables."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("NPUQ_")}
+    return kept | {f"NPUQ_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def script(source="print('hello')\n", path="job.py", params=None, **options):
+    return Submission(path=path, source=source, params=params or {}, options=Options(**options))
+
+
+class HandWorker:
+    """A worker that runs nothing: the test claims and finishes its jobs. Each device is `emulator` or a family."""
+
+    def __init__(self, store, name="host", devices=("emulator",), toolchains=("mainline", "adapter"), rehearses=False):
+        self.store, self.name, self.rehearses = store, name, rehearses
+        self.document = Worker(
+            name=name,
+            sandbox="process",
+            toolchains={toolchain: {"tilelang": "0.1.16"} for toolchain in toolchains},
+            devices=[
+                Device(name=f"emulator{index}", kind="emulator")
+                if family == "emulator"
+                else Device(name=f"npu{index}", kind="npu", family=family, soc=f"Ascend{family.upper()}")
+                for index, family in enumerate(devices)
+            ],
+        )
+        self.advertise()
+
+    def advertise(self, online_for=3600):
+        self.store.pool.advertise(self.document, "instance", online_for, is_joining=True)
+
+    def claimant(self, index=0):
+        device = self.document.devices[index]
+        routes = routes_of(device, self.document.toolchains)
+        direct = routes if device.kind == "npu" and not self.rehearses else ()
+        return Claimant(self.name, device.name, device.kind, routes, Bell(f"bells:{self.name}", device.name), direct)
+
+    def claim(self, index=0):
+        return self.store.leases.claim(self.claimant(index), new_token())
+
+    def claim_rehearsal(self):
+        routes = self.claimant().routes
+        claimant = Claimant(self.name, "compiler0", "compiler", routes, Bell(f"bells:{self.name}", "compiler0"))
+        return self.store.leases.claim(claimant, new_token())
+
+    def finish(self, lease, verdict="passed", artifacts=None, **outcome):
+        return self.store.leases.finish(lease, Outcome(verdict=verdict, **outcome), artifacts)
+
+    def run_next(self, verdict="passed", index=0):
+        """Claim the next job and finish it. Returns its id, or None if none fits."""
+        lease = self.claim(index)
+        return lease and self.finish(lease, verdict) and lease.job
+
+
+@pytest.fixture
+def hand_worker(store):
+    """Gives the pool one emulator slot, so that it accepts jobs."""
+    return HandWorker(store)
