@@ -38,6 +38,15 @@ class Throughput(Document):
     peak_gb_per_s: float | None = None
 
 
+class ShapeCase(Document):
+    """A kernel's launches with one set of shapes."""
+
+    shapes: list[list[int | str]]
+    launches: int = 0
+    latency: Latency | None = None
+    throughput: Throughput | None = None
+
+
 class Kernel(Document):
     """One specialisation of a kernel."""
 
@@ -56,6 +65,8 @@ class Kernel(Document):
     throughput: Throughput | None = None
     pipes: dict[str, float] = {}
     """With `--profile`: the share of the kernel's time, 0 to 1, for which each pipe was busy."""
+    other_shapes: list[ShapeCase] = []
+    """For a kernel with symbolic sizes: its launches with other shapes than the first, which the rest describes."""
 
 
 class Comparison(Document):

@@ -1,0 +1,114 @@
+"""Turns TileLang's errors into findings at the user's own line."""
+
+import re
+import signal
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.toolchain import ir
+from npuq_runner.toolchain.records import KernelRecord
+from npuq_runner.toolchain.transcript import CompilerRun
+
+_MAX_MESSAGE_CHARACTERS = 1200
+_TRACERS = ("tilelang.language.eager.", "tvm.script.parser.")
+_MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
+_OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")
+
+
+def compiler_error(kernel: KernelRecord, run: CompilerRun) -> Finding:
+    """The compiler speaks of the generated code, so the nearest line of the user's is the kernel's own."""
+    # A compiler's driver outlives the front end that it started, and tells of the crash instead.
+    if run.status < 0 or "PLEASE submit a bug report" in run.output:
+        how = f" ({signal.strsignal(-run.status)})" if run.status < 0 else ""
+        message = f"{run.program} crashed{how} while compiling `{kernel.name}`."
+        return Finding("compiler_crash", message, place=kernel.place, verdict="compile_error")
+    lines = run.output.strip().splitlines() or [f"exit status {run.status}"]
+    first = next((line for line in lines if "error" in line.lower()), lines[-1])
+    first = re.sub(r"^\S+\.(?:asc|cpp)(?=:\d)", kernel.source or "generated code", first)
+    message = f"{run.program} rejected `{kernel.name}`: {first[:_MAX_MESSAGE_CHARACTERS]}"
+    return Finding("compiler_error", message, place=kernel.place, verdict="compile_error")
+
+
+def lowering_error(kernel: KernelRecord, error: BaseException, reporter: Reporter) -> Finding:
+    places = (reporter.place(*location) for location in _locations(kernel, error))
+    place = next(filter(None, places), kernel.place)
+    message = f"TileLang cannot lower `{kernel.name}`: {_gist(error)}"
+    return Finding("lowering_error", message, place=place, verdict="compile_error")
+
+
+def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
+    """A finding, if the error arose while TileLang was reading a kernel's body."""
+    frames = _frames(error)
+    if not any(str(frame.f_globals.get("__name__")).startswith(_TRACERS) for frame in frames):
+        return None
+    if isinstance(error, ImportError | MemoryError) or not isinstance(error, Exception):
+        return None
+    place = _parsed_place(error, reporter)
+    if place and error.__context__:
+        error = _first(error)  # The adapter's parser raises an error of its own, which says nothing.
+    message = f"TileLang cannot trace the kernel: {type(error).__name__}: {_gist(error)}"
+    return Finding("tracing_error", message, place=place or reporter.user_place(error), verdict="compile_error")
+
+
+def _locations(kernel: KernelRecord, error: BaseException) -> Iterator[tuple[str, int]]:
+    """Where the fault may lie, from the surest sign to the weakest."""
+    text = str(error)
+    for file, line in _MARKER.findall(text):
+        yield file, int(line)
+
+    # A pass written in Python was looking at some statement when it gave up.
+    statement_type = ir.tir().Stmt
+    for frame in reversed(_frames(error)):
+        held = (value for value in frame.f_locals.values() if isinstance(value, statement_type))
+        yield from filter(None, map(ir.location, held))
+
+    yield from filter(None, map(ir.location, _statements_named(kernel.function, text)))
+
+
+def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
+    """The statements that use the operations and buffers which a message names, the best match first."""
+    operations, words = set(_OPERATION.findall(text)), set(re.findall(r"\w+", text))
+
+    def score(statement: ir.Node) -> float:
+        nodes = ir.nodes(statement)
+        calls = [node for node in nodes if ir.kind(node) == "Call"]
+        named = [call for call in calls if getattr(call.op, "name", None) in operations]
+        buffers = {str(node.buffer.name) for node in nodes if ir.kind(node) in ("BufferLoad", "BufferStore")}
+        # Code generation resolves some operations only as a statement's whole value, and fails on nested ones.
+        nested = any(not call.same_as(statement.value) for call in named)
+        return 2 * bool(named) + nested + sum(1 if len(name) > 1 else 0.25 for name in buffers & words)
+
+    simple = (node for node in ir.nodes(function.body) if ir.kind(node) in ("Evaluate", "BufferStore", "Bind"))
+    scored = [(score(statement), statement) for statement in simple]
+    return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points >= 1]
+
+
+def _parsed_place(error: BaseException | None, reporter: Reporter) -> Place | None:
+    """The adapter walks the kernel's syntax tree instead of running it, so the line is in its parser's frames."""
+    place = None
+    while error is not None:
+        for frame in _frames(error):
+            source = getattr(getattr(frame.f_locals.get("self"), "diag", None), "source", None)
+            if source is not None and (line := getattr(frame.f_locals.get("node"), "lineno", None)):
+                place = reporter.place(source.source_name, source.start_line + line - 1) or place
+        error = None if place else error.__context__
+    return place
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.__context__) if error.__context__ else error
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+
+def _gist(error: BaseException) -> str:
+    """The message without the native stack trace before it, or the source excerpt after it."""
+    text = _MARKER.split(str(error))[0].strip()
+    if text.startswith("Traceback (most recent call last)"):
+        unindented = re.search(r"\n(?=\S)", text)
+        text = text[unindented.end() :] if unindented else text
+    return text[:_MAX_MESSAGE_CHARACTERS] or type(error).__name__

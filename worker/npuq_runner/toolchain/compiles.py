@@ -1,0 +1,152 @@
+"""Records every kernel that the job builds, or loads from the cache.
+
+In both TileLangs each kernel object is made by `JITKernel(...)`, which compiles, or by `JITKernel.from_database`.
+The emulator works beneath both.
+"""
+
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from npuq_emulator.diagnostics import EmulatorError
+from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.request import Request
+from npuq_runner.toolchain import blame, environment, ir, transcript
+from npuq_runner.toolchain.cache import BuildCache
+from npuq_runner.toolchain.patching import around
+from npuq_runner.toolchain.records import KernelRecord
+from npuq_runner.toolchain.signature import parameters_of
+
+_SETTINGS = ("out_idx", "workspace_idx", "target", "execution_backend", "pass_configs", "compile_flags", "platform")
+
+
+class Compiles:
+    def __init__(self, request: Request, reporter: Reporter, built: Callable[[Any, KernelRecord], None]) -> None:
+        """`built` is given each kernel object that is ready to launch."""
+        self.kernels: list[KernelRecord] = []
+        self.failures: list[tuple[BaseException, Finding]] = []
+        self._request = request
+        self._reporter = reporter
+        self._built = built
+        self._cache = BuildCache(request)
+        self._lock = threading.Lock()
+        self._under_way = 0
+        self._compiled: list[tuple[KernelRecord, str]] = []
+
+    def install(self) -> None:
+        self._cache.install()
+        transcript.install()
+        kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
+        around(kernel_class, "__init__", self._compile)
+        around(kernel_class, "from_database", self._load)
+
+    def _compile(self, initialise: Callable[..., None], kernel: Any, *args: Any, **options: Any) -> None:
+        given = inspect.signature(initialise).bind(kernel, *args, **options).arguments
+        if given.get("from_database"):
+            initialise(kernel, *args, **options)
+            return
+        settings = [given.get(name) for name in _SETTINGS]
+        if twin := self._twin(given["func"], settings):
+            initialise(kernel, *args, **options)
+            self._built(kernel, twin)
+            return
+        record = self._add(given["func"])
+        with self._compiling(record), transcript.recording() as heard:
+            try:
+                initialise(kernel, *args, **options)
+            except Exception as error:
+                self._describe_failure(record, heard, error)
+                raise
+            self._describe(record, kernel, heard.lines)
+        self._compiled.append((record, repr(settings)))
+        self._built(kernel, record)
+
+    def _load(self, load: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        started = time.perf_counter()
+        kernel = load(*args, **options)
+        record = self._add(kernel.prim_func)
+        record.cached = True
+        self._describe(record, kernel, [])
+        record.seconds = time.perf_counter() - started
+        record.publish()
+        self._built(kernel, record)
+        return kernel
+
+    def _twin(self, function: ir.Node, settings: list[Any]) -> KernelRecord | None:
+        """The same kernel, compiled before. That happens only where TileLang's cache is off, as in the emulator."""
+        alike = (record for record, built_with in self._compiled if built_with == repr(settings))
+        name = function.attrs["global_symbol"]
+        return next((record for record in alike if record.name == name and ir.equal(record.function, function)), None)
+
+    def _add(self, function: ir.Node) -> KernelRecord:
+        location = ir.location(function)
+        place = (location and self._reporter.place(*location)) or self._reporter.user_place()
+        name = str(function.attrs["global_symbol"])
+        with self._lock:
+            record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), place)
+            self.kernels.append(record)
+        return record
+
+    @contextmanager
+    def _compiling(self, record: KernelRecord) -> Iterator[None]:
+        """The worker knows of the kernel and the stage beforehand, in case a pass brings the process down."""
+        record.publish()
+        with self._lock:
+            self._under_way += 1
+            self._reporter.stage("compiling")
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            record.seconds = time.perf_counter() - started
+            record.publish()
+            with self._lock:
+                self._under_way -= 1
+                if not self._under_way:
+                    self._reporter.stage("running")
+
+    def _describe(self, record: KernelRecord, kernel: Any, log: list[str]) -> None:
+        adapter = kernel.adapter
+        record.parameters = parameters_of(record.function, adapter.result_idx, getattr(adapter, "workspace_idx", ()))
+        record.outputs = [record.parameters[index] for index in adapter.result_idx]
+        record.target = "ascend" if environment.is_adapter() else str(kernel.target.kind.name)
+        record.reached = getattr(adapter, "reached", "binary")
+        source = adapter.get_kernel_source(kernel_only=True) if record.reached != "traced" else ""
+        self._save_source(record, source)
+        if record.reached != "binary":
+            record.cached, record.memory = adapter.cached, dict(adapter.memory)
+            record.log = "\n".join([*log, f"The kernel was {record.reached}; the emulator runs no device compiler."])
+        elif record.cached:
+            notes = self._cache.recall(source)
+            record.log, record.memory = notes.get("log", ""), notes.get("memory", {})
+        else:
+            record.log = "\n".join(log)
+            self._cache.remember(source, {"log": record.log, "memory": record.memory})
+        if not record.cached:
+            self._cache.make_room()
+
+    def _describe_failure(self, record: KernelRecord, heard: transcript.Transcript, error: Exception) -> None:
+        record.failed = True
+        if run := heard.failure:
+            record.reached = "lowered"
+            record.log = "\n".join(heard.lines)
+            self._save_source(record, run.source)
+            self.failures.append((error, blame.compiler_error(record, run)))
+            return
+        record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
+        if not isinstance(error, EmulatorError):
+            self.failures.append((error, blame.lowering_error(record, error, self._reporter)))
+
+    def _save_source(self, record: KernelRecord, source: str | None) -> None:
+        if source:
+            record.source = record.save_artifact(".cpp", source.encode(), self._request.out)
+
+    def warn_of_swallowed_failures(self) -> None:
+        for _, finding in self.failures:
+            if finding not in self._reporter.findings:
+                self._reporter.finding(replace(finding, severity="warning", verdict=None))

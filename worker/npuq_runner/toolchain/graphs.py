@@ -1,0 +1,85 @@
+"""Remembers what went into each captured graph, so that its replay can be timed beside the same work made eagerly."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from npuq_runner.toolchain.patching import around
+from npuq_runner.toolchain.poisoning import DispatchMode
+
+MAX_GRAPHS = 8
+
+
+@dataclass
+class Graph:
+    """The steps hold their tensors, so the memory that the graph reads and writes stays its own."""
+
+    handle: Any
+    steps: list[Callable[[], Any]] = field(default_factory=list)
+
+    def run_eagerly(self) -> None:
+        for step in self.steps:
+            step()
+
+
+class Graphs:
+    def __init__(self) -> None:
+        self.captured: list[Graph] = []
+        self._recorder: _Recorder | None = None
+
+    def install(self, device_module: Any) -> None:
+        if graph_class := getattr(device_module, "NPUGraph", None):
+            around(graph_class, "capture_begin", self._begin)
+            around(graph_class, "capture_end", self._end)
+            around(graph_class, "reset", self._reset)
+
+    @contextmanager
+    def step(self, launch: Callable[[], Any]) -> Iterator[None]:
+        """Surrounds a kernel's launch, which is one step whatever operators it uses."""
+        recorder = self._recorder
+        if recorder is None:
+            yield
+            return
+        recorder.graph.steps.append(launch)
+        recorder.paused = True
+        try:
+            yield
+        finally:
+            recorder.paused = False
+
+    def _begin(self, begin: Callable[..., None], handle: Any, *args: Any, **options: Any) -> None:
+        self._forget(handle)
+        begin(handle, *args, **options)
+        if len(self.captured) < MAX_GRAPHS:
+            self._recorder = _Recorder(Graph(handle))
+            self._recorder.__enter__()
+
+    def _end(self, end: Callable[..., None], handle: Any) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.__exit__(None, None, None)
+        end(handle)
+        if recorder and recorder.graph.steps:
+            self.captured.append(recorder.graph)
+
+    def _reset(self, reset: Callable[..., None], handle: Any) -> None:
+        self._forget(handle)
+        reset(handle)
+
+    def _forget(self, handle: Any) -> None:
+        self.captured[:] = [graph for graph in self.captured if graph.handle is not handle]
+
+
+class _Recorder(DispatchMode):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.graph = graph
+        self.paused = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        step = functools.partial(func, *args, **(kwargs or {}))
+        if not self.paused:
+            self.graph.steps.append(step)
+        return step()

@@ -1,0 +1,171 @@
+"""Watches every launch: counts it, poisons what TileLang allocates for it, and tells the listeners."""
+
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from npuq_runner.reporter import Reporter
+from npuq_runner.toolchain.device import Device
+from npuq_runner.toolchain.graphs import Graphs
+from npuq_runner.toolchain.patching import around_everywhere
+from npuq_runner.toolchain.poisoning import PoisonAllocations
+from npuq_runner.toolchain.records import Case, KernelRecord, Launch, RehearsalOver, Shapes
+
+Listener = Callable[[Launch], None]
+Surrounding = Callable[[], AbstractContextManager[Any]]
+
+MAX_CASES = 16
+"""How many sets of shapes are told apart for one kernel."""
+INSPECTED_REPEATS = 3
+"""More launches than this in a row, on untouched arguments, are taken for the script's own benchmark."""
+
+
+class Launches:
+    def __init__(self, reporter: Reporter, device: Device, graphs: Graphs, surrounding: Surrounding) -> None:
+        self.before: list[Listener] = []
+        self.after: list[Listener] = []
+        self.latest: KernelRecord | None = None
+        self._reporter = reporter
+        self._device = device
+        self._graphs = graphs
+        self._surrounding = surrounding
+        self._benchmarks = 0
+        self._ours = False
+        self._kept_bytes = 0
+        self._lock = threading.Lock()
+
+    def install(self) -> None:
+        around_everywhere("tilelang.profiler", "do_bench", self._benchmark)
+
+    def watch(self, kernel: Any, record: KernelRecord) -> None:
+        """The profiler goes to the adapter directly, so both routes are hooked."""
+        record.call = kernel.adapter.func
+        if self._device.rehearsing and record.reached == "binary":
+            record.call = functools.partial(_make_outputs, record, self._device.type)
+        kernel.adapter.func = kernel.torch_function = functools.partial(self._launch, record, _Repeats())
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """For launches that are ours, not the script's."""
+        self._ours = True
+        try:
+            yield
+        finally:
+            self._ours = False
+
+    def _benchmark(self, do_bench: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        self._benchmarks += 1
+        try:
+            return do_bench(*args, **options)
+        finally:
+            self._benchmarks -= 1
+
+    def _launch(self, record: KernelRecord, repeats: "_Repeats", *args: Any, **options: Any) -> Any:
+        assert record.call is not None
+        call = functools.partial(record.call, *args, **options)
+        if self._ours:
+            return call()
+        with self._surrounding(), self._graphs.step(call):
+            return self._observe(record, repeats, call, args)
+
+    def _observe(self, record: KernelRecord, repeats: "_Repeats", call: Callable[[], Any], args: Any) -> Any:
+        benchmarking = repeats.count(args) > INSPECTED_REPEATS or self._benchmarks > 0
+        self._device.open()
+        inspectable = not (benchmarking or self._device.rehearsing or self._device.is_capturing())
+        # The adapter appends the symbolic sizes to the arguments.
+        arguments = {parameter.name: value for parameter, value in zip(record.passed, args, strict=False)}
+        launch = Launch(record, arguments, None if benchmarking else self._reporter.user_place(), inspectable)
+        self.latest = record
+        for listener in self.before:
+            listener(launch)
+
+        started = time.perf_counter()
+        try:
+            poisoning = inspectable and record.reached == "binary"
+            with PoisonAllocations(self._device.synchronize) if poisoning else nullcontext():
+                result = call()
+            names = [output.name for output in record.outputs]
+            launch.outputs = dict(zip(names, [result] if len(names) == 1 else result or (), strict=False))
+            if inspectable:
+                self._device.synchronize()  # So that a fault is raised at the line that caused it.
+        finally:
+            self._count(launch, args, time.perf_counter() - started)
+        for listener in self.after:
+            listener(launch)
+        return result
+
+    def _count(self, launch: Launch, args: tuple[Any, ...], seconds: float) -> None:
+        record, shapes = launch.kernel, _shapes(launch)
+        with self._lock:
+            record.launches += 1
+            if shapes not in record.cases and len(record.cases) < MAX_CASES:
+                record.cases[shapes] = Case(shapes, arguments=self._kept(args), seconds=seconds)
+            if case := record.cases.get(shapes):
+                case.launches += 1
+        if record.launches <= 16 or record.launches.bit_count() == 1:
+            record.publish()
+
+    def _kept(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The arguments, if they will be timed and holding on to them leaves the script room."""
+        if not self._device.measurable:
+            return None
+        size = sum(value.nbytes for value in args if isinstance(value, torch.Tensor))
+        if self._kept_bytes + size > self._device.spare_bytes():
+            return None
+        self._kept_bytes += size
+        return args
+
+
+class _Repeats:
+    """Counts launches in a row with the very same arguments, without keeping them alive."""
+
+    def __init__(self) -> None:
+        self._tensors: list[weakref.ref[torch.Tensor]] = []
+        self._state: list[Any] = []
+        self._count = 0
+
+    def count(self, args: Sequence[Any]) -> int:
+        state = [_state(value) for value in args]
+        if state == self._state and all(tensor() is not None for tensor in self._tensors):
+            self._count += 1
+        else:
+            self._tensors = [weakref.ref(value) for value in args if isinstance(value, torch.Tensor)]
+            self._state, self._count = state, 1
+        return self._count
+
+
+def _make_outputs(kernel: KernelRecord, device: str, *args: Any, **options: Any) -> Any:
+    """Stands in for a launch, where the job only compiles."""
+    sizes: dict[int | str, Any] = {}
+    for parameter, value in zip(kernel.passed, args, strict=False):
+        shape = getattr(value, "shape", ())
+        sizes |= dict(zip(parameter.shape, shape, strict=False)) if parameter.shape else {parameter.name: value}
+    outputs = []
+    for output in kernel.outputs:
+        shape = [sizes.get(size) if isinstance(size, str) else size for size in output.shape or ()]
+        if None in shape or not hasattr(torch, output.dtype):
+            raise RehearsalOver(f"only a launch can make `{output.name}`")
+        outputs.append(torch.zeros(shape, dtype=getattr(torch, output.dtype), device=device))
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _state(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        # Nothing tells whether an inference tensor has changed, so it never counts as the same.
+        return object() if value.is_inference() else (id(value), value._version)
+    return value if isinstance(value, int | float | None) else object()
+
+
+def _shapes(launch: Launch) -> Shapes:
+    values = launch.arguments | launch.outputs
+    return tuple(
+        tuple(value.shape) if isinstance(value := values.get(parameter.name), torch.Tensor) else parameter.shape
+        for parameter in launch.kernel.parameters
+        if parameter.shape is not None
+    )

@@ -1,0 +1,28 @@
+"""Whether the device works at all. Only a fresh process can tell: a fault spoils the one in which it happened."""
+
+import torch
+
+from npuq_runner.reporter import Finding
+from npuq_runner.toolchain import faults
+from npuq_runner.toolchain.device import Device
+
+
+def probe(device: Device) -> Finding | None:
+    try:
+        device.open()
+        problem = None if _computes_rightly(device) else "It gave a wrong answer to a small matrix product."
+    except Exception as error:
+        fault = faults.recognise(error)
+        problem = fault.message if fault else f"{type(error).__name__}: {str(error)[:500]}"
+    if problem is None:
+        return None
+    return Finding("probe_failed", f"The device failed its probe. {problem}", verdict="service_error")
+
+
+def _computes_rightly(device: Device) -> bool:
+    """Copies both ways, and work for the cube and the vector cores. Small integers keep half precision exact."""
+    matrix = (torch.arange(32 * 32).reshape(32, 32) % 7 - 3).float()
+    on_device = matrix.half().to(device.type)
+    result = on_device @ on_device + on_device
+    device.synchronize()
+    return torch.equal(result.cpu().float(), matrix @ matrix + matrix)

@@ -1,0 +1,93 @@
+"""What the compilers say while a kernel builds.
+
+TileLang drops the device compiler's warnings, or lets its output go straight to the terminal. So the modules that
+run a compiler get a `subprocess` of ours, which keeps the output for the kernel that this thread is building.
+"""
+
+import importlib
+import logging
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+_MODULES = ("jit.adapter.libgen", "contrib.bisheng", "contrib.pto_toolchain", "jit.adapter.pto.libgen")
+_SOURCE_SUFFIXES = (".asc", ".cpp")
+
+
+@dataclass(frozen=True)
+class CompilerRun:
+    program: str
+    status: int
+    """Negative if a signal ended it."""
+    output: str
+    source: str | None
+
+
+@dataclass
+class Transcript:
+    lines: list[str] = field(default_factory=list)
+    runs: list[CompilerRun] = field(default_factory=list)
+
+    @property
+    def failure(self) -> CompilerRun | None:
+        return next((run for run in self.runs if run.status != 0), None)
+
+
+_current = threading.local()
+
+
+def install() -> None:
+    for name in _MODULES:
+        with suppress(ImportError):
+            vars(importlib.import_module(f"tilelang.{name}"))["subprocess"] = _Subprocess()
+    logging.getLogger("tilelang").addHandler(_Warnings(logging.WARNING))
+
+
+@contextmanager
+def recording() -> Iterator[Transcript]:
+    _current.transcript = transcript = Transcript()
+    try:
+        yield transcript
+    finally:
+        _current.transcript = None
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if transcript := getattr(_current, "transcript", None):
+            transcript.lines.append(f"TileLang {record.levelname.lower()}: {record.getMessage()}")
+
+
+class _Subprocess:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    def run(self, command: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[Any]":
+        transcript: Transcript | None = getattr(_current, "transcript", None)
+        if transcript is None:
+            return subprocess.run(command, **options)
+        inherited = not options.keys() & {"stdout", "capture_output"}
+        if inherited:
+            options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        finished = subprocess.run(command, **options)
+        output = _text(finished.stdout) + _text(finished.stderr)
+        if inherited:
+            sys.stderr.write(output)
+        run = CompilerRun(Path(command[0]).name, finished.returncode, output, _source_in(command))
+        transcript.runs.append(run)
+        transcript.lines.append(f"$ {' '.join(map(str, command))}\n{output}".rstrip())
+        return finished
+
+
+def _text(output: bytes | str | None) -> str:
+    return output.decode(errors="replace") if isinstance(output, bytes) else output or ""
+
+
+def _source_in(command: Sequence[str]) -> str | None:
+    files = (Path(word) for word in command if str(word).endswith(_SOURCE_SUFFIXES))
+    return next((file.read_text(errors="replace") for file in files if file.is_file()), None)
