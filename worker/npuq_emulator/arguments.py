@@ -1,0 +1,82 @@
+"""Checks a call's arguments as a compiled kernel's host code does, and allocates its outputs."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+
+from npuq_emulator.device import tensor
+from npuq_emulator.device.tensor import NpuTensor
+from npuq_emulator.interpreter import dtypes, ir, launch, memory
+from npuq_emulator.interpreter.core import Core, Dialect
+
+
+def bind(
+    program: ir.Program, dialect: Dialect, given: Sequence[Any], allocated: Collection[int]
+) -> tuple[dict[ir.Var, Any], dict[ir.Buffer, NpuTensor]]:
+    """The value of every scalar and symbolic size, and the tensor of every buffer."""
+    expected = [param for index, param in enumerate(program.params) if index not in allocated]
+    if len(given) != len(expected):
+        raise ValueError(f"Kernel expected {len(expected)} inputs, but {len(given)} are provided.")
+    host = launch.host(dialect, {})
+    tensors: dict[ir.Buffer, NpuTensor] = {}
+    for param, value in zip(expected, given, strict=True):
+        if isinstance(param, ir.Var):
+            host.env[param] = dtypes.scalar(value.item() if isinstance(value, torch.Tensor) else value, param.dtype)
+        elif value is not None:
+            tensors[param] = _checked(program, param, value)
+    sizes = [
+        (expr, size)
+        for buffer, value in tensors.items()
+        for expr, size in [*zip(buffer.shape, value.shape, strict=True), *zip(buffer.strides, value.stride(), strict=False)]
+    ]
+    for expr, size in sorted(sizes, key=lambda pair: not isinstance(pair[0], ir.Var)):
+        _solve(host, expr, size)
+    for buffer, value in tensors.items():
+        _check_geometry(program, host, buffer, value)
+    for index in allocated:
+        buffer = program.params[index]
+        if not isinstance(buffer, ir.Buffer):
+            raise ValueError(f"Kernel {program.name}: the output {buffer.name} is not a tensor.")
+        tensors[buffer] = tensor.empty([host.integer(size) for size in buffer.shape], _torch_dtype(buffer))
+    return host.env, tensors
+
+
+def _torch_dtype(buffer: ir.Buffer) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, dtypes.numpy(buffer.dtype).name)
+    return dtype
+
+
+def _checked(program: ir.Program, buffer: ir.Buffer, value: Any) -> NpuTensor:
+    subject = f"Kernel {program.name}: {buffer.name}"
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{subject} must be a tensor, not {type(value).__name__}.")
+    if not isinstance(value, NpuTensor):
+        raise RuntimeError(f"{subject} is on {value.device}, and must be on the NPU. Move it there with .npu().")
+    if value.dtype != _torch_dtype(buffer):
+        raise RuntimeError(f"{subject} has dtype {value.dtype}, but the kernel takes {buffer.dtype}.")
+    if value.dim() != len(buffer.shape):
+        raise RuntimeError(f"{subject} has {value.dim()} dimensions, but the kernel takes {len(buffer.shape)}.")
+    return value
+
+
+def _solve(host: Core, expr: ir.Expr, size: int) -> None:
+    """Give a value to the one unknown of a size that is linear in it."""
+    unknown = {node for node in ir.walk(expr) if isinstance(node, ir.Var) and node not in host.env}
+    if len(unknown) != 1:
+        return
+    var = unknown.pop()
+    host.env[var] = 0
+    intercept = host.integer(expr)
+    host.env[var] = 1
+    host.env[var] = (size - intercept) // (host.integer(expr) - intercept or 1)
+
+
+def _check_geometry(program: ir.Program, host: Core, buffer: ir.Buffer, value: torch.Tensor) -> None:
+    subject = f"Kernel {program.name}: {buffer.name}"
+    shape = tuple(map(host.integer, buffer.shape))
+    if shape != tuple(value.shape):
+        raise RuntimeError(f"{subject} has shape {list(value.shape)}, but the kernel takes {list(shape)}.")
+    strides = tuple(map(host.integer, buffer.strides)) or memory.row_major(shape)
+    if value.numel() and any(n > 1 and a != b for n, a, b in zip(shape, strides, value.stride(), strict=True)):
+        raise RuntimeError(f"{subject} has strides {list(value.stride())}, but the kernel takes {list(strides)}.")

@@ -1,0 +1,54 @@
+"""A stand-in for the `torch_npu` package."""
+
+import importlib.machinery
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from npuq_emulator import diagnostics
+from npuq_emulator.device import runtime
+from npuq_emulator.diagnostics import Diagnostic
+
+
+def npu_rms_norm(x: torch.Tensor, gamma: torch.Tensor, epsilon: float = 1e-6) -> tuple[torch.Tensor, torch.Tensor]:
+    rstd = torch.rsqrt(x.float().square().mean(tuple(range(-gamma.dim(), 0)), keepdim=True) + epsilon)
+    return (x.float() * rstd * gamma.float()).to(x.dtype), rstd
+
+
+def npu_swiglu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    gate, value = x.float().chunk(2, dim)
+    return (torch.nn.functional.silu(gate) * value).to(x.dtype)
+
+
+class _Lacking:
+    """Something of `torch_npu` that the emulator lacks. It may be imported and named, but not called."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> "_Lacking":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Lacking(f"{self._name}.{name}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        diagnostics.fail(Diagnostic("unsupported", f"The emulator does not model `{self._name}`.", "unsupported"))
+
+
+def _module(name: str, **members: Any) -> ModuleType:
+    module = ModuleType(name)
+    module.__spec__ = importlib.machinery.ModuleSpec(name, None, is_package=True)
+    lacking: Callable[[str], Any] = _Lacking(name).__getattr__
+    vars(module).update(members, __path__=[], __getattr__=lacking)
+    return module
+
+
+def modules() -> dict[str, ModuleType]:
+    """For `sys.modules`."""
+    vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
+    parts = {"npu": runtime, "profiler": _module("torch_npu.profiler"), "contrib": _module("torch_npu.contrib")}
+    operators = {"npu_rms_norm": npu_rms_norm, "npu_swiglu": npu_swiglu}
+    package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **operators)
+    return {"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()}

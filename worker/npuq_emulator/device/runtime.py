@@ -1,0 +1,230 @@
+"""`torch.npu`. Work is done as it is submitted, so streams and events have nothing to wait for."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from npuq_emulator import diagnostics
+from npuq_emulator.device import capture, chips
+from npuq_emulator.diagnostics import Diagnostic
+
+
+class Event:
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
+        pass
+
+    def record(self, stream: "Stream | None" = None) -> None:
+        pass
+
+    def wait(self, stream: "Stream | None" = None) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        capture.forbid("Waiting for an event")
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        return not_measured()
+
+
+class Stream:
+    npu_stream = 0
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        _index(device)
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("npu", 0)
+
+    def synchronize(self) -> None:
+        capture.forbid("Synchronising a stream")
+
+    def query(self) -> bool:
+        return True
+
+    def wait_stream(self, stream: "Stream") -> None:
+        pass
+
+    def wait_event(self, event: Event) -> None:
+        pass
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def __enter__(self) -> "Stream":
+        _streams.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _streams.pop()
+
+
+class NPUGraph:
+    def __init__(self) -> None:
+        self._work: list[capture.Work] | None = None
+
+    def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
+        capture.forbid("Starting another capture")
+        capture.recording = []
+
+    def capture_end(self) -> None:
+        self._work, capture.recording = capture.recording, None
+
+    def replay(self) -> None:
+        if self._work is None:
+            raise RuntimeError("Called NPUGraph.replay without a preceding successful capture.")
+        # As on the device, autograd knows nothing of a replay.
+        with torch.inference_mode():
+            for work in self._work:
+                capture.submit(work)
+
+    def reset(self) -> None:
+        self._work = None
+
+    def pool(self) -> tuple[int, int]:
+        return graph_pool_handle()
+
+
+@contextlib.contextmanager
+def graph(npu_graph: NPUGraph, pool: Any = None, stream: Stream | None = None, **options: Any) -> Iterator[None]:
+    with stream or Stream():
+        npu_graph.capture_begin()
+        try:
+            yield
+        finally:
+            npu_graph.capture_end()
+
+
+def graph_pool_handle() -> tuple[int, int]:
+    return (0, 0)
+
+
+def is_current_stream_capturing() -> bool:
+    return capture.recording is not None
+
+
+def not_measured() -> float:
+    """What every timer gives."""
+    diagnostics.report(Diagnostic("not_timed", "The emulator measures no time: the script's timers give NaN."))
+    return math.nan
+
+
+@dataclass(frozen=True)
+class _Properties:
+    name: str
+    total_memory: int
+    cube_core_num: int
+    vector_core_num: int
+    multi_processor_count: int
+    L2_cache_size: int
+
+
+def get_device_properties(device: Any = None) -> _Properties:
+    _index(device)
+    chip = chips.current
+    return _Properties(chip.name, chip.memory, chip.cubes, 2 * chip.cubes, chip.cubes, chip.l2_cache)
+
+
+def get_device_name(device: Any = None) -> str:
+    return get_device_properties(device).name
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    return chips.current.memory, chips.current.memory
+
+
+def _index(device: Any) -> int:
+    index = device if isinstance(device, int) else device and torch.device(device).index
+    if index and index > 0:
+        raise RuntimeError(f"Invalid device npu:{index}: a job has one device, npu:0.")
+    return 0
+
+
+def set_device(device: Any) -> None:
+    _index(device)
+
+
+def device(device: Any) -> contextlib.AbstractContextManager[int]:
+    return contextlib.nullcontext(_index(device))
+
+
+def current_device() -> int:
+    return 0
+
+
+def device_count() -> int:
+    return 1
+
+
+def synchronize(device: Any = None) -> None:
+    capture.forbid("Synchronising the device")
+
+
+_default_stream = Stream()
+_streams = [_default_stream]
+
+
+def default_stream(device: Any = None) -> Stream:
+    return _default_stream
+
+
+def current_stream(device: Any = None) -> Stream:
+    return _streams[-1]
+
+
+def stream(stream: Stream | None) -> Stream:
+    return stream or current_stream()
+
+
+def set_stream(stream: Stream) -> None:
+    _streams[-1] = stream
+
+
+def manual_seed(seed: int) -> None:
+    """The device draws from the CPU's generator."""
+    torch.default_generator.manual_seed(seed)
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return torch.get_rng_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    torch.set_rng_state(new_state)
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16, torch.float32]
+
+
+def _yes() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _no_bytes(device: Any = None) -> int:
+    return 0
+
+
+manual_seed_all = manual_seed
+is_available = is_initialized = is_bf16_supported = _yes
+init = empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = set_compile_mode = set_option = _nothing
+memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
+config = SimpleNamespace(allow_internal_format=False)
+matmul = SimpleNamespace(allow_hf32=False)
+conv = SimpleNamespace(allow_hf32=True)

@@ -1,0 +1,156 @@
+"""Loads and stores of single elements or registers, in every active lane at once."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npuq_emulator.interpreter import dtypes, ir, lanes, registers
+from npuq_emulator.interpreter.dtypes import Array, DType
+from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
+from npuq_emulator.interpreter.lanes import Affine
+from npuq_emulator.interpreter.memory import View, Window
+
+if TYPE_CHECKING:
+    from npuq_emulator.interpreter.core import Core
+
+
+def typed(value: Any, dtype: DType) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype == dtype:
+        return value
+    return dtypes.cast(value.array() if isinstance(value, Affine) else value, dtype)
+
+
+def plain(value: Any) -> Any:
+    """A value that is the same in every lane, as a scalar."""
+    if value.ndim:
+        return value
+    return value.item() if value.dtype.kind in "iub" else value[()]
+
+
+def load(core: "Core", expr: ir.Load) -> Any:
+    if registers.holds(core, expr.buffer):
+        return registers.read(core, expr.buffer, expr.indices)
+    window, mask, depth = locate(core, expr.buffer, expr.indices)
+    return plain(gather(core, window, mask, depth))
+
+
+def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: Any) -> None:
+    if registers.holds(core, buffer):
+        registers.write(core, buffer, indices, value)
+        return
+    window, mask, depth = locate(core, buffer, indices)
+    scatter(core, window, typed(value, window.view.dtype), mask, depth)
+
+
+def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tuple[Window, Any, int]:
+    """The elements, the mask of those that are accessed, and how many axes follow the lanes' (1 for a vector)."""
+    view, mask = core.view(buffer), core.mask
+    values = [core.eval(index) for index in indices]
+    vectors = [dtypes.split(index.dtype)[1] > 1 for index in indices]
+    if depth := int(any(vectors)):
+        values = [v if vector else np.asarray(lanes.wide(v))[..., None] for v, vector in zip(values, vectors, strict=True)]
+        mask = None if mask is None else mask[..., None]
+    if buffer.scope == "global" and core.launch.dialect.guards_global:
+        mask = _guard(core, view, values, mask)
+    elif buffer.scope == "local.fragment":
+        _require_within_shape(view, values, mask)
+    return Window.at(view, view.address(values)), mask, depth
+
+
+def gather(core: "Core", window: Window, mask: Any = None, depth: int = 0, overhang: int = 0) -> Array:
+    """A copy of the elements, with 0 for those that the mask leaves out. `overhang` allows reading past the end."""
+    if mask is None:
+        _require_within(window, overhang)
+    else:
+        offsets = np.where(mask, window.offsets(), 0)
+        window = Window(window.view, offsets, offsets.shape, None)
+        _require_within(window, overhang)
+    for journal in core.journals:
+        journal.note(core, window, mask, depth, writes=False)
+    if mask is None:
+        return core.read(window).copy(order="K")
+    values = np.zeros(window.shape, window.view.dtype)
+    active = np.broadcast_to(mask, window.shape)
+    values[active] = core.read(_pick(window, active))
+    return values
+
+
+def scatter(core: "Core", window: Window, values: Any, mask: Any = None, depth: int = 0) -> None:
+    shape = np.broadcast_shapes(window.shape, np.shape(values), np.shape(mask))
+    lane_shape = shape[: len(shape) - depth]
+    if any(size > axis.extent for size, axis in zip(reversed(lane_shape), core.axes, strict=False)):
+        raise Unsupported("a thread's own value inside T.Parallel")
+    whole = window
+    if mask is not None or shape != window.shape:
+        active = np.broadcast_to(True if mask is None else mask, shape)
+        window, values = _pick(window, active), np.broadcast_to(values, shape)[active]
+    _require_within(window, 0)
+    for journal in core.journals:
+        journal.note(core, whole, mask, depth, writes=True)
+        journal.save(window)
+    core.write(window, values)
+
+
+def accumulate(core: "Core", window: Window, values: Any, mask: Any, combine: np.ufunc, atomic: str | None) -> None:
+    """Combine every active lane's value into its element, though several lanes may share one."""
+    shape = np.broadcast_shapes(core.shape, window.shape, np.shape(values))
+    values = np.broadcast_to(dtypes.widen(values), shape)
+    if mask is None:
+        padded = (1,) * (len(shape) - len(window.shape)) + window.shape
+        shared = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        values = combine.reduce(values, axis=shared, keepdims=True, dtype=values.dtype).reshape(window.shape)
+        offsets = window.offsets()
+    else:
+        active = np.broadcast_to(mask, shape)
+        offsets, values = _pick(window, active).offset, values[active]
+    if not offsets.size:
+        return
+    order = np.argsort(offsets, axis=None, kind="stable")
+    targets, firsts = np.unique(offsets.reshape(-1)[order], return_index=True)
+    totals = combine.reduceat(values.reshape(-1)[order], firsts, dtype=values.dtype)
+    window = Window(window.view, targets, targets.shape, None)
+    _require_within(window, 0)
+    if atomic:
+        core.write(window, totals, atomic)
+    else:
+        core.write(window, combine(dtypes.widen(window.get()), totals))
+
+
+def _pick(window: Window, active: Array) -> Window:
+    offsets = np.broadcast_to(window.offsets(), active.shape)[active]
+    return Window(window.view, offsets, offsets.shape, None)
+
+
+def _require_within(window: Window, overhang: int) -> None:
+    if 0 in window.shape:
+        return
+    view = window.view
+    low, high = window.bounds()
+    if low < 0 or high >= view.size + overhang:
+        raise OutOfBounds(f"Index {view.index(low if low < 0 else high)} lies outside {view.describe()}.")
+
+
+def _outside(view: View, indices: list[Any], mask: Any) -> tuple[Any, list[int]] | None:
+    """The active lanes with an index outside its axis, and the first such index."""
+    outside: Any = False
+    for index, size in zip(indices, view.shape, strict=True):
+        low, high = lanes.bounds(index)
+        if low < 0 or high >= size:
+            outside = outside | (lanes.wide(index) < 0) | (lanes.wide(index) >= size)
+    if outside is False or not np.any(outside := lanes.both(mask, np.asarray(outside))):
+        return None
+    *spread, where = np.broadcast_arrays(*map(lanes.wide, indices), outside)
+    return outside, [int(index[where][0]) for index in spread]
+
+
+def _guard(core: "Core", view: View, indices: list[Any], mask: Any) -> Any:
+    if found := _outside(view, indices, mask):
+        message = f"Index {found[1]} lies outside {view.describe()}: TileLang drops such a store, and loads 0."
+        core.warn("out_of_bounds", message)
+        return lanes.both(mask, np.asarray(~found[0]))
+    return mask
+
+
+def _require_within_shape(view: View, indices: list[Any], mask: Any) -> None:
+    if found := _outside(view, indices, mask):
+        raise OutOfBounds(f"Index {found[1]} lies outside {view.describe()}.")

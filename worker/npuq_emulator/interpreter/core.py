@@ -1,0 +1,207 @@
+"""The emulated machine: a launch has blocks, and a block has a cube core and vector cores."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from npuq_emulator import poison
+from npuq_emulator.diagnostics import Diagnostic
+from npuq_emulator.interpreter import dtypes, ir, memory
+from npuq_emulator.interpreter.dtypes import Array
+from npuq_emulator.interpreter.expressions import evaluate
+from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.lanes import Axis
+from npuq_emulator.interpreter.ledger import Ledger
+from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
+from npuq_emulator.interpreter.operations import Table
+
+if TYPE_CHECKING:
+    from npuq_emulator.interpreter.journal import Journal
+
+Clock = dict[str, int]
+"""For each core, the latest of its ticks that is known to have happened."""
+
+COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum, "or": np.bitwise_or}
+_TAGS = [tag for tag in range(1, 0x3F) if tag != poison.TAG]
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    ready: Callable[[], bool]
+    what: str
+    """Completes "... waits for"."""
+    implicit: bool = False
+    """The kernel does not ask for this wait, so a report of a deadlock leaves it out."""
+
+
+Steps = Generator[Wait, None, None]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    operations: Table
+    plan: Callable[["Block", ir.Stmt], list[tuple["Core", ir.Stmt]]]
+    """Given the body of `T.Kernel`, adds a block's cores and says what each runs."""
+    shared_scopes: tuple[str, ...] = ()
+    """Buffers whose scope starts with one of these exist once per block; other on-chip buffers once per core."""
+    guards_global: bool = False
+    """The compiler guards element accesses to global memory: outside the tensor, loads give 0 and stores are lost."""
+
+
+@dataclass(eq=False)
+class Launch:
+    """One call of a kernel."""
+
+    dialect: Dialect
+    memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
+    blocks: list["Block"] = field(default_factory=list)
+    grid: int = 0
+    """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
+    state: dict[Any, Any] = field(default_factory=dict)
+    """For what operations and loops remember across cores."""
+    warnings: dict[tuple[str, ir.Place | None], Diagnostic] = field(default_factory=dict)
+    tags: dict[ir.Buffer, int] = field(default_factory=dict)
+
+    def tag(self, buffer: ir.Buffer) -> int:
+        """The NaN tag that fills this buffer until it is written."""
+        return self.tags.setdefault(buffer, _TAGS[len(self.tags) % len(_TAGS)])
+
+
+@dataclass(eq=False)
+class Block:
+    launch: Launch
+    index: int
+    env: dict[ir.Var, Any]
+    cube: "Core | None" = None
+    vectors: list["Core"] = field(default_factory=list)
+    memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
+    arrived: int = 0
+    """How often a vector core has come to an `OnCube`."""
+    served: int = 0
+    """How many of those arrivals the cube has dealt with."""
+
+    def add_cube(self) -> "Core":
+        self.cube = Core(self, "cube", 0, f"the cube core of block {self.index}")
+        return self.cube
+
+    def add_vector(self) -> "Core":
+        sid = len(self.vectors)
+        self.vectors.append(Core(self, "vector", sid, f"vector core {sid} of block {self.index}"))
+        return self.vectors[-1]
+
+    def free(self) -> None:
+        cores = [self.cube, *self.vectors] if self.cube else self.vectors
+        for buffers in (self.memory, *(core.memory for core in cores)):
+            while buffers:
+                buffers.popitem()[1].views.clear()
+
+
+class Core:
+    def __init__(self, block: Block, kind: Literal["host", "cube", "vector"], sid: int, name: str) -> None:
+        self.block = block
+        self.launch = block.launch
+        self.operations = block.launch.dialect.operations
+        self.kind = kind
+        self.sid = sid
+        self.name = name
+        self.env = dict(block.env)
+        self.memory: dict[ir.Buffer, Storage] = {}
+        self.registers: dict[tuple[ir.Buffer, int], Any] = {}
+        self.modes: dict[str, Any] = {}
+        """Special registers, such as the atomic mode."""
+        self.place: ir.Place | None = None
+        self.clock: Clock = {name: 1}
+        self.flags: defaultdict[Any, deque[Clock]] = defaultdict(deque)
+        self.axes: tuple[Axis, ...] = ()
+        """The loops that are running as lanes, from the outermost."""
+        self.mask: Any = None
+        """The lanes that are active; `None` is all."""
+        self.journals: list[Journal] = []
+        self.stand_in: Core | None = None
+        """The cube, while it runs an `OnCube` in this core's coroutine."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in reversed(self.axes))
+
+    def eval(self, expr: ir.Expr) -> Any:
+        return evaluate(self, expr)
+
+    def integer(self, expr: ir.Expr) -> int:
+        value = evaluate(self, expr)
+        if not isinstance(value, int | np.integer | np.bool_):
+            raise Unsupported("a size, offset or mode that differs by thread")
+        return int(value)
+
+    def view(self, buffer: ir.Buffer) -> View:
+        storage = self._storage(buffer.owner)
+        if view := storage.views.get(buffer):
+            return view
+        shape = tuple(map(self.integer, buffer.shape))
+        strides = tuple(map(self.integer, buffer.strides)) or memory.row_major(shape)
+        view = View(buffer, storage, dtypes.numpy(buffer.dtype), shape, strides, self.integer(buffer.offset))
+        if all(isinstance(each, ir.Const) for each in (*buffer.shape, *buffer.strides, buffer.offset)):
+            storage.views[buffer] = view
+        return view
+
+    def tile(self, region: ir.Region) -> Tile:
+        starts, extents = tuple(map(self.integer, region.starts)), tuple(map(self.integer, region.extents))
+        return Tile(self.view(region.buffer), starts, (1,) * (len(starts) - len(extents)) + extents)
+
+    def read(self, window: Window) -> Array:
+        """The elements; a strided window's are not copied."""
+        if ledger := window.view.storage.ledger:
+            ledger.note_read(self, window)
+        return window.get()
+
+    def write(self, window: Window, values: Any, atomic: str | None = None) -> None:
+        """Store the values, converted to the window's type. `atomic` combines them with what is there."""
+        dtype = window.view.dtype
+        values = dtypes.cast(values, dtype)
+        if ledger := window.view.storage.ledger:
+            ledger.note_write(self, window, values, atomic)
+        if atomic:
+            values = dtypes.cast(COMBINE[atomic](dtypes.widen(window.get()), dtypes.widen(values)), dtype)
+        window.put(values)
+
+    def warn(self, code: str, message: str) -> None:
+        """Report a warning, once per line."""
+        self.launch.warnings.setdefault((code, self.place), Diagnostic(code, message, None, *(self.place or ())))
+
+    def release(self) -> Clock:
+        """What another core must `acquire` to come after all that this one has done so far."""
+        known = dict(self.clock)
+        self.clock[self.name] += 1
+        return known
+
+    def acquire(self, known: Clock) -> None:
+        for name, tick in known.items():
+            if tick > self.clock.get(name, 0):
+                self.clock[name] = tick
+
+    def _storage(self, buffer: ir.Buffer) -> Storage:
+        """Buffers come into being, poisoned, when first used."""
+        if buffer.scope == "global":
+            home = self.launch.memory
+        else:
+            home = self.block.memory if buffer.scope.startswith(self.launch.dialect.shared_scopes) else self.memory
+        if buffer not in home:
+            if dtypes.split(buffer.dtype)[1] > 1:
+                raise Unsupported(f"a {buffer.scope} buffer of {buffer.dtype}")
+            dtype = dtypes.numpy(buffer.dtype)
+            home[buffer] = storage = memory.allocate(dtype, self._elements(buffer), self.launch.tag(buffer))
+            if buffer.scope == "global":
+                storage.ledger = Ledger(storage.size, dtype.itemsize)
+        return home[buffer]
+
+    def _elements(self, buffer: ir.Buffer) -> int:
+        shape = list(map(self.integer, buffer.shape))
+        if buffer.layout is not None:
+            return max(math.prod(shape), int(buffer.layout.max()) + 1)
+        if buffer.strides:
+            return max(size * self.integer(stride) for size, stride in zip(shape, buffer.strides, strict=True))
+        return math.prod(shape)

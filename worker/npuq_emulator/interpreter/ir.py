@@ -1,0 +1,195 @@
+"""TIR as plain Python objects, which are quick to walk and compare by identity."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(eq=False, slots=True)
+class Expr:
+    dtype: str
+
+
+@dataclass(eq=False, slots=True)
+class Const(Expr):
+    value: Any
+
+
+@dataclass(eq=False, slots=True)
+class Var(Expr):
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    name: str
+    dtype: str
+    scope: str
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    """Empty for a row-major buffer."""
+    offset: Expr
+    place: Place | None
+    base: "Buffer | None" = None
+    """The buffer whose memory this one views."""
+    layout: Any = None
+    """The element offset of every index, where the layout is not a matter of strides."""
+    reducer: str | None = None
+    """What a reducer's updates do: `sum`, `max` and so on."""
+
+    @property
+    def owner(self) -> "Buffer":
+        return self.base or self
+
+
+@dataclass(eq=False, slots=True)
+class Binary(Expr):
+    operator: str
+    """TIR's class name: `Add`, `FloorDiv`, `LT` and so on."""
+    left: Expr
+    right: Expr
+
+
+@dataclass(eq=False, slots=True)
+class Cast(Expr):
+    value: Expr
+
+
+@dataclass(eq=False, slots=True)
+class Load(Expr):
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Region(Expr):
+    buffer: Buffer
+    starts: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Call(Expr):
+    name: str
+    """The operator's name, or an external call's."""
+    args: tuple[Any, ...]
+    annotations: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class Stmt:
+    place: Place | None
+
+
+@dataclass(eq=False, slots=True)
+class Seq(Stmt):
+    body: tuple[Stmt, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Bind(Stmt):
+    var: Var
+    value: Expr
+
+
+@dataclass(eq=False, slots=True)
+class Store(Stmt):
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(eq=False, slots=True)
+class Evaluate(Stmt):
+    call: Call
+
+
+@dataclass(eq=False, slots=True)
+class If(Stmt):
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt | None
+
+
+@dataclass(eq=False, slots=True)
+class While(Stmt):
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(eq=False, slots=True)
+class For(Stmt):
+    var: Var
+    start: Expr
+    extent: Expr
+    step: Expr
+    kind: Literal["serial", "parallel"]
+    body: Stmt
+
+
+@dataclass(eq=False, slots=True)
+class Thread(Stmt):
+    """Binds an index of the machine: `blockIdx.x`, `threadIdx.x`, or `cthread` for the vector core."""
+
+    tag: str
+    var: Var
+    extent: Expr
+    body: Stmt
+
+
+@dataclass(eq=False, slots=True)
+class Scope(Stmt):
+    """A block, by its name, with the buffers that it allocates; or an attribute, by its key, with its value."""
+
+    name: str
+    body: Stmt
+    buffers: tuple[Buffer, ...] = ()
+    value: Expr | None = None
+
+
+@dataclass(eq=False, slots=True)
+class OnCube(Stmt):
+    """Cube work amid the vector cores' program: once they have all come this far, the cube runs it."""
+
+    body: Stmt
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    params: list[Var | Buffer]
+    body: Stmt
+
+
+def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
+    for name in _field_names(type(node)):
+        value = getattr(node, name)
+        if isinstance(value, dict):
+            value = tuple(value.values())
+        for child in value if isinstance(value, tuple) else (value,):
+            if isinstance(child, Expr | Stmt):
+                yield child
+
+
+def walk(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
+    """The node and all below it, in source order."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(reversed(list(children(node))))
+
+
+def buffers(node: Expr | Stmt) -> list[Buffer]:
+    """The buffers that are accessed anywhere in the node."""
+    return [each.buffer for each in walk(node) if isinstance(each, Load | Store | Region)]
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind) if each.name not in ("dtype", "place")]

@@ -1,0 +1,93 @@
+"""Loop iterations side by side.
+
+Each enclosing loop that runs as lanes is one array axis. The innermost loop is the first axis, so that the values of
+outer loops broadcast as they are.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from npuq_emulator.interpreter.dtypes import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    kind: Literal["thread", "parallel", "serial"]
+    extent: int
+
+
+class Affine:
+    """An integer that is linear in the lane indices. As an address it gives a strided view instead of a gather."""
+
+    __slots__ = ("base", "terms")
+
+    def __init__(self, base: int, terms: dict[int, tuple[int, int]]) -> None:
+        self.base = base
+        self.terms = terms
+        """The stride and the extent of each axis, counted from the outermost."""
+
+    def __add__(self, other: "int | Affine") -> "Affine":
+        if isinstance(other, int):
+            return Affine(self.base + other, self.terms)
+        terms = dict(self.terms)
+        for axis, (stride, extent) in other.terms.items():
+            terms[axis] = (stride + terms.get(axis, (0,))[0], extent)
+        return Affine(self.base + other.base, terms)
+
+    def __mul__(self, factor: int) -> "Affine":
+        terms = {axis: (stride * factor, extent) for axis, (stride, extent) in self.terms.items()}
+        return Affine(self.base * factor, terms)
+
+    def geometry(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides."""
+        axes = [self.terms.get(axis, (0, 1)) for axis in range(max(self.terms), -1, -1)]
+        return tuple(extent if stride else 1 for stride, extent in axes), tuple(stride for stride, _ in axes)
+
+    def array(self) -> Array:
+        result: Any = self.base
+        for axis, (stride, extent) in self.terms.items():
+            result = result + (np.arange(extent) * stride).reshape((extent,) + (1,) * axis)
+        return np.asarray(result)
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add integers, staying affine where that is possible."""
+    if isinstance(left, Affine) and isinstance(right, int | Affine):
+        return left + right
+    if isinstance(right, Affine) and isinstance(left, int):
+        return right + left
+    return wide(left) + wide(right)
+
+
+def multiply(left: Any, right: Any) -> Any:
+    if isinstance(left, Affine) and isinstance(right, int):
+        return left * right
+    if isinstance(right, Affine) and isinstance(left, int):
+        return right * left
+    return wide(left) * wide(right)
+
+
+def wide(value: Any) -> Any:
+    """An integer value as a Python int or an int64 array."""
+    if isinstance(value, Affine):
+        return value.array()
+    return value.astype(np.int64, copy=False) if isinstance(value, np.ndarray) else int(value)
+
+
+def bounds(value: Any) -> tuple[int, int]:
+    """The least and the greatest of an integer value."""
+    if isinstance(value, Affine):
+        reach = [stride * (extent - 1) for stride, extent in value.terms.values()]
+        return value.base + sum(r for r in reach if r < 0), value.base + sum(r for r in reach if r > 0)
+    if isinstance(value, np.ndarray):
+        return int(value.min()), int(value.max())
+    return int(value), int(value)
+
+
+def both(mask: Any, other: Any) -> Any:
+    """The lanes that are in both masks; `None` is every lane."""
+    if mask is None or other is None:
+        return other if mask is None else mask
+    return mask & other

@@ -1,0 +1,116 @@
+"""One call of a kernel, from its arguments to its findings."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from npuq_emulator import poison
+from npuq_emulator.diagnostics import Diagnostic
+from npuq_emulator.interpreter import dtypes, ir, statements
+from npuq_emulator.interpreter.core import Block, Core, Dialect, Launch
+from npuq_emulator.interpreter.dtypes import Array
+from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.ledger import Ledger
+from npuq_emulator.interpreter.memory import Storage, View
+
+_RANGES_NAMED = 4
+
+
+def host(dialect: Dialect, scalars: dict[ir.Var, Any]) -> Core:
+    """What runs the statements outside `T.Kernel`."""
+    return Core(Block(Launch(dialect), 0, scalars), "host", 0, "the host")
+
+
+def missing(program: ir.Program, dialect: Dialect) -> list[Diagnostic]:
+    """One finding for each operation that the program uses and the dialect lacks."""
+    lacking: dict[str, ir.Place | None] = {}
+    place = None
+    for node in ir.walk(program.body):
+        if isinstance(node, ir.Stmt):
+            place = node.place
+        elif isinstance(node, ir.Call) and node.name not in dialect.operations:
+            lacking.setdefault(node.name, place)
+    return [Unsupported(name, place).diagnostic() for name, place in lacking.items()]
+
+
+def run(
+    program: ir.Program,
+    dialect: Dialect,
+    scalars: dict[ir.Var, Any],
+    tensors: dict[ir.Buffer, Array],
+    outputs: Collection[ir.Buffer],
+    workspaces: Collection[ir.Buffer],
+) -> list[Diagnostic]:
+    """Run to the end and return the findings, or raise a `Fault`. Every element of `outputs` must get written."""
+    core = host(dialect, scalars)
+    views = [_bind(core.launch, buffer, array) for buffer, array in tensors.items()]
+    with np.errstate(all="ignore"):
+        try:
+            for _ in statements.run(core, program.body):
+                raise Unsupported("a wait outside T.Kernel")
+        except Fault as fault:
+            fault.place = fault.place or core.place
+            raise
+        findings = list(core.launch.warnings.values())
+        for view in views:
+            if view.buffer not in workspaces:
+                findings += _inspect(core.launch, view, view.buffer in outputs, program.body.place)
+            view.storage.views.clear()
+    core.launch.memory.clear()
+    return findings
+
+
+def _bind(launch: Launch, buffer: ir.Buffer, array: Array) -> View:
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)) if array.size else 0
+    data = np.lib.stride_tricks.as_strided(dtypes.bits(array), (span,), (array.itemsize,)).view(np.uint8)
+    launch.memory[buffer] = storage = Storage(data, data.size, Ledger(data.size, array.itemsize))
+    storage.views[buffer] = View(buffer, storage, array.dtype, array.shape, strides)
+    return storage.views[buffer]
+
+
+def _inspect(launch: Launch, view: View, is_output: bool, place: ir.Place | None) -> Iterator[Diagnostic]:
+    ledger, name = view.storage.ledger, view.buffer.name
+    assert ledger is not None
+    if not (is_output or ledger.writes):
+        return
+    window = view.window(0, view.shape, view.strides)
+    writers = ledger.writers(window)
+    if is_output and not writers.all():
+        place = ledger.writes[-1].place if ledger.writes else view.buffer.place or place
+        yield Diagnostic("output_unwritten", _describe_unwritten(name, writers == 0), "mismatch", *(place or ()))
+    if not dtypes.has_tags(view.dtype) or not np.isnan(dtypes.widen(values := window.get())).any():
+        return
+    tags = np.where(writers > 0, dtypes.tags(values), 0)
+    sources = {tag: f"`{buffer.name}`" for buffer, tag in launch.tags.items()} | {poison.TAG: "global memory"}
+    for tag, source in sources.items():
+        if len(found := np.argwhere(tags == tag)):
+            message = (
+                f"Uninitialised memory reaches `{name}`: {len(found)} of its elements, the first at "
+                f"{found[0].tolist()}, come from a part of {source} that was never written."
+            )
+            place = ledger.writes[writers[tuple(found[0])] - 1].place
+            # A tensor that the caller passed may be scratch space, of which nobody reads those elements.
+            yield Diagnostic("uninitialised_memory", message, "mismatch" if is_output else None, *(place or ()))
+
+
+def _describe_unwritten(name: str, unwritten: Array) -> str:
+    if unwritten.all():
+        return f"The output `{name}` is never written."
+    count = f"{int(unwritten.sum())} of its {unwritten.size} elements"
+    for axis in range(unwritten.ndim):
+        others = tuple(other for other in range(unwritten.ndim) if other != axis)
+        whole = unwritten.all(others)
+        if (whole == unwritten.any(others)).all():
+            unit = {1: ["elements"], 2: ["rows", "columns"]}.get(unwritten.ndim, [f"slices of axis {axis}"] * (axis + 1))
+            last = "the last " if whole[whole.argmax() :].all() else ""
+            where = f"{last}{int(whole.sum())} {unit[axis]} ({_ranges(whole)})"
+            return f"Of the output `{name}`, {where} were never written: {count}."
+    return f"The output `{name}` has {count} never written, the first at {np.argwhere(unwritten)[0].tolist()}."
+
+
+def _ranges(chosen: Array) -> str:
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+    names = [str(start) if stop == start + 1 else f"{start} to {stop - 1}" for start, stop in edges[:_RANGES_NAMED]]
+    return ", ".join(names + ["…"] * (len(edges) > _RANGES_NAMED))

@@ -1,0 +1,196 @@
+"""Loops: as lanes where that gives the same result, else one iteration after another."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from npuq_emulator.interpreter import ir, lanes, registers
+from npuq_emulator.interpreter.core import Core, Steps
+from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.journal import Carried, Journal
+from npuq_emulator.interpreter.lanes import Affine, Axis
+from npuq_emulator.interpreter.memory import Pointer
+from npuq_emulator.interpreter.registers import Key
+
+Run = Callable[[Core, ir.Stmt], Steps]
+
+MAX_LANES = 1 << 20
+
+
+class Break(Exception):
+    pass
+
+
+class Continue(Exception):
+    pass
+
+
+@dataclass
+class _Notes:
+    """What earlier runs of a serial loop have shown."""
+
+    worth_trying: bool
+    pointers: list[Key] = field(default_factory=list)
+    """Those that each iteration moves on."""
+    proven: set[Hashable] = field(default_factory=set)
+
+
+def masked(core: Core, condition: Any, steps: Steps) -> Steps:
+    outer = core.mask
+    mask = lanes.both(outer, condition)
+    if not mask.any():
+        return
+    core.mask = None if mask.all() else mask
+    try:
+        yield from steps
+    finally:
+        core.mask = outer
+
+
+def require_collective(core: Core, name: str) -> None:
+    """A whole-tile operation is run once, on behalf of all threads."""
+    if core.mask is not None or core.axes[-1].kind != "thread":
+        raise Unsupported(f"{name} inside T.Parallel, or in some threads only")
+
+
+def run_while(core: Core, loop: ir.While, run: Run) -> Steps:
+    active: Any = True
+    while np.any(active := lanes.both(core.mask, active & core.eval(loop.condition))):
+        steps = run(core, loop.body)
+        if (yield from _iteration(masked(core, active, steps) if np.ndim(active) else steps)):
+            return
+
+
+def run_for(core: Core, loop: ir.For, run: Run) -> Steps:
+    start, extent, step = core.eval(loop.start), core.eval(loop.extent), core.integer(loop.step)
+    if step <= 0:
+        raise Unsupported("a loop whose step is not positive")
+    if not isinstance(extent, int):
+        yield from _ragged(core, loop, run, start, -(-lanes.wide(extent) // step), step)
+        return
+    count, first = -(-extent // step), 0
+    if loop.kind == "parallel":
+        if count > 0:
+            yield from _parallel(core, loop, run, start, count, step)
+        return
+    if count > 1 and count * math.prod(core.shape) <= MAX_LANES:
+        first = yield from _try_as_lanes(core, loop, run, start, count, step)
+    for index in range(first, count):
+        core.env[loop.var] = start + index * step if isinstance(start, int) else lanes.add(start, index * step)
+        if (yield from _iteration(run(core, loop.body))):
+            return
+
+
+def _iteration(steps: Steps) -> Any:
+    """Returns whether the loop is to end."""
+    try:
+        yield from steps
+    except Continue:
+        pass
+    except Break:
+        return True
+    return False
+
+
+def _ragged(core: Core, loop: ir.For, run: Run, start: Any, counts: Any, step: int) -> Steps:
+    """Each lane has its own number of iterations."""
+    for index in range(int(np.max(np.where(True if core.mask is None else core.mask, counts, 0)))):
+        core.env[loop.var] = lanes.add(start, index * step)
+        if (yield from _iteration(masked(core, index < counts, run(core, loop.body)))):
+            return
+
+
+def _counter(core: Core, start: Any, count: int, step: int) -> Any:
+    """The loop variable, along the newest axis."""
+    return lanes.add(start, Affine(0, {len(core.axes) - 1: (step, count)}))
+
+
+def _parallel(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int) -> Steps:
+    outer = core.axes
+    if outer and outer[0].kind == "thread" and outer[0].extent > 1:
+        if core.mask is not None and len(outer) == 1:
+            raise Unsupported("T.Parallel in some threads only")
+        # The threads share the iterations out, instead of each running them all.
+        core.axes = (Axis("thread", 1), *outer[1:])
+    core.axes += (Axis("parallel", count),)
+    core.env[loop.var] = _counter(core, start, count, step)
+    core.journals.append(journal := Journal(core, on_trial=False))
+    try:
+        yield from run(core, loop.body)
+    finally:
+        core.journals.pop()
+        core.axes = outer
+    journal.commit(core)
+
+
+def _try_as_lanes(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int) -> Any:
+    """Returns how many iterations are done."""
+    key = (loop, len(core.axes))
+    if key not in core.launch.state:
+        core.launch.state[key] = _Notes(_is_lanewise(core, loop.body))
+    notes: _Notes = core.launch.state[key]
+    done = 0
+    while notes.worth_trying and count - done > 1:
+        strides: dict[Key, Any] = {}
+        if notes.pointers:
+            # One iteration on its own shows how far each pointer moves.
+            before = {pointer: registers.get(core, pointer).address for pointer in notes.pointers}
+            core.env[loop.var] = lanes.add(start, done * step)
+            yield from run(core, loop.body)
+            done += 1
+            strides = {each: _distance(before[each], core.registers[each].address) for each in before}
+        try:
+            if (yield from _trial(core, loop, run, lanes.add(start, done * step), count - done, step, strides, notes)):
+                return count
+            notes.worth_trying = False
+        except Carried as carried:
+            movable = isinstance(core.registers.get(carried.key), Pointer) and carried.key not in notes.pointers
+            notes.worth_trying = movable
+            notes.pointers.append(carried.key)
+        except Fault:
+            notes.worth_trying = False
+    return done
+
+
+def _trial(
+    core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int, strides: dict[Key, Any], notes: _Notes
+) -> Any:
+    """Run all iterations at once, and take them back unless that proves right. Returns whether it did."""
+    if None in strides.values():
+        return False
+    outer, kept = core.axes, False
+    core.axes += (Axis("serial", count),)
+    core.env[loop.var] = _counter(core, start, count, step)
+    core.journals.append(journal := Journal(core, on_trial=True))
+    try:
+        entry = {key: core.registers[key].moved(_counter(core, 0, count, stride)) for key, stride in strides.items()}
+        for key, pointer in entry.items():
+            registers.put(core, key, pointer)
+        yield from run(core, loop.body)
+        steady = all(_distance(entry[key].address, core.registers[key].address) == strides[key] for key in entry)
+        kept = steady and journal.independent(notes.proven)
+    finally:
+        core.journals.pop()
+        core.axes = outer
+        (journal.commit if kept else journal.undo)(core)
+    return kept
+
+
+def _distance(before: Any, after: Any) -> int | None:
+    """If it is the same in every lane."""
+    low, high = lanes.bounds(lanes.add(after, lanes.multiply(before, -1)))
+    return low if low == high else None
+
+
+def _is_lanewise(core: Core, body: ir.Stmt) -> bool:
+    for node in ir.walk(body):
+        if isinstance(node, ir.While | ir.Thread | ir.OnCube) or (isinstance(node, ir.Scope) and node.buffers):
+            return False
+        if isinstance(node, ir.Call):
+            operation = core.operations[node.name]
+            if not (operation.lanewise and operation.repeatable):
+                return False
+    return True

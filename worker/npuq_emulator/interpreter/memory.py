@@ -1,0 +1,204 @@
+"""Memory, and the ways to address it: a `View` gives bytes a type and a shape, and a `Window` picks elements."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npuq_emulator import poison
+from npuq_emulator.interpreter import dtypes, ir, lanes
+from npuq_emulator.interpreter.dtypes import Array, DType
+from npuq_emulator.interpreter.faults import OutOfBounds
+from npuq_emulator.interpreter.lanes import Affine
+
+if TYPE_CHECKING:
+    from npuq_emulator.interpreter.ledger import Ledger
+
+BLOCK = 32
+"""On-chip buffers start at multiples of this many bytes, so the rest of a buffer's last block is its own."""
+SLACK = 1024
+"""Poisoned bytes behind a buffer: a whole-register load may overhang, as long as the kernel ignores those lanes."""
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    data: Array
+    """Bytes."""
+    size: int
+    """How many of them belong to the buffer."""
+    ledger: "Ledger | None" = None
+    """Global memory has one."""
+    views: dict[ir.Buffer, "View"] = field(default_factory=dict)
+
+
+def allocate(dtype: DType, count: int, tag: int) -> Storage:
+    size = -(-count * dtype.itemsize // BLOCK) * BLOCK
+    filling = dtypes.tagged(dtype, tag) if dtypes.has_tags(dtype) else poison.pattern(dtype.name, dtype.itemsize)
+    return Storage(np.full((size + SLACK) // dtype.itemsize, filling, f"i{dtype.itemsize}").view(np.uint8), size)
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(eq=False, slots=True)
+class View:
+    """A buffer, with its sizes known. Offsets and strides count elements, from the start of the storage."""
+
+    buffer: ir.Buffer
+    storage: Storage
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.storage.size // self.dtype.itemsize
+
+    def describe(self) -> str:
+        return f"`{self.buffer.name}` of shape {list(self.shape)}"
+
+    def address(self, indices: Any) -> Any:
+        """The offset of the element at those indices, which may differ by lane."""
+        if self.buffer.layout is not None:
+            try:
+                return lanes.wide(self.buffer.layout[tuple(map(lanes.wide, indices))])
+            except IndexError:
+                raise OutOfBounds(f"An index lies outside {self.describe()}.") from None
+        address: Any = self.offset
+        for index, stride in zip(indices, self.strides, strict=True):
+            address = lanes.add(address, lanes.multiply(index, stride))
+        return address
+
+    def index(self, address: int) -> list[int]:
+        """The reverse of `address`; the first index takes up whatever lies outside."""
+        rest, index = address - self.offset, [0] * len(self.shape)
+        for axis in sorted(range(len(index)), key=lambda axis: (self.shape[axis] == 1, -self.strides[axis])):
+            index[axis], rest = divmod(rest, self.strides[axis] or 1)
+        return index
+
+    def window(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> "Window":
+        """Strided elements, all of which must lie in the storage."""
+        window = Window(self, offset, shape, row_major(shape) if strides is None else strides)
+        if 0 not in shape:
+            for address in window.bounds():
+                if not 0 <= address < self.size:
+                    raise OutOfBounds(f"Index {self.index(address)} lies outside {self.describe()}.")
+        return window
+
+    def retyped(self, dtype: DType) -> "View":
+        """The whole storage as a row of another type."""
+        return View(self.buffer, self.storage, dtype, (self.storage.size // dtype.itemsize,), (1,))
+
+
+@dataclass(eq=False, slots=True)
+class Window:
+    """Some elements of a view: strided from one offset, or, with no strides, gathered from an array of offsets."""
+
+    view: View
+    offset: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+
+    @classmethod
+    def at(cls, view: View, address: Any, shape: tuple[int, ...] = (), strides: tuple[int, ...] = ()) -> "Window":
+        """The same strided elements from each lane's address; they become the last axes. Bounds are not checked."""
+        if isinstance(address, Affine):
+            lane_shape, lane_strides = address.geometry()
+            return cls(view, address.base, lane_shape + shape, lane_strides + strides)
+        if not isinstance(address, np.ndarray):
+            return cls(view, address, shape, strides)
+        offsets = address.reshape(address.shape + (1,) * len(shape)) + cls(view, 0, shape, strides).offsets()
+        return cls(view, offsets, offsets.shape, None)
+
+    def bounds(self) -> tuple[int, int]:
+        if self.strides is None:
+            return lanes.bounds(self.offset)
+        low = high = self.offset
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return low, high
+
+    def offsets(self) -> Array:
+        offsets = np.asarray(self.offset)
+        if self.strides is not None:
+            for extent, stride in zip(self.shape, self.strides, strict=True):
+                offsets = offsets[..., None] + np.arange(extent) * stride
+        return offsets
+
+    def get(self, data: Array | None = None, dtype: DType | None = None) -> Array:
+        """The elements, without a copy if they are strided. `data` may be bytes that shadow the storage."""
+        data = self.view.storage.data if data is None else data
+        dtype = self.view.dtype if dtype is None else dtype
+        size = dtype.itemsize
+        if self.strides is None:
+            return np.asarray(data[: data.size - data.size % size].view(dtype)[self.offset])
+        if 0 in self.shape:
+            return np.empty(self.shape, dtype)
+        return np.ndarray(self.shape, dtype, data, self.offset * size, [stride * size for stride in self.strides])
+
+    def put(self, values: Any, data: Array | None = None, dtype: DType | None = None) -> None:
+        if self.strides is not None:
+            self.get(data, dtype)[...] = values
+            return
+        data = self.view.storage.data if data is None else data
+        dtype = self.view.dtype if dtype is None else dtype
+        data[: data.size - data.size % dtype.itemsize].view(dtype)[self.offset] = values
+
+
+@dataclass(eq=False, slots=True)
+class Tile:
+    """A region, evaluated."""
+
+    view: View
+    starts: tuple[int, ...]
+    extents: tuple[int, ...]
+
+    def valid(self) -> tuple[int, ...]:
+        """The extents, cut at the buffer's far edges."""
+        axes = zip(self.starts, self.extents, self.view.shape, strict=True)
+        return tuple(max(0, min(extent, size - start)) for start, extent, size in axes)
+
+    def resized(self, extents: Any) -> "Tile":
+        return Tile(self.view, self.starts, tuple(extents))
+
+    def part(self, axis: int, start: int, extent: int) -> "Tile":
+        starts, extents = list(self.starts), list(self.extents)
+        starts[axis] += start
+        extents[axis] = extent
+        return Tile(self.view, tuple(starts), tuple(extents))
+
+    def window(self) -> Window:
+        """Its elements, all of which must lie within the buffer's shape."""
+        view = self.view
+        if min(self.extents, default=1) <= 0:
+            return Window(view, 0, tuple(max(0, extent) for extent in self.extents), view.strides)
+        offset = view.offset
+        for start, extent, size, stride in zip(self.starts, self.extents, view.shape, view.strides, strict=True):
+            if start < 0 or start + extent > size:
+                raise OutOfBounds(f"The region {self} lies outside {view.describe()}.")
+            offset += start * stride
+        if view.buffer.layout is not None:
+            ranges = tuple(slice(start, start + n) for start, n in zip(self.starts, self.extents, strict=True))
+            return Window(view, view.buffer.layout[ranges], self.extents, None)
+        if view.buffer.base is not None:
+            return view.window(offset, self.extents, view.strides)
+        return Window(view, offset, self.extents, view.strides)
+
+    def __str__(self) -> str:
+        ranges = ", ".join(f"{start}:{start + n}" for start, n in zip(self.starts, self.extents, strict=True))
+        return f"[{ranges}]"
+
+
+@dataclass(eq=False, slots=True)
+class Pointer:
+    view: View
+    address: Any
+
+    def moved(self, elements: Any) -> "Pointer":
+        return replace(self, address=lanes.add(self.address, elements))

@@ -1,0 +1,36 @@
+"""The table in which a dialect gives each of its calls a meaning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from npuq_emulator.interpreter import ir
+
+if TYPE_CHECKING:
+    from npuq_emulator.interpreter.core import Core
+
+Handler = Callable[["Core", ir.Call], Any]
+"""Returns the call's value. A statement's handler may be a generator that yields a `Wait` whenever it is blocked."""
+H = TypeVar("H", bound=Handler)
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    run: Handler
+    lanewise: bool
+    """It copes with operands that differ by lane."""
+    repeatable: bool
+    """It has no effect but through `access.scatter` and `registers`, so a trial of it can be taken back."""
+
+
+class Table(dict[str, Operation]):
+    def register(self, *names: str, lanewise: bool = False, repeatable: bool = True) -> Callable[[H], H]:
+        def decorate(handler: H) -> H:
+            self.update(dict.fromkeys(names, Operation(handler, lanewise, repeatable)))
+            return handler
+
+        return decorate
+
+    def ignore(self, *names: str) -> None:
+        """For hints and in-core synchronisation, which change no result when statements run in order."""
+        self.register(*names, lanewise=True)(lambda core, call: None)

@@ -1,0 +1,58 @@
+"""Runs each core until it must wait, and then the next."""
+
+from collections import defaultdict
+
+from npuq_emulator.interpreter.core import Core, Steps, Wait
+from npuq_emulator.interpreter.faults import Fault
+
+_NAMED = 3
+
+
+def run(programs: dict[Core, Steps]) -> None:
+    """A block runs for as long as it can before the next starts, so that few blocks hold on-chip memory at once."""
+    blocks: defaultdict[int, dict[Core, Wait | None]] = defaultdict(dict)
+    for core in programs:
+        blocks[core.block.index][core] = None
+    while blocks:
+        progressed = False
+        for index, cores in list(blocks.items()):
+            while _advance(cores, programs):
+                progressed = True
+            if not cores:
+                del blocks[index]
+        if not progressed:
+            raise _deadlock({core: wait for cores in blocks.values() for core, wait in cores.items() if wait})
+
+
+def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> bool:
+    progressed = False
+    for core, wait in list(cores.items()):
+        if wait and not wait.ready():
+            continue
+        progressed = True
+        try:
+            cores[core] = next(programs[core])
+        except StopIteration:
+            del cores[core]
+            if not cores:
+                core.block.free()
+        except Fault as fault:
+            fault.place = fault.place or (core.stand_in or core).place
+            raise
+    return progressed
+
+
+def _deadlock(waits: dict[Core, Wait]) -> Fault:
+    explicit = {core.stand_in or core: wait for core, wait in waits.items() if not wait.implicit}
+    if not explicit:
+        message = "The emulator does not model `cube work that only one of the vector cores comes to`."
+        return Fault("unsupported", message, "unsupported", next(iter(waits)).place)
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for core, wait in explicit.items():
+        groups[wait.what + (f" at line {core.place.line}" if core.place else "")].append(core.name)
+    clauses = []
+    for what, names in groups.items():
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        clauses.append(f"{', '.join(names[:_NAMED])}{more} {'waits' if len(names) == 1 else 'wait'} for {what}")
+    message = f"Deadlock: {'; '.join(clauses)}. No core is left to set it."
+    return Fault("deadlock", message, "mismatch", next(iter(explicit)).place)

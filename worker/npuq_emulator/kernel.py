@@ -1,0 +1,93 @@
+"""What TileLang gets in place of a compiled kernel."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+import torch
+from tilelang.engine.lower import extrac_params
+from tilelang.jit.adapter import BaseKernelAdapter
+
+from npuq_emulator import arguments, capacity, diagnostics
+from npuq_emulator.device import capture, tensor
+from npuq_emulator.diagnostics import Diagnostic
+from npuq_emulator.interpreter import dtypes, ir, launch, reader
+from npuq_emulator.interpreter.core import Dialect
+from npuq_emulator.interpreter.faults import Fault
+
+
+class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
+    def __init__(
+        self,
+        func: Any,
+        out_idx: list[int] | int | None,
+        dialect: Dialect,
+        *,
+        reached: str = "traced",
+        source: str = "",
+        memory: capacity.Usage | None = None,
+        cached: bool = False,
+        workspace_idx: Sequence[int] = (),
+    ) -> None:
+        """Workspaces are allocated like outputs, but are not returned and may stay unwritten."""
+        self.prim_func = func
+        self.dialect = dialect
+        self.reached = reached
+        self.source = source
+        self.memory = memory or {}
+        self.cached = cached
+        self.workspace_idx = [index % len(func.params) for index in workspace_idx]
+        super().__init__(None, extrac_params(func), out_idx)
+
+    @cached_property
+    def program(self) -> ir.Program:
+        return reader.read(self.prim_func)
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        return self.source
+
+    def get_host_source(self) -> str:
+        return ""
+
+    def _convert_torch_func(self) -> Callable[..., Any]:
+        return self._launch
+
+    def _launch(self, *given: Any, stream: Any = None, skip_tensor_validation: bool = False) -> Any:
+        try:
+            allocated = {*self.result_idx, *self.workspace_idx}
+            scalars, tensors = arguments.bind(self.program, self.dialect, given, allocated)
+        except Fault as fault:
+            self._fail(fault)
+        if not tensor.skip_arithmetic:
+            hosts = {buffer: each.host.detach() for buffer, each in tensors.items()}
+            capture.submit(lambda: self._run(scalars, hosts))
+        results = [tensors[buffer] for buffer in self._buffers(self.result_idx)]
+        return results[0] if len(results) == 1 else results or None
+
+    def _run(self, scalars: dict[ir.Var, Any], tensors: dict[ir.Buffer, torch.Tensor]) -> None:
+        if self._missing:
+            for finding in self._missing[:-1]:
+                diagnostics.report(finding)
+            diagnostics.fail(self._missing[-1])
+        outputs, workspaces = self._buffers(self.result_idx), self._buffers(self.workspace_idx)
+        try:
+            # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
+            with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
+                arrays = {buffer: dtypes.from_torch(each) for buffer, each in tensors.items()}
+                findings = launch.run(self.program, self.dialect, scalars, arrays, outputs, workspaces)
+        except Fault as fault:
+            self._fail(fault)
+        for finding in findings:
+            diagnostics.report(finding)
+
+    @cached_property
+    def _missing(self) -> list[Diagnostic]:
+        return launch.missing(self.program, self.dialect)
+
+    def _buffers(self, indices: list[int]) -> list[ir.Buffer]:
+        return [param for index in indices if isinstance(param := self.program.params[index], ir.Buffer)]
+
+    @staticmethod
+    def _fail(fault: Fault) -> NoReturn:
+        fault.__traceback__ = None
+        diagnostics.fail(fault.diagnostic())

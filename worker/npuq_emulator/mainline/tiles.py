@@ -1,0 +1,79 @@
+"""Fills, reductions and reducers."""
+
+from typing import Any
+
+import numpy as np
+
+from npuq_emulator.interpreter import access, dtypes, ir, registers
+from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.expressions import array
+from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.memory import Window
+from npuq_emulator.interpreter.operations import Table
+
+OPERATIONS = Table()
+
+_COMBINE: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "abssum": np.add,
+    "max": np.maximum,
+    "absmax": np.maximum,
+    "min": np.minimum,
+    "bitand": np.bitwise_and,
+    "bitor": np.bitwise_or,
+    "bitxor": np.bitwise_xor,
+}
+
+
+def _window(core: Core, region: ir.Region) -> Window:
+    if registers.holds(core, region.buffer):
+        raise Unsupported("a reduction of a thread's local array")
+    return core.tile(region).window()
+
+
+def _identity(kind: str | None, dtype: dtypes.DType) -> Any:
+    low, high = (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.limits(dtype)
+    return {"max": low, "min": high, "bitand": -1}.get(kind or "", 0)
+
+
+@OPERATIONS.register("tl.tileop.fill")
+def _fill(core: Core, call: ir.Call) -> None:
+    region, value = call.args[0], array(core, call.args[1])
+    if registers.holds(core, region.buffer):
+        for key in registers.keys(core, region):
+            registers.put(core, key, access.plain(dtypes.cast(value, dtypes.numpy(region.buffer.dtype))))
+    else:
+        core.write(_window(core, region), value)
+
+
+@OPERATIONS.register("tl.tileop.reduce")
+def _reduce(core: Core, call: ir.Call) -> None:
+    source, target = _window(core, call.args[0]), _window(core, call.args[1])
+    kind, axis, clear = map(core.eval, call.args[2:5])
+    values = dtypes.widen(dtypes.cast(core.read(source), target.view.dtype))
+    values = np.abs(values) if kind.startswith("abs") else values
+    result = _COMBINE[kind].reduce(values, axis, dtype=values.dtype).reshape(target.shape)
+    core.write(target, result if clear else _COMBINE[kind](dtypes.widen(target.get()), result))
+
+
+@OPERATIONS.register("tl.tileop.reducer_init")
+def _reducer_init(core: Core, call: ir.Call) -> None:
+    window = _window(core, call.args[0])
+    given = len(call.args) > 1
+    core.write(window, array(core, call.args[1]) if given else _identity(window.view.buffer.reducer, window.view.dtype))
+
+
+@OPERATIONS.register("tl.reducer_update", lanewise=True, repeatable=False)
+def _reducer_update(core: Core, call: ir.Call) -> None:
+    target: ir.Load = call.args[0]
+    window, mask, _ = access.locate(core, target.buffer, target.indices)
+    # Outside T.Parallel every thread comes here, but the update counts once.
+    axes = core.axes
+    core.axes = tuple(type(axis)(axis.kind, 1) if axis.kind == "thread" else axis for axis in axes)
+    access.accumulate(core, window, array(core, call.args[1]), mask, _COMBINE[str(target.buffer.reducer)], None)
+    core.axes = axes
+
+
+@OPERATIONS.register("tl.tileop.finalize_reducer_v2")
+def _finalize_reducer(core: Core, call: ir.Call) -> None:
+    core.write(_window(core, call.args[1]), _window(core, call.args[0]).get())

@@ -1,0 +1,91 @@
+"""Turns emulation on: `install` once in a process, and `begin` at the start of each job that it forks."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class _Job:
+    cache: Path | None = None
+
+
+_job = _Job()
+
+
+def install_device() -> None:
+    """Only the `npu` device and `torch_npu`, with TileLang left as it is."""
+    # TileLang looks for a real torch_npu while it loads, so it goes first.
+    importlib.import_module("tilelang")
+    from npuq_emulator import device
+
+    device.register()
+
+
+@cache
+def install() -> None:
+    install_device()
+    from tilelang.jit.kernel import JITKernel
+
+    for module in ("adapter", "kernel", "lowering", "mainline", "timers"):
+        importlib.import_module(f"npuq_emulator.{module}")
+    compile_for_real = JITKernel._compile_and_create_adapter
+
+    @wraps(compile_for_real)
+    def compile_or_emulate(self: Any, func: Any, out_idx: Any) -> Any:
+        build: Callable[..., Any] = _emulate if self.target.kind.name == "ascend" else compile_for_real
+        return build(self, func, out_idx)
+
+    JITKernel._compile_and_create_adapter = compile_or_emulate
+    caches = importlib.import_module("tilelang.cache")
+    for backends in (caches._ascend_dispatch_map, caches._pto_dispatch_map):
+        backends.update(dict.fromkeys(backends, _NoKernelCache()))
+
+
+def begin(
+    *, dialect: str | None = None, soc: str | None = None, cache: Path | None = None, rehearse: bool = False
+) -> None:
+    """`cache` is a folder for lowered kernels. A rehearsal compiles, but neither runs kernels nor multiplies."""
+    from npuq_emulator import adapter, timers
+    from npuq_emulator.device import chips, tensor
+
+    _job.cache = cache and cache / "lowered"
+    tensor.skip_arithmetic = rehearse
+    chip = chips.ASCEND_A2 if dialect == "adapter" else chips.ASCEND_950
+    chips.current = replace(chip, name=soc) if soc and soc.startswith("Ascend") else chip
+    timers.replace_do_bench()
+    if dialect == "adapter":
+        adapter.activate()
+
+
+class _NoKernelCache:
+    """TileLang's own cache stores binaries, under a key that needs the device compiler's version."""
+
+    supports_disk_cache = False
+
+    def cached(self, func: Any, out_idx: Any, *args: Any, **options: Any) -> Any:
+        from tilelang.jit.kernel import JITKernel
+
+        return JITKernel(func, out_idx, **options)
+
+
+def _emulate(jit_kernel: Any, func: Any, out_idx: Any) -> Any:
+    from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
+
+    from npuq_emulator import adapter, capacity, diagnostics, lowering, mainline
+    from npuq_emulator.kernel import EmulatedKernel
+
+    pass_configs = dict(jit_kernel.pass_configs or {})
+    if adapter.owns(func):
+        return adapter.build(func, out_idx, pass_configs)
+    func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
+    lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _job.cache)
+    if finding := capacity.overflow(func, lowered.memory):
+        diagnostics.fail(finding)
+    dialect = mainline.dialect(pass_configs)
+    return EmulatedKernel(
+        func, out_idx, dialect, reached="lowered", source=lowered.source, memory=lowered.memory, cached=lowered.cached
+    )
