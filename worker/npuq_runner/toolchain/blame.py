@@ -9,7 +9,9 @@ from types import FrameType
 from npuq_runner.reporter import Finding, Place, Reporter
 from npuq_runner.toolchain import ir
 from npuq_runner.toolchain.records import KernelRecord
-from npuq_runner.toolchain.transcript import CompilerRun
+from npuq_runner.toolchain.transcript import CompilerRun, Transcript
+
+WRONG_TARGET = 'Kernels for Ascend run on an NPU or on the emulator, and those with target="c" under `--device cpu`.'
 
 _MAX_MESSAGE_CHARACTERS = 1200
 _TRACERS = ("tilelang.language.eager.", "tvm.script.parser.")
@@ -31,11 +33,19 @@ def compiler_error(kernel: KernelRecord, run: CompilerRun) -> Finding:
     return Finding("compiler_error", message, place=kernel.place, verdict="compile_error")
 
 
-def lowering_error(kernel: KernelRecord, error: BaseException, reporter: Reporter) -> Finding:
-    places = (reporter.place(*location) for location in _locations(kernel, error))
+def lowering_error(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Finding:
+    places = (kernel.reporter.place(*location) for location in _locations(kernel, error, heard))
     place = next(filter(None, places), kernel.place)
     message = f"TileLang cannot lower `{kernel.name}`: {_gist(error)}"
     return Finding("lowering_error", message, place=place, verdict="compile_error")
+
+
+def target_error(error: BaseException, reporter: Reporter) -> Finding | None:
+    """A finding, if TileLang could not settle on a target, as when a kernel asks for CUDA."""
+    if not any(frame.f_code.co_name == "determine_target" for frame in _frames(error)):
+        return None
+    message = f"{WRONG_TARGET} TileLang says: {_gist(error)}"
+    return Finding("wrong_target", message, place=reporter.user_place(error), verdict="invalid")
 
 
 def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
@@ -52,7 +62,7 @@ def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
     return Finding("tracing_error", message, place=place or reporter.user_place(error), verdict="compile_error")
 
 
-def _locations(kernel: KernelRecord, error: BaseException) -> Iterator[tuple[str, int]]:
+def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Iterator[tuple[str, int]]:
     """Where the fault may lie, from the surest sign to the weakest."""
     text = str(error)
     for file, line in _MARKER.findall(text):
@@ -60,29 +70,30 @@ def _locations(kernel: KernelRecord, error: BaseException) -> Iterator[tuple[str
 
     # A pass written in Python was looking at some statement when it gave up.
     statement_type = ir.tir().Stmt
-    for frame in reversed(_frames(error)):
-        held = (value for value in frame.f_locals.values() if isinstance(value, statement_type))
-        yield from filter(None, map(ir.location, held))
+    for trace in (*heard.tracebacks, error.__traceback__):
+        for frame, _ in reversed(list(traceback.walk_tb(trace))):
+            held = (value for value in frame.f_locals.values() if isinstance(value, statement_type))
+            yield from filter(None, map(ir.location, held))
 
     yield from filter(None, map(ir.location, _statements_named(kernel.function, text)))
 
 
 def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
     """The statements that use the operations and buffers which a message names, the best match first."""
-    operations, words = set(_OPERATION.findall(text)), set(re.findall(r"\w+", text))
+    operations, words = set(_OPERATION.findall(text)), set(re.findall(r"\w+", text)) - {"a"}
 
-    def score(statement: ir.Node) -> float:
+    def score(statement: ir.Node) -> int:
         nodes = ir.nodes(statement)
         calls = [node for node in nodes if ir.kind(node) == "Call"]
         named = [call for call in calls if getattr(call.op, "name", None) in operations]
         buffers = {str(node.buffer.name) for node in nodes if ir.kind(node) in ("BufferLoad", "BufferStore")}
         # Code generation resolves some operations only as a statement's whole value, and fails on nested ones.
         nested = any(not call.same_as(statement.value) for call in named)
-        return 2 * bool(named) + nested + sum(1 if len(name) > 1 else 0.25 for name in buffers & words)
+        return 2 * bool(named) + nested + len(buffers & words)
 
     simple = (node for node in ir.nodes(function.body) if ir.kind(node) in ("Evaluate", "BufferStore", "Bind"))
     scored = [(score(statement), statement) for statement in simple]
-    return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points >= 1]
+    return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points]
 
 
 def _parsed_place(error: BaseException | None, reporter: Reporter) -> Place | None:

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from npuq_emulator.diagnostics import EmulatorError
-from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.reporter import Finding, Place, Reporter
 from npuq_runner.request import Request
 from npuq_runner.toolchain import blame, environment, ir, transcript
 from npuq_runner.toolchain.cache import BuildCache
@@ -50,6 +50,8 @@ class Compiles:
         if given.get("from_database"):
             initialise(kernel, *args, **options)
             return
+        if self._request.kind == "cpu" and "ascend" in str(given.get("target")):
+            self._refuse_ascend(given["func"])
         settings = [given.get(name) for name in _SETTINGS]
         if twin := self._twin(given["func"], settings):
             initialise(kernel, *args, **options)
@@ -77,6 +79,13 @@ class Compiles:
         self._built(kernel, record)
         return kernel
 
+    def _refuse_ascend(self, function: ir.Node) -> NoReturn:
+        """The emulator would run it, and the job would say that it ran on the CPU target."""
+        message = f"`{function.attrs['global_symbol']}` is for Ascend. {blame.WRONG_TARGET}"
+        error = ValueError(message)
+        self.failures.append((error, Finding("wrong_target", message, place=self._place(function), verdict="invalid")))
+        raise error
+
     def _twin(self, function: ir.Node, settings: list[Any]) -> KernelRecord | None:
         """The same kernel, compiled before. That happens only where TileLang's cache is off, as in the emulator."""
         alike = (record for record, built_with in self._compiled if built_with == repr(settings))
@@ -84,13 +93,15 @@ class Compiles:
         return next((record for record in alike if record.name == name and ir.equal(record.function, function)), None)
 
     def _add(self, function: ir.Node) -> KernelRecord:
-        location = ir.location(function)
-        place = (location and self._reporter.place(*location)) or self._reporter.user_place()
-        name = str(function.attrs["global_symbol"])
+        name, place = str(function.attrs["global_symbol"]), self._place(function)
         with self._lock:
             record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), place)
             self.kernels.append(record)
         return record
+
+    def _place(self, function: ir.Node) -> Place | None:
+        location = ir.location(function)
+        return (self._reporter.place(*location) if location else None) or self._reporter.user_place()
 
     @contextmanager
     def _compiling(self, record: KernelRecord) -> Iterator[None]:
@@ -140,7 +151,7 @@ class Compiles:
             return
         record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
         if not isinstance(error, EmulatorError):
-            self.failures.append((error, blame.lowering_error(record, error, self._reporter)))
+            self.failures.append((error, blame.lowering_error(record, error, heard)))
 
     def _save_source(self, record: KernelRecord, source: str | None) -> None:
         if source:

@@ -134,7 +134,12 @@ class Toolchain:
         if isinstance(error, diagnostics.EmulatorError):
             return self._diagnosed.get(error.diagnostic)
         failed = next((finding for failure, finding in self._compiles.failures if failure is error), None)
-        return failed or self._explain_fault(error) or blame.tracing_error(error, self._reporter)
+        return (
+            failed
+            or self._explain_fault(error)
+            or blame.target_error(error, self._reporter)
+            or blame.tracing_error(error, self._reporter)
+        )
 
     def _explain_fault(self, error: BaseException) -> Finding | None:
         fault = faults.recognise(error) if self._device.is_hardware else None

@@ -8,6 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_PLOG_BYTES = 2**20
+_INHERITED_LOGS = Path(
+    os.environ.get("ASCEND_PROCESS_LOG_PATH")
+    or os.environ.get("ASCEND_WORK_PATH")
+    or f"{os.environ.get('HOME')}/ascend/log"
+)
+"""Where a runtime that was loaded before the fork may already have chosen to write."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,6 @@ class Plog:
     def __init__(self, out: Path) -> None:
         self._folder = out / "ascend-log"
         self._joined = out / "plog.txt"
-        # A runtime that was loaded before the fork may have chosen its folder already.
-        chosen = os.environ.get("ASCEND_PROCESS_LOG_PATH") or os.environ.get("ASCEND_WORK_PATH")
-        self._elsewhere = [Path(chosen)] if chosen else [Path("~/ascend/log").expanduser()]
         os.environ["ASCEND_PROCESS_LOG_PATH"] = str(self._folder)
 
     def close(self, keep: bool) -> None:
@@ -80,7 +83,7 @@ class Plog:
 
     def _read(self) -> bytes:
         parts = []
-        for folder in (self._folder, *self._elsewhere):
+        for folder in (self._folder, _INHERITED_LOGS):
             with suppress(OSError):
                 for file in sorted(folder.rglob(f"plog-{os.getpid()}_*.log")):
                     with file.open("rb") as log:

@@ -9,11 +9,14 @@ import logging
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import TracebackType
 from typing import Any
+
+from npuq_runner.toolchain.patching import around
 
 _MODULES = ("jit.adapter.libgen", "contrib.bisheng", "contrib.pto_toolchain", "jit.adapter.pto.libgen")
 _SOURCE_SUFFIXES = (".asc", ".cpp")
@@ -32,6 +35,8 @@ class CompilerRun:
 class Transcript:
     lines: list[str] = field(default_factory=list)
     runs: list[CompilerRun] = field(default_factory=list)
+    tracebacks: list[TracebackType] = field(default_factory=list)
+    """Of errors in passes written in Python. On its way out through C++, an error keeps only its frames' names."""
 
     @property
     def failure(self) -> CompilerRun | None:
@@ -46,6 +51,10 @@ def install() -> None:
         with suppress(ImportError):
             vars(importlib.import_module(f"tilelang.{name}"))["subprocess"] = _Subprocess()
     logging.getLogger("tilelang").addHandler(_Warnings(logging.WARNING))
+    # When tracing fails, TileLang prints pages of its own rewriting of the kernel, which bury the error.
+    logging.getLogger("tilelang.language.eager.builder").addFilter(lambda record: "\nsource=" not in str(record.msg))
+    if hasattr(bridge := sys.modules.get("tvm_ffi.core"), "_TRACEBACK_TO_BACKTRACE_STR"):
+        around(bridge, "_TRACEBACK_TO_BACKTRACE_STR", _keep_traceback)
 
 
 @contextmanager
@@ -55,6 +64,12 @@ def recording() -> Iterator[Transcript]:
         yield transcript
     finally:
         _current.transcript = None
+
+
+def _keep_traceback(to_text: Callable[[Any], str], traceback: TracebackType | None) -> str:
+    if traceback and (transcript := getattr(_current, "transcript", None)):
+        transcript.tracebacks.append(traceback)
+    return to_text(traceback)
 
 
 class _Warnings(logging.Handler):

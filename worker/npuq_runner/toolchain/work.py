@@ -82,6 +82,8 @@ class _Tally:
         self._tensors = {buffer.data: buffer for buffer in function.buffer_map.values()}
         self._bound: dict[Node, Node] = {}
         self._ranges: dict[Node, tuple[Any, int, int, int]] = {}
+        self._threads: list[Node] = []
+        self._vector_cores: list[Node] = []
         self._values = {variable: values.get(str(variable.name)) for variable in function.params}
         for buffer in self._tensors.values():
             self._values |= dict(zip(buffer.shape, values.get(str(buffer.name), ()), strict=False))
@@ -104,8 +106,13 @@ class _Tally:
             for child in node.seq:
                 self.visit(child, iterations)
         elif kind == "For":
+            if node.thread_binding is not None:
+                self._note_lane(node.loop_var, node.thread_binding.thread_tag, "blockIdx")
+            if node.kind == ir.tir().ForKind.PARALLEL:
+                iterations = self._in_first(self._threads, iterations)
             self._loop(node.loop_var, node.min, node.extent, getattr(node, "step", None), node.body, iterations)
         elif kind == "AttrStmt" and node.attr_key == "thread_extent":
+            self._note_lane(node.node.var, node.node.thread_tag, "blockIdx.x")
             self._loop(node.node.var, 0, node.value, None, node.body, iterations)
         elif kind == "IfThenElse":
             for branch, taken in ((node.then_case, True), (node.else_case, False)):
@@ -130,6 +137,19 @@ class _Tally:
         except _Unknown:
             inner = None
         self.visit(body, inner)
+        self._ranges.pop(variable, None)
+
+    def _note_lane(self, variable: Node, tag: str, grid: str) -> None:
+        """The adapter calls the two vector cores of a block `blockIdx.y`; elsewhere that is an axis of the grid."""
+        if not tag.startswith(grid):
+            (self._threads if tag.startswith("threadIdx") else self._vector_cores).append(variable)
+
+    def _in_first(self, lanes: list[Node], iterations: _Iterations | None) -> _Iterations | None:
+        """For work that the threads, or the vector cores, of a block do once between them."""
+        for variable in lanes:
+            if variable in self._ranges:
+                iterations = self._where(ir.tir().EQ(variable, ir.tir().const(0, variable.dtype)), True, iterations)
+        return iterations
 
     def _where(self, condition: Node, taken: bool, outer: _Iterations | None) -> _Iterations | None:
         try:
@@ -147,11 +167,11 @@ class _Tally:
         corners = {node.args[0] for node in nodes if ir.access(node)}
         for node in nodes:
             if access := ir.access(node):
-                self._move(access.data, access.mask, access.extents, iterations)
+                self._move(access.data, access.mask, access.extents, self._in_first(self._threads, iterations))
             elif ir.kind(node) == "BufferLoad" and node not in corners:
                 self._move(node.buffer.data, READ, [], iterations)
             elif ir.kind(node) == "Call" and (product := ir.product(node)):
-                self._multiply(product, iterations)
+                self._multiply(product, self._in_first(self._threads + self._vector_cores, iterations))
 
     def _move(self, data: Node, mask: int, extents: list[Node], iterations: _Iterations | None) -> None:
         if data not in self._tensors or self._elements is None:

@@ -1,0 +1,27 @@
+"""A stand-in for Huawei's compiler and its linker, which the real TileLang runs. What it writes is no program."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from scenario import note, setting
+
+program, *arguments = sys.argv[1:]
+if arguments == ["--version"]:
+    print(setting("compiler_version", "stand-in clang version 15.0.5"))
+    sys.exit()
+
+if program == "bisheng":
+    source = next(word for word in arguments if word.endswith((".asc", ".cpp")))
+    note("compile")
+    time.sleep(setting("compiler_seconds", 0))
+    if warning := setting("compiler_warning"):
+        print(f"{source}:7:3: warning: {warning}", file=sys.stderr)
+    if error := setting("compiler_error"):
+        sys.exit(f"{source}:12:5: error: {error}\n1 error generated.")
+    if setting("compiler_crash"):
+        os.kill(os.getpid(), signal.SIGSEGV)
+    note("compiled")
+Path(arguments[arguments.index("-o") + 1]).write_bytes(b"stand-in object")
