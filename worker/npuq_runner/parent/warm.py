@@ -55,9 +55,10 @@ class WarmParent:
 
 
 def _fork(main: Callable[[], None]) -> int:
-    if pid := os.fork():
-        return pid
-    _run_and_exit(main)
+    pid = os.fork()
+    if pid == 0:
+        _run_and_exit(main)
+    return pid
 
 
 def _run_and_exit(main: Callable[[], None]) -> NoReturn:

@@ -1,0 +1,1 @@
+"""Which comparisons a job made, and what they show."""

@@ -1,0 +1,167 @@
+"""The script's own `assert max_diff < tol`, as a check.
+
+Each assertion's test is passed through one hook, and the operands of the comparisons that feed it through another.
+Neither changes a value or the order of evaluation.
+"""
+
+import ast
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from npuq_runner.checks.judge import Judge
+from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.provenance import Line, Origin, merged
+from npuq_runner.checks.reading import Reading, Relation, relation
+from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.source import expose
+from npuq_runner.syntax import hook_call, lines_of
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What matters of a compared value. A large one is not kept, and nothing is read until the assertion is."""
+
+    origin: Origin
+    floating: bool
+    array: bool
+    number: Any = None
+    """The value, if it is a single floating one."""
+    hides_nan: Any = False
+    """Whether it holds a NaN while being asked what exceeds a limit, which no NaN does."""
+
+
+@dataclass
+class Compared:
+    relation: Relation
+    operands: dict[int, Operand] = field(default_factory=dict)
+    """Those of its latest evaluation, by position."""
+
+    def is_of_values(self, left_torch: Origin) -> bool:
+        """Integers count only when tested for equality, and only those that are or came from tensors."""
+        operands = self.operands.values()
+        if any(operand.floating for operand in operands):
+            return True
+        return self.relation.is_equality and any(operand.array or left_torch for operand in operands)
+
+    def sides(self) -> tuple[Origin, Origin]:
+        first, *rest = (operand.origin for operand in self.operands.values())
+        # `error <= rtol * out.abs()` has the output on both sides, and still tests it.
+        return (first, merged(rest)) if self.relation.is_equality else (merged([first, *rest]), {})
+
+    def numbers(self) -> list[float]:
+        return [float(operand.number) for operand in self.operands.values() if operand.number is not None]
+
+
+@dataclass(frozen=True)
+class Assertion:
+    text: str
+    place: Place | None
+    wanted: bool
+    comparisons: list[Compared]
+    lines: set[Line]
+    """The lines that compute what it tests."""
+
+
+class Asserts:
+    def __init__(self, judge: Judge, reporter: Reporter) -> None:
+        self._judge = judge
+        self._provenance = judge.provenance
+        self._reporter = reporter
+        self._assertions: list[Assertion] = []
+        self._comparisons: list[Compared] = []
+        self._test_hook = expose("asserted", self._asserted)
+        self._operand_hook = expose("compared", self._compared)
+
+    def edit(self, tree: ast.Module, path: Path) -> None:
+        reading, file = Reading(tree), str(path)
+        self._judge.read(reading, file)
+        # Read everything first: the edits change the tree.
+        claims = [
+            (claim, list(reading.feeding(claim)), ast.unparse(claim.statement.test)) for claim in reading.claims()
+        ]
+        relations = {node: found for _, nodes, _ in claims for node in nodes if (found := relation(node))}
+        comparisons = {node: self._watch(found) for node, found in relations.items()}
+        for claim, nodes, text in claims:
+            statement = claim.statement
+            self._assertions.append(
+                Assertion(
+                    text,
+                    self._reporter.place(file, statement.lineno),
+                    claim.wanted,
+                    [comparisons[node] for node in nodes if node in comparisons],
+                    {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
+                )
+            )
+            statement.test = hook_call(self._test_hook, len(self._assertions) - 1, statement.test, at=statement.test)
+
+    def _watch(self, found: Relation) -> Compared:
+        index, node = len(self._comparisons), found.node
+        self._comparisons.append(Compared(found))
+
+        def watched(position: int, operand: ast.expr) -> ast.expr:
+            if isinstance(operand, ast.Starred):
+                return operand
+            return hook_call(self._operand_hook, index, position, operand, at=operand)
+
+        if isinstance(node, ast.Compare):
+            node.left, *node.comparators = (watched(*each) for each in enumerate([node.left, *node.comparators]))
+        else:
+            node.args[:2] = [watched(*each) for each in enumerate(node.args[:2], start=1)]
+            if isinstance(node.func, ast.Attribute):  # `a.isclose(b)`; the `torch` of `torch.isclose` is no operand.
+                node.func.value = watched(0, node.func.value)
+        return self._comparisons[index]
+
+    def _compared(self, index: int, position: int, value: Any) -> Any:
+        if isinstance(value, int | float | list | np.generic | np.ndarray | torch.Tensor):
+            compared = self._comparisons[index]
+            with self._provenance.pause():
+                compared.operands[position] = self._operand(value, position == compared.relation.greater_side)
+        return value
+
+    def _operand(self, value: Any, is_greater_side: bool) -> Operand:
+        origin = self._provenance.of(value)
+        if isinstance(value, list):
+            return Operand(origin, floating=bool(value) and isinstance(value[0], float), array=False)
+        if isinstance(value, int | float):
+            return Operand(origin, isinstance(value, float), False, value if isinstance(value, float) else None)
+        if not (value.is_floating_point() if isinstance(value, torch.Tensor) else value.dtype.kind == "f"):
+            return Operand(origin, floating=False, array=True)
+        if math.prod(value.shape) == 1:
+            return Operand(origin, True, True, (value.detach() if torch.is_tensor(value) else value).reshape(()))
+        return Operand(origin, True, True, hides_nan=is_greater_side and (value != value).any())
+
+    def _asserted(self, index: int, value: Any) -> bool:
+        assertion = self._assertions[index]
+        left_torch = merged(self._provenance.left_at.get(line, {}) for line in assertion.lines)
+        comparisons = [each for each in assertion.comparisons if each.is_of_values(left_torch)]
+        with self._provenance.pause():
+            if self._judge.waives() and (comparisons or torch.is_tensor(value) or self._judge.doubts(assertion.lines)):
+                return assertion.wanted
+            truth = bool(value)
+            if truth != assertion.wanted:
+                self._judge.withdraw_excuses(assertion.lines)
+            if comparisons and not self._judge.waives():
+                self._judge_values(assertion, truth, comparisons, left_torch or self._provenance.in_arrays)
+        return truth
+
+    def _judge_values(self, assertion: Assertion, truth: bool, comparisons: list[Compared], otherwise: Origin) -> None:
+        """The comparison nearest to the assertion comes first. `otherwise` is the origin of untraceable values."""
+        sides = next(filter(any, (each.sides() for each in comparisons)), (otherwise, {}))
+        if not assertion.wanted and not any(sides):
+            return  # `if eps > 1: raise` validates an argument.
+        held = truth == assertion.wanted
+        numbers = " and ".join(f"{number:.7g}" for number in comparisons[0].numbers())
+        remark = f"`{assertion.text}` is {truth}" + (f", with {numbers}." if numbers else ".")
+        if any(math.isnan(number) for each in comparisons for number in each.numbers()):
+            held, remark = False, f"{remark} No comparison holds with NaN, which is what unwritten memory holds."
+        elif held and any(operand.hides_nan for each in comparisons for operand in each.operands.values()):
+            message = f"`{assertion.text}` was not counted: its values hold NaN, which never exceeds a limit."
+            self._reporter.finding(Finding("nan_ignored", message, "warning", assertion.place))
+            self._judge.ledger.discounted = "its comparison is blind to the NaN in its values"
+            return
+        self._judge.submit(Check(held, "assert", assertion.place, remark=remark), *sides, own_lines=assertion.lines)

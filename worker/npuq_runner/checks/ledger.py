@@ -1,0 +1,102 @@
+"""The checks that count towards the verdict."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from npuq_runner.checks.difference import Difference
+from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.toolchain import KernelRecord
+from npuq_runner.toolchain.core import Toolchain
+
+# A loop may check a million times. All of them count, and this many are listed.
+_MOST_LISTED = {True: 500, False: 50}
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    name: str
+    place: Place | None
+    difference: Difference | None = None
+    remark: str = ""
+    """What went wrong, beyond what the difference shows."""
+    code: str | None = None
+    """The code of its finding, for a failure of a kind that the difference does not show."""
+
+    @property
+    def message(self) -> str:
+        shown = self.difference.describe() if self.difference and self.difference.mismatched else ""
+        return f"{self.remark} {shown}".strip()
+
+    def finding(self) -> Finding:
+        code = "check_failed"
+        if self.difference and self.difference.unwritten:
+            code = "output_unwritten"
+        elif self.difference and self.difference.not_finite:
+            code = "output_not_finite"
+        return Finding(self.code or code, f"{self.name}: {self.message}", place=self.place, verdict="mismatch")
+
+    def document(self) -> dict[str, Any]:
+        fields = {"passed": self.passed, "name": self.name, "message": None if self.passed else self.message}
+        return (
+            fields
+            | (asdict(self.place) if self.place else {})
+            | (self.difference.document() if self.difference else {})
+        )
+
+
+class Ledger:
+    def __init__(self, reporter: Reporter, tools: Toolchain, may_compile: Callable[[], bool]) -> None:
+        self._reporter = reporter
+        self._tools = tools
+        self._may_compile = may_compile
+        self._counts = {True: 0, False: 0}
+        self._failed_at: set[tuple[str, Place | None]] = set()
+        self._untraced: list[Check] = []
+        self._of_kernels = 0
+        self.discounted: str | None = None
+        """Why the last comparison that held was not counted."""
+
+    @property
+    def held(self) -> int:
+        return self._of_kernels if self._tools.kernels else self._counts[True]
+
+    def record(self, check: Check, kernels: Iterable[KernelRecord] = ()) -> None:
+        """Count a check of what the job is about: these kernels' outputs, or a model's."""
+        self._of_kernels += check.passed
+        if check.passed:
+            for kernel in kernels:
+                kernel.mark_checked()
+        self._report(check)
+
+    def record_untraced(self, check: Check) -> None:
+        """Take a check of values that no kernel made. It counts only in a job that turns out to compile none."""
+        if self._tools.kernels or self._may_compile():
+            if sum(each.passed == check.passed for each in self._untraced) < _MOST_LISTED[check.passed]:
+                self._untraced.append(check)
+        else:
+            self._report(check)
+
+    def close(self) -> None:
+        if not self._tools.kernels:
+            for check in self._untraced:
+                self._report(check)
+        elif self._untraced:
+            self.discounted = self.discounted or "its checks compared nothing that a kernel had written"
+
+    def _report(self, check: Check) -> None:
+        self._counts[check.passed] += 1
+        if self._counts[check.passed] > _MOST_LISTED[check.passed]:
+            return
+        self._reporter.send("check", check=check.document())
+        if not check.passed and (check.name, check.place) not in self._failed_at:
+            self._failed_at.add((check.name, check.place))
+            self._reporter.finding(check.finding())
+
+    def warn_of_loose_tolerance(self, check: Check) -> None:
+        if check.passed and check.difference and check.difference.zeros_would_pass:
+            message = (
+                f"{check.name} would pass an output of zeros too: every expected value is within its tolerance of 0."
+            )
+            self._reporter.finding(Finding("loose_tolerance", message, "warning", check.place))

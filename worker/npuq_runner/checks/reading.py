@@ -1,0 +1,187 @@
+"""Reads a file for what it asserts: which comparisons feed each assertion, and which it expects to fail."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from npuq_runner.syntax import Function, calls, functions, in_scope, last_name, lines_of
+
+# What these say of a tensor is not its values, so nothing behind them is a comparison of values.
+_METADATA = {
+    *("data_ptr", "device", "dim", "dtype", "element_size", "isinstance", "len", "ndim", "numel", "shape", "size"),
+    *("is_contiguous", "isfinite", "isinf", "isnan", "stride", "type"),
+}
+_EQUALITY_CALLS = {"eq", "isclose", "ne"}
+_EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "raises"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An `assert TEST`, or an `if TEST: raise`, which asserts that its test is false."""
+
+    statement: ast.Assert | ast.If
+    scope: ast.AST
+
+    @property
+    def wanted(self) -> bool:
+        return isinstance(self.statement, ast.Assert)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """An expression that sets values against each other."""
+
+    node: ast.Compare | ast.Call
+    is_equality: bool
+    greater_side: int | None = None
+    """The position of the operand that is asked to be the greater."""
+
+
+class Reading:
+    def __init__(self, tree: ast.Module) -> None:
+        self._tree = tree
+        self._functions = functions(tree)
+        self._scopes: list[ast.AST] = [tree, *(node for node in ast.walk(tree) if isinstance(node, Function))]
+        self._definitions: dict[tuple[ast.AST, str], list[ast.expr]] = defaultdict(list)
+        for scope in self._scopes:
+            self._note_definitions(scope, scope, [])
+
+    def claims(self) -> Iterator[Claim]:
+        for scope in self._scopes:
+            for node in in_scope(scope):
+                if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _fails(node.body)):
+                    yield Claim(node, scope)
+
+    def feeding(self, claim: Claim) -> Iterator[ast.expr]:
+        """The expressions whose values can flow into a claim, through names and through the file's functions."""
+        pending = [(claim.statement.test, claim.scope)]
+        seen = set()
+        for node, scope in pending:
+            if node in seen or (isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA):
+                continue
+            seen.add(node)
+            yield node
+            if isinstance(node, ast.Name):
+                home = scope if (scope, node.id) in self._definitions else self._tree
+                pending += [(value, home) for value in self._definitions.get((home, node.id), [])]
+            elif isinstance(node, ast.Call) and (callee := self._functions.get(last_name(node))):
+                pending += [(value, callee) for value in self._definitions.get((callee, "return"), [])]
+            if not (isinstance(node, ast.Compare) and _is_against_none(node)):
+                pending += [(child, scope) for child in _operands(node)]
+
+    def doubted_lines(self) -> set[int]:
+        """Where the script wants a comparison to be false, or allows it to be."""
+        tests = [(claim.statement.test, claim.wanted, claim.scope) for claim in self.claims()]
+        for scope in self._scopes:
+            denials = [call for call in calls(in_scope(scope)) if last_name(call) == "assertFalse" and call.args]
+            tests += [(call.args[0], False, scope) for call in denials]
+        return {line for test in tests for node in self._doubted(*test) for line in lines_of(node)}
+
+    def lines_expected_to_raise(self) -> set[int]:
+        nodes: list[ast.expr | ast.stmt] = []
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Call() if last_name(node) in _EXPECTING_AN_ERROR:
+                    nodes.append(node)
+                case ast.With() if any(last_name(item.context_expr) in _EXPECTING_AN_ERROR for item in node.items):
+                    nodes += node.body
+                case ast.Try() if node.handlers and (_fails(node.orelse) or _fails(node.body)):
+                    nodes += node.body
+        return {line for node in nodes for line in lines_of(node)}
+
+    def _doubted(self, test: ast.expr, wanted: bool | None, scope: ast.AST) -> Iterator[ast.expr]:
+        """The calls in a test that may be false while it is as wanted. `None` allows either."""
+        opposite = None if wanted is None else not wanted
+        match test:
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                yield from self._doubted(operand, opposite, scope)
+            case ast.Compare(left=left, ops=[operator], comparators=[ast.Constant(value=bool(value))]):
+                same = value == isinstance(operator, ast.Is | ast.Eq)
+                yield from self._doubted(left, wanted if same else opposite, scope)
+            case ast.BoolOp(op=operator, values=values):
+                for operand in values:
+                    yield from self._doubted(
+                        operand, wanted if wanted == isinstance(operator, ast.And) else None, scope
+                    )
+            case ast.Name(id=name) if not wanted:
+                yield from (value for value in self._definitions.get((scope, name), []) if isinstance(value, ast.Call))
+            case ast.Call() if not wanted:
+                yield test
+
+    def _note_definitions(self, node: ast.AST, scope: ast.AST, conditions: list[ast.expr]) -> None:
+        """A name, or the returned value, depends on what it is given and on the `if`s around that."""
+        for child in ast.iter_child_nodes(node):
+            for name, value in _defined_by(child):
+                self._definitions[scope, name] += [value, *(conditions if isinstance(value, ast.Constant) else [])]
+            if isinstance(child, ast.stmt | ast.ExceptHandler) and not isinstance(child, Function):
+                self._note_definitions(
+                    child, scope, [*conditions, child.test] if isinstance(child, ast.If) else conditions
+                )
+
+
+def relation(node: ast.expr) -> Relation | None:
+    if isinstance(node, ast.Call) and last_name(node) in _EQUALITY_CALLS:
+        return Relation(node, is_equality=True)
+    if not isinstance(node, ast.Compare) or _is_sanity_test(node):
+        return None
+    if all(isinstance(operator, ast.Eq | ast.NotEq) for operator in node.ops):
+        return Relation(node, is_equality=True)
+    if all(isinstance(operator, ast.Gt | ast.GtE) for operator in node.ops):
+        return Relation(node, is_equality=False, greater_side=0)
+    if all(isinstance(operator, ast.Lt | ast.LtE) for operator in node.ops):
+        return Relation(node, is_equality=False, greater_side=len(node.ops))
+    return None
+
+
+def _is_sanity_test(node: ast.Compare) -> bool:
+    """`x > 0` and `x != 0` set nothing against an expected value."""
+    match node:
+        case ast.Compare(ops=[ast.Gt() | ast.GtE() | ast.NotEq()], comparators=[ast.Constant(value=0)]):
+            return True
+        case ast.Compare(left=ast.Constant(value=0), ops=[ast.Lt() | ast.LtE() | ast.NotEq()]):
+            return True
+    return False
+
+
+def _is_against_none(node: ast.Compare) -> bool:
+    return any(isinstance(each, ast.Constant) and each.value is None for each in node.comparators)
+
+
+def _fails(block: list[ast.stmt]) -> bool:
+    """Whether the block ends by raising an error, or by exiting with a failure."""
+    match block:
+        case [*_, ast.Assert(test=ast.Constant(value=False))]:
+            return True
+        case [*_, ast.Raise(exc=ast.expr() as error)] if last_name(error).endswith(("Error", "Exception")):
+            return True
+        case [*_, ast.Raise(exc=ast.Call(args=[status]) as call) | ast.Expr(value=ast.Call(args=[status]) as call)]:
+            failing = isinstance(status, ast.JoinedStr) or (isinstance(status, ast.Constant) and bool(status.value))
+            return failing and last_name(call) in ("SystemExit", "exit", "fail")
+    return False
+
+
+def _operands(node: ast.AST) -> Iterator[ast.expr]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr):
+            yield child
+        else:
+            yield from _operands(child)
+
+
+def _defined_by(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    match node:
+        case ast.Return(value=ast.expr() as value):
+            yield "return", value
+            return
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value])):
+            yield name, value
+            return
+        case ast.Assign(targets=targets, value=value):
+            pass
+        case ast.AugAssign(target=target, value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            targets = [target]
+        case _:
+            return
+    for target in targets:
+        yield from ((name.id, value) for name in ast.walk(target) if isinstance(name, ast.Name))

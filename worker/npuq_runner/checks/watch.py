@@ -1,0 +1,38 @@
+"""Watches the comparisons that the user's own code makes."""
+
+from npuq_runner.checks.asserts import Asserts
+from npuq_runner.checks.functions import Functions
+from npuq_runner.checks.judge import Judge
+from npuq_runner.checks.provenance import Provenance
+from npuq_runner.context import Job
+from npuq_runner.reporter import Finding
+
+
+class Watch:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.provenance = Provenance()
+        self.judge = Judge(job.ledger, self.provenance, waives=self._launched_dry)
+        Functions(self.judge, job.reporter).install()
+        job.loader.edits.append(Asserts(self.judge, job.reporter).edit)
+        if not job.dry:
+            self.provenance.install()
+            job.tools.around_launch = self.provenance.pause
+            job.tools.after_launch.append(self.provenance.launched)
+
+    def _launched_dry(self) -> bool:
+        return self._job.dry and any(kernel.launches for kernel in self._job.tools.kernels)
+
+    def warn_of_unchecked_kernels(self) -> None:
+        checked = {kernel.name for kernel in self._job.tools.kernels if kernel.checked}
+        for kernel in self._job.tools.kernels:
+            if kernel.checked or kernel.failed:
+                continue
+            if not kernel.launches:
+                code, what = "kernel_not_launched", "was compiled but never launched"
+            elif kernel not in self.provenance.read:
+                code, what = "output_unread", "ran, but nothing read its output"
+            else:
+                code, what = "output_unchecked", "ran, but its output was never compared with an expected value"
+            which = "Another specialisation of " if kernel.name in checked else ""
+            self._job.reporter.finding(Finding(code, f"{which}{kernel.name} {what}.", "warning", kernel.place))

@@ -1,0 +1,21 @@
+"""One job, from its request to its `end` event."""
+
+import sys
+from contextlib import suppress
+
+from npuq_runner import toolchain
+from npuq_runner.reporter import Reporter
+from npuq_runner.request import Request
+
+
+def run(request: Request, reporter: Reporter) -> None:
+    tools = toolchain.start(request, reporter)
+    # The flow imports torch, which has to wait until the toolchain has loaded it in its own order.
+    from npuq_runner import flow
+
+    ending = flow.probe(tools, reporter) if request.mode == "probe" else flow.run(request, reporter, tools)
+    tools.close()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.
+            stream.flush()
+    reporter.send("end", verdict=ending.verdict, summary=ending.summary)

@@ -1,0 +1,129 @@
+"""A script, run as `python FILE` would run it; or one of its functions (`--entry`)."""
+
+import ast
+import asyncio
+import atexit
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+from npuq_runner.checks.watch import Watch
+from npuq_runner.context import Job
+from npuq_runner.errors import Invalid, print_traceback
+from npuq_runner.kinds import survey
+from npuq_runner.parameters.routing import arguments_for, named_parameters, require, route
+from npuq_runner.reporter import Finding, Place
+from npuq_runner.syntax import functions, in_scope, with_callees
+from npuq_runner.wording import alternatives
+
+
+def run_script(job: Job) -> None:
+    tree = job.loader.parse(job.path)
+    route(job, {job.path: tree}, ast.walk(tree))
+    try:
+        _run_watched(job, lambda: job.loader.run_as_main(job.path))
+    except SystemExit:
+        _point_to_unused_code(job, tree)
+        raise
+    _point_to_unused_code(job, tree)
+
+
+def run_entry(job: Job, name: str) -> None:
+    tree = job.loader.parse(job.path)
+    definition = functions(tree).get(name)
+    running = with_callees([*in_scope(tree, as_main=False), *(ast.walk(definition) if definition else ())], tree)
+    candidates = route(job, {job.path: tree}, running, survey.argument_names(definition))
+
+    def call() -> None:
+        function = find(job.loader.load(job.path), name, job)
+        signature = inspect.signature(function)
+        wanted = named_parameters(signature)
+        arguments = arguments_for(wanted, job.parameters.bind(wanted, candidates))
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+            arguments |= {each: job.parameters.take(each) for each in job.parameters.unreached if each in candidates}
+        if not job.loader.mentions(b"add_argument"):
+            job.parameters.refuse_unreached()
+        require(name, [each for each in wanted if each not in arguments and wanted[each].default is signature.empty])
+        bound = signature.bind_partial()
+        bound.arguments.update({each: arguments.pop(each, wanted[each].default) for each in wanted})
+        result = function(*bound.args, **bound.kwargs, **arguments)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+        if name == "main" and type(result) is int:
+            raise SystemExit(result)
+
+    _run_watched(job, call)
+
+
+def find(module: ModuleType, name: str, job: Job) -> Any:
+    """What the file calls by that name, which may be dotted."""
+    try:
+        found = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        found = None
+    if callable(found):
+        return found
+    offered = list(functions(job.loader.parse(job.path)))
+    raise Invalid("unknown_function", f"{job.request.path} has no function {name}. {alternatives(name, offered)}")
+
+
+def _run_watched(job: Job, body: Callable[[], None]) -> None:
+    watch = Watch(job)
+    _run_to_exit(job, body)
+    job.parameters.refuse_unreached()
+    if job.dry:
+        return
+    with watch.provenance.pause():
+        job.tools.synchronize()
+        if not job.failed():
+            watch.warn_of_unchecked_kernels()
+            job.tools.measure()
+
+
+def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
+    """Run the code, then what Python would run before exiting: its threads, and its exit handlers."""
+    process, earlier_threads, status = os.getpid(), set(threading.enumerate()), 1
+    register = atexit.register
+    with ExitStack() as on_exit:
+
+        def register_for_job(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if job.reporter.user_place() is None:
+                return register(function, *args, **kwargs)
+            return on_exit.callback(function, *args, **kwargs)
+
+        atexit.register = register_for_job  # type: ignore[assignment]
+        try:
+            body()
+            status = 0
+        except SystemExit as leaving:
+            if leaving.code not in (None, 0):
+                status = leaving.code if isinstance(leaving.code, int) else 1
+                raise
+            status = 0
+        except Exception as error:
+            if os.getpid() != process:
+                print_traceback(error)
+            raise
+        finally:
+            if os.getpid() != process:  # The script forked, and this is its child. The verdict is not its to give.
+                os._exit(status)
+        for thread in set(threading.enumerate()) - earlier_threads:
+            if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):  # Idle workers never return.
+                thread.join()
+
+
+def _point_to_unused_code(job: Job, tree: ast.Module) -> None:
+    """If the script compiled nothing, say how to reach the code that it holds."""
+    if job.tools.kernels or job.request.mode == "rehearse":
+        return
+    if main := survey.uncalled_main(tree):
+        message = "The file never calls main(). To run it, pass --entry main."
+        job.reporter.finding(Finding("main_not_called", message, "note", Place(job.request.path, main.lineno)))
+    elif kernels := survey.kernel_definitions(tree):
+        name, kernel = next(iter(kernels.items()))
+        message = f"The file never compiles {name}. To run it on inputs that npuq makes, pass --kernel {name}."
+        job.warn("kernel_not_compiled", message, Place(job.request.path, kernel.lineno))

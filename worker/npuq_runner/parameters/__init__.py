@@ -1,0 +1,1 @@
+"""How a job's parameters reach the user's code."""

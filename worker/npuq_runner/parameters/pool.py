@@ -1,0 +1,85 @@
+"""The job's parameters, and which of them have reached something."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import torch
+
+from npuq_runner.errors import Invalid
+from npuq_runner.wording import alternatives, listed
+
+
+def fitting(parameter: str, names: Collection[str]) -> list[str]:
+    """The exact name if it is there, else those that differ only in case or dashes. Never a prefix."""
+    if parameter in names:
+        return [parameter]
+    return [name for name in dict.fromkeys(names) if _loosely(name) == _loosely(parameter)]
+
+
+def _loosely(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def like(default: Any, value: Any) -> Any:
+    """A JSON value in the type of the value that it replaces, where JSON cannot spell that type."""
+    if isinstance(default, torch.dtype) and isinstance(value, str):
+        dtype = getattr(torch, value.removeprefix("torch."), None)
+        if not isinstance(dtype, torch.dtype):
+            raise Invalid("bad_parameter", f"{value!r} is not a torch dtype.")
+        return dtype
+    if type(default) is tuple and isinstance(value, list):
+        return tuple(value)
+    if type(default) in (float, str) and type(value) in (int, float):
+        return type(default)(value)
+    if isinstance(default, bool) and value in ("True", "False"):
+        return bool(value == "True")
+    if type(default) in (int, float, bool) and isinstance(value, str):
+        raise Invalid("bad_parameter", f"The text {value!r} cannot take the place of {default!r}.")
+    return value
+
+
+class Parameters:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
+        self._reached: set[str] = set()
+        self._offered: list[str] = []
+
+    @property
+    def unreached(self) -> list[str]:
+        return [parameter for parameter in self.values if parameter not in self._reached]
+
+    def offer(self, names: Iterable[str]) -> None:
+        """Note names that a parameter could reach, for the message about one that reaches nothing."""
+        self._offered += names
+
+    def match(self, names: Collection[str], among: Iterable[str]) -> dict[str, str]:
+        """For each of the names that one of these parameters fits, that parameter."""
+        self.offer(names)
+        matches: dict[str, str] = {}
+        for parameter in among:
+            fits = fitting(parameter, names)
+            if len(fits) > 1:
+                raise Invalid("ambiguous_parameter", f"The parameter {parameter} could mean any of {listed(fits)}.")
+            if fits and matches.setdefault(fits[0], parameter) != parameter:
+                message = f"The parameters {matches[fits[0]]} and {parameter} both set {fits[0]}."
+                raise Invalid("ambiguous_parameter", message)
+        return matches
+
+    def take(self, parameter: str) -> Any:
+        self._reached.add(parameter)
+        return self.values[parameter]
+
+    def bind(self, names: Collection[str], among: Iterable[str]) -> dict[str, Any]:
+        return {name: self.take(parameter) for name, parameter in self.match(names, among).items()}
+
+    def refuse_unreached(self, awaited: Collection[str] = ()) -> None:
+        """End the job if a parameter has reached nothing, unless it is among those still awaited somewhere."""
+        lost = [parameter for parameter in self.unreached if parameter not in awaited]
+        if not lost:
+            return
+        if all(fitting(parameter, self._offered) for parameter in lost):
+            why = "The code that would take it did not run."
+        else:
+            why = alternatives(lost[0], self._offered)
+        subject = f"parameter {lost[0]} reaches" if len(lost) == 1 else f"parameters {listed(lost)} reach"
+        raise Invalid("unknown_parameter", f"The {subject} nothing. {why}")

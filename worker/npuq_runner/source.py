@@ -1,0 +1,103 @@
+"""Runs the user's files as Python would, after the job's edits to their syntax trees."""
+
+import ast
+import builtins
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from npuq_runner.errors import Invalid
+
+Edit = Callable[[ast.Module, Path], None]
+
+
+def expose(name: str, hook: Callable[..., Any]) -> str:
+    """Make a function callable from edited code, under a name that no source can spell."""
+    setattr(builtins, f"@{name}", hook)
+    return f"@{name}"
+
+
+class Loader:
+    """Loads the submitted files, and is the import system's finder for them."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.edits: list[Edit] = []
+        self.sources: dict[Path, bytes] = {}
+        """The files read so far."""
+        self.modules: list[ModuleType] = []
+
+    def install(self, script: Path) -> None:
+        sys.dont_write_bytecode = True
+        sys.path[:0] = dict.fromkeys([str(script if script.is_dir() else script.parent), str(self.root)])
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+
+    def parse(self, path: Path) -> ast.Module:
+        if not path.is_file():
+            raise Invalid("no_such_file", f"{path.relative_to(self.root).as_posix()} is not a submitted file.")
+        self.sources[path] = path.read_bytes()
+        try:
+            return ast.parse(self.sources[path], str(path))
+        except ValueError as error:  # Null bytes, before Python 3.12.
+            raise SyntaxError(str(error), (str(path), 1, 1, None)) from None
+        except SyntaxError as error:
+            error.filename = str(path)
+            raise
+
+    def compile(self, path: Path) -> CodeType:
+        tree = self.parse(path)
+        for edit in self.edits:
+            edit(tree, path)
+        return compile(tree, str(path), "exec", dont_inherit=True, optimize=0)
+
+    def mentions(self, *words: bytes) -> int:
+        return sum(source.count(word) for source in self.sources.values() for word in words)
+
+    def run_as_main(self, path: Path) -> None:
+        module = ModuleType("__main__")
+        module.__file__ = str(path)
+        module.__loader__ = SourceFileLoader("__main__", str(path))
+        self._execute(module, path)
+
+    def load(self, path: Path) -> ModuleType:
+        """Import a file by its path, within its package if it has one."""
+        parts = [path.stem]
+        folder = path.parent
+        while folder != self.root and (folder / "__init__.py").is_file():
+            parts.insert(0, folder.name)
+            folder = folder.parent
+        name = ".".join(parts)
+        if len(parts) > 1:
+            sys.path.append(str(folder))
+            return importlib.import_module(name)
+        while name in sys.modules:  # A file called `copy.py` must not take the place of the library's.
+            name += "_"
+        spec = spec_from_file_location(name, path, loader=_EditingLoader(name, path, self))
+        assert spec is not None
+        return self._execute(module_from_spec(spec), path)
+
+    def _execute(self, module: ModuleType, path: Path) -> ModuleType:
+        sys.modules[module.__name__] = module
+        self.modules.append(module)
+        exec(self.compile(path), vars(module))
+        return module
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and isinstance(spec.loader, SourceFileLoader) and Path(spec.loader.path).is_relative_to(self.root):
+            spec.loader = _EditingLoader(name, Path(spec.loader.path), self)
+        return spec
+
+
+class _EditingLoader(SourceFileLoader):
+    def __init__(self, name: str, path: Path, owner: Loader) -> None:
+        super().__init__(name, str(path))
+        self._owner = owner
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self._owner.compile(Path(self.path))

@@ -1,0 +1,55 @@
+"""The verdict that a job's evidence supports, and its one line for a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npuq_runner.context import Job
+from npuq_runner.reporter import Finding
+from npuq_runner.wording import counted, first_line, listed
+
+_LONGEST_SUMMARY = 300
+
+
+@dataclass(frozen=True)
+class Ending:
+    verdict: str | None
+    summary: str
+
+
+UNDECIDED = Ending(None, "The rehearsal leaves the verdict to the device.")
+
+
+def of_errors(findings: Sequence[Finding]) -> Ending | None:
+    """The first error decides, as the later ones often follow from it. A job that was asked wrongly has no other."""
+    errors = [finding for finding in findings if finding.severity == "error"]
+    errors.sort(key=lambda finding: (finding.verdict != "invalid", finding.verdict is None))
+    if not errors:
+        return None
+    error, place = errors[0], errors[0].place
+    where = "" if place is None else f"{place.file}:{place.line}: " if place.line else f"{place.file}: "
+    message = first_line(error.message)
+    message = message if len(message) <= _LONGEST_SUMMARY else f"{message[:_LONGEST_SUMMARY]}..."
+    return Ending(error.verdict or "runtime_error", where + message)
+
+
+def of_compiles(job: Job) -> Ending:
+    kernels = job.tools.kernels
+    if not kernels:
+        return Ending("unverified", "No kernel was compiled. To compile one that the file never calls, use --kernel.")
+    if failed := [kernel.name for kernel in kernels if kernel.failed]:
+        return Ending("compile_error", f"{listed(failed)} did not compile, and the script carried on.")
+    if traced := [kernel.name for kernel in kernels if kernel.reached == "traced"]:
+        return Ending("unverified", f"Only traced, and seen by no Ascend compiler: {listed(traced)}.")
+    return Ending("compiled", f"{counted(len(kernels), 'kernel')} compiled; nothing was run.")
+
+
+def of_checks(job: Job) -> Ending:
+    kernels, held = job.tools.kernels, job.ledger.held
+    checked = [kernel.name for kernel in kernels if kernel.checked]
+    if held and (checked or not kernels):
+        return Ending("passed", f"{counted(held, 'check')} held" + (f" on {listed(checked)}." if checked else "."))
+    if kernels and not any(kernel.launches for kernel in kernels):
+        why = "no kernel was launched"
+    else:
+        why = job.ledger.discounted or "no values were compared"
+    return Ending("unverified", f"The job ran to its end, but {why}.")

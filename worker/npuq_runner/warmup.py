@@ -1,0 +1,20 @@
+"""What the warm parent pays for once, so that no job has to."""
+
+import importlib
+
+from npuq_runner import toolchain
+
+
+def warm(kind: str) -> None:
+    """Import and exercise what jobs use. No device work and no multithreaded operator: children are forked from here."""
+    toolchain.warm(kind)
+    importlib.import_module("npuq_runner.flow")
+
+    import torch
+
+    from npuq_runner.checks.difference import Tolerance, compare
+
+    # The first comparison imports half a second's worth of torch.
+    one = torch.ones(1, device="cpu")
+    torch.testing.assert_close(one, one)
+    compare(one, one + 1, Tolerance(0, 0))
