@@ -1,0 +1,80 @@
+"""A sweep's jobs, seen as one experiment."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from npuq.models.job import Result
+from npuq.models.outcome import Verdict
+from npuq.params import format_params, format_value
+from npuq_service.pages.charts import axis_ticks, percent
+from npuq_service.pages.wording import status
+
+MAX_AXIS_LABELS = 8
+
+
+def median_latency(job: Result) -> float | None:
+    """A model's or a graph's time where there is one, else the sum over the job's timed kernels."""
+    medians = [comparison.latency.median_us for comparison in job.comparisons]
+    medians = medians or [kernel.latency.median_us for kernel in job.kernels if kernel.latency]
+    return sum(medians) if medians else None
+
+
+def memory_share(job: Result) -> float | None:
+    """The percentage in use of the fullest on-chip memory. It passes 100 where a kernel does not fit."""
+    uses = [use for kernel in job.kernels for use in kernel.memory.values()]
+    return max((100 * use.used / use.limit for use in uses if use.limit > 0), default=None)
+
+
+class Sweep:
+    def __init__(self, jobs: list[Result]) -> None:
+        """`jobs` are in the order of their points."""
+        self.jobs = jobs
+        values = {name: list(dict.fromkeys(format_value(job.params[name]) for job in jobs)) for name in jobs[0].params}
+        self.axes = {name: seen for name, seen in values.items() if len(seen) > 1}
+        self.fixed = {name: value for name, value in jobs[0].params.items() if name not in self.axes}
+        self.tally = Counter(map(status, jobs))
+        self.is_done = all(job.state == "done" for job in jobs)
+        self.is_emulated = any(job.ran_on and job.ran_on.kind == "emulator" for job in jobs)
+        timed = [job for job in jobs if job.verdict == Verdict.PASSED and median_latency(job)]
+        self.fastest = min(timed, key=lambda job: median_latency(job) or math.inf, default=None)
+
+
+@dataclass(frozen=True)
+class Dot:
+    job: Result
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    label: str
+    dots: list[Dot]
+
+
+@dataclass(frozen=True)
+class Plot:
+    is_latency: bool
+    axis: str
+    x_ticks: dict[float, str]
+    y_ticks: dict[float, float]
+    traces: list[Trace]
+
+
+def draw_plot(sweep: Sweep) -> Plot | None:
+    """Latency, or on-chip memory where none was measured, along the longest axis: a line for each of the others."""
+    is_latency = any(median_latency(job) is not None for job in sweep.jobs)
+    measure = median_latency if is_latency else memory_share
+    figures = [(job, figure) for job in sweep.jobs if (figure := measure(job)) is not None]
+    if not figures or not sweep.axes:
+        return None
+    axis, labels = max(sweep.axes.items(), key=lambda item: len(item[1]))
+    positions = {label: percent(index + 0.5, len(labels)) for index, label in enumerate(labels)}
+    y_ticks = axis_ticks(max(0 if is_latency else 100, *(figure for _, figure in figures)))
+    traces = defaultdict(list)
+    for job, figure in figures:
+        others = format_params({name: job.params[name] for name in sweep.axes if name != axis})
+        traces[others].append(Dot(job, positions[format_value(job.params[axis])], percent(figure, y_ticks[100.0])))
+    x_ticks = {positions[label]: label for label in labels[:: math.ceil(len(labels) / MAX_AXIS_LABELS)]}
+    return Plot(is_latency, axis, x_ticks, y_ticks, [Trace(label, dots) for label, dots in traces.items()])

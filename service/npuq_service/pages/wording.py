@@ -1,0 +1,101 @@
+"""How the pages put figures and documents into words. These are the templates' filters."""
+
+import re
+import shlex
+from datetime import datetime, timezone
+
+from pydantic import JsonValue
+
+from npuq.models.job import Result
+from npuq.params import format_value
+
+_TONES = {
+    "good": ["passed", "compiled", "idle"],
+    "warn": ["unverified", "unsupported", "warning", "drained", "unavailable"],
+    "quiet": ["cancelled", "service_error", "note", "skipped", "offline", "queued"],
+    "active": ["compiling", "running", "busy"],
+}
+# The same as in live.js, which shows the output that arrives later.
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r+(?=\n)")
+
+
+def tone(word: str) -> str:
+    """The colour of a verdict, state or severity."""
+    return next((name for name, words in _TONES.items() if word in words), "bad")
+
+
+def status(job: Result) -> str:
+    return str(job.verdict or job.state)
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if scale <= count < 2**63:
+            return f"{count / scale:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count} B"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f} h"
+    if seconds >= 120:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds:.1f} s" if seconds >= 1 or not seconds else f"{seconds * 1000:.0f} ms"
+
+
+def latency(microseconds: float) -> str:
+    if microseconds >= 1e6:
+        return f"{microseconds / 1e6:.4g} s"
+    return f"{microseconds / 1e3:.4g} ms" if microseconds >= 1e3 else f"{microseconds:.4g} µs"
+
+
+def number(value: float | str) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else value
+
+
+def count(how_many: int, noun: str, ending: str = "s") -> str:
+    return f"{how_many:,} {noun}{'' if how_many == 1 else ending}"
+
+
+def ago(moment: datetime) -> str:
+    seconds = int((datetime.now(timezone.utc) - moment).total_seconds())
+    for unit, scale in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= scale:
+            return f"{count(seconds // scale, unit)} ago"
+    return "just now"
+
+
+def ranges(spans: list[tuple[int, int]]) -> str:
+    shown = [str(first) if first == last else f"{first}\N{EN DASH}{last}" for first, last in spans[:8]]
+    return ", ".join(shown) + (", …" if len(spans) > 8 else "")
+
+
+def shape(sizes: list[int | str]) -> str:
+    return "\N{MULTIPLICATION SIGN}".join(map(str, sizes)) or "scalar"
+
+
+def terminal(output: str) -> str:
+    """Without colour codes, and with each state of a progress bar on a line of its own."""
+    return _TERMINAL_CODES.sub("", output).replace("\r", "\n")
+
+
+def command(job: Result) -> str:
+    """What to type, among the job's files, to run it again with the same seed."""
+    words = ["npuq", "submit", f"./{job.path}" if job.path.startswith("-") else job.path]
+    for name, value in job.params.items():
+        words += ["-p", f"{name}={format_value(value)}"]
+    options = job.options | {"seed": job.seed}
+    arguments = options.pop("args", [])
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        for item in _items(value):
+            words += [flag] if item is True else [flag, str(item)]
+    if arguments:
+        words += ["--", *map(str, _items(arguments))]
+    return shlex.join(words)
+
+
+def _items(value: JsonValue) -> list[JsonValue]:
+    return value if isinstance(value, list) else [value]
