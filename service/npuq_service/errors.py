@@ -6,8 +6,9 @@ StoreError
 ├── TooLarge         a bundle past its limit
 ├── OverQuota        this user has too much waiting
 ├── Conflict         a name or an idempotency key is taken
-└── Unavailable      Redis is absent, or of another format
-    └── Full         the pool has no room for now
+└── Unavailable      Redis is absent
+    ├── Full         the pool has no room for now
+    └── OtherFormat  Redis holds the data of another release
 """
 
 from npuq.errors import InvalidJob, NpuqError, Unreachable
@@ -42,4 +43,8 @@ class Unavailable(StoreError, Unreachable):
 
 
 class Full(Unavailable):
+    pass
+
+
+class OtherFormat(Unavailable):
     pass

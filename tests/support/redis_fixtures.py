@@ -141,7 +141,7 @@ class HandWorker:
     def claimant(self, index=0):
         device = self.document.devices[index]
         routes = routes_of(device, self.document.toolchains)
-        direct = routes if device.kind == "npu" and not self.rehearses else ()
+        direct = device.kind == "npu" and not self.rehearses
         return Claimant(self.name, device.name, device.kind, routes, Bell(f"bells:{self.name}", device.name), direct)
 
     def claim(self, index=0):

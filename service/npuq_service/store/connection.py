@@ -12,8 +12,8 @@ from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
 
-from npuq_service.errors import Full, Rejected, Unavailable
-from npuq_service.settings import Settings
+from npuq_service.errors import Full, OtherFormat, Rejected, Unavailable
+from npuq_service.settings import MIB, Settings
 
 FORMAT = "1"
 """The version of what is stored. A release that changes the layout must migrate the old one."""
@@ -33,29 +33,35 @@ def key(name: str) -> bytes:
     return f"npuq:{name}".encode(errors="replace")
 
 
-def _other_format(found: str) -> Unavailable:
-    return Unavailable(
+def _other_format(found: str) -> OtherFormat:
+    return OtherFormat(
         f"Redis holds npuq data of format {found}, and this release reads format {FORMAT}. Upgrade npuq."
     )
+
+
+def _connect(settings: Settings, seconds: float) -> redis.Redis:
+    try:
+        pool = redis.BlockingConnectionPool.from_url(
+            settings.redis_url.get_secret_value(),
+            max_connections=64,
+            timeout=10,
+            protocol=2,
+            socket_timeout=seconds,
+            socket_connect_timeout=3,
+            retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        )
+    except ValueError as error:
+        raise Rejected(f"Bad setting. NPUQ_REDIS_URL: {error}") from None
+    return redis.Redis.from_pool(pool)
 
 
 class Connection:
     """Safe to share between threads. Every script may be run twice, since a reply can be lost."""
 
     def __init__(self, settings: Settings) -> None:
-        try:
-            pool = redis.BlockingConnectionPool.from_url(
-                settings.redis_url.get_secret_value(),
-                max_connections=64,
-                timeout=10,
-                protocol=2,
-                socket_timeout=5,
-                socket_connect_timeout=3,
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-            )
-        except ValueError as error:
-            raise Rejected(f"Bad setting. NPUQ_REDIS_URL: {error}") from None
-        self._client = redis.Redis.from_pool(pool)
+        self._client = _connect(settings, seconds=5)
+        # A socket's timeout covers the whole of a write, and a slow link needs longer for a bundle or artifacts.
+        self._bulk_client = _connect(settings, seconds=120)
         self._scripts: dict[str, Script] = {}
 
     @contextmanager
@@ -77,8 +83,9 @@ class Connection:
         if name not in self._scripts:
             self._scripts[name] = self._client.register_script(_source(name))
         given = json.dumps({name: value for name, value in arguments.items() if value is not None}, ensure_ascii=False)
+        client = self._bulk_client if sum(map(len, blobs)) > MIB else self._client
         with self.client():
-            return self._scripts[name](args=[given.encode(errors="replace"), *blobs])
+            return self._scripts[name](args=[given.encode(errors="replace"), *blobs], client=client)
 
     def check(self) -> None:
         with self.client() as client:
@@ -105,3 +112,4 @@ class Connection:
 
     def close(self) -> None:
         self._client.close()
+        self._bulk_client.close()

@@ -36,14 +36,14 @@ class Claimant:
     resource: Resource
     routes: Sequence[str]
     bell: Bell
-    unrehearsed_routes: Sequence[str] = ()
-    """For a device: the routes that its host cannot rehearse, whose jobs it therefore takes as they come."""
+    takes_unrehearsed: bool = False
+    """For an NPU whose host cannot rehearse."""
 
     @property
     def lanes(self) -> list[str]:
         if self.resource == "compiler":
             return [f"rehearse+{route}" for route in self.routes]
-        return [*self.routes, *(f"direct+{route}" for route in self.unrehearsed_routes)]
+        return [*self.routes, *(f"direct+{route}" for route in self.routes if self.takes_unrehearsed)]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Lease:
     job: str
     token: str
     user: str
-    attempt: int
+    route: str
     spec: Spec
     bundle: bytes
 
@@ -90,7 +90,7 @@ class Leases:
         if not reply:
             return None
         record, spec = Record.model_validate_json(reply[0]), Spec.model_validate_json(reply[1])
-        return Lease(record.id, token, record.user, record.attempts, spec, reply[2])
+        return Lease(record.id, token, record.user, record.route, spec, reply[2])
 
     def renew(
         self, lease: Lease, events: Sequence[Event] = (), sent: int = 0, outcome: Outcome | None = None
@@ -145,6 +145,6 @@ class Leases:
             max_attempts=self._settings.max_attempts,
         )
 
-    def cancellations(self) -> Iterator[str | None]:
-        """Block, and yield the id of each started job that is cancelled. None means that some may have been missed."""
-        return self._connection.listen("cancels")
+    def cancellations(self) -> Iterator[str]:
+        """Block, and yield the id of each started job that is cancelled. Ends only by raising `Unavailable`."""
+        return filter(None, self._connection.listen("cancels"))

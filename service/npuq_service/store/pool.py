@@ -3,7 +3,6 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Collection
 from typing import Any
 
 from npuq.models.pool import Device, Worker, WorkerList
@@ -36,10 +35,8 @@ class Pool:
         """A worker that still runs joins again. A device returns on `resume`, or when its worker restarts."""
         self._administer("forget", worker, device)
 
-    def advertise(
-        self, worker: Worker, instance: str, online_for: float, *, slots: Collection[str] = (), is_joining: bool = False
-    ) -> set[str]:
-        """Say what a worker has. Returns those of its `slots` that are drained.
+    def advertise(self, worker: Worker, instance: str, online_for: float, *, is_joining: bool = False) -> set[str]:
+        """Say what a worker has. Returns the names of its devices that are drained.
 
         `instance` tells apart workers of one name: the last to join has it, and the other gets `Conflict`.
         """
@@ -54,7 +51,6 @@ class Pool:
             name=worker.name,
             instance=instance,
             routes=json.dumps(routes),
-            slots=list(slots),
             online_for=round(online_for * 1000),
             is_joining=is_joining,
         )
@@ -64,13 +60,13 @@ class Pool:
         return {slot.decode() for slot in drained}
 
     def why_waiting(self, record: Record) -> str:
-        route = record.route or ""
+        route = record.route
         found_at, obstacle = self._obstacles.get(route, (float("-inf"), None))
         if time.monotonic() - found_at > _REASON_SECONDS:
             obstacle = self._obstacle(route)
             self._obstacles[route] = (time.monotonic(), obstacle)
         reason = f"waiting for {describe_route(route)}" + (f": {obstacle}" if obstacle else " to come free")
-        return f"compiled; {reason}" if record.rehearsed is not None else reason
+        return f"rehearsed; {reason}" if record.rehearsed is not None else reason
 
     def _obstacle(self, route: str) -> str | None:
         """Why no device that serves a route takes jobs, if that is so."""

@@ -29,8 +29,7 @@ class Record(BaseModel):
     user: str
     state: str
     bundle: str
-    route: str | None = None
-    lanes: list[str] = []
+    route: str = ""
     attempts: int
     submitted: int
     started: int | None = None

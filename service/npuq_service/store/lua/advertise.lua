@@ -1,5 +1,4 @@
--- A worker's heartbeat. Returns those of `args.slots` that are to take no jobs, or nothing if a newer worker has
--- taken the name.
+-- A worker's heartbeat. Returns its devices that are to take no jobs, or nothing if a newer worker has taken the name.
 
 write_even_if_full()
 local key = 'worker:' .. args.name
@@ -23,9 +22,9 @@ if has_changed then
 end
 
 local drained = {}
-for _, slot in ipairs(args.slots) do
-  if is_drained(args.name .. '/' .. slot) then
-    table.insert(drained, slot)
+for device in pairs(cjson.decode(args.routes)) do
+  if is_drained(args.name .. '/' .. device) then
+    table.insert(drained, device)
   end
 end
 return drained

@@ -3,7 +3,7 @@
 -- Append the events in ARGV[from..to]. `args.sent` says how many came before them, so a repeated call adds none.
 local function add_events(job, from, to)
   local room = nil
-  for position = from + job.lease.events - args.sent, to do
+  for position = from + math.max(job.lease.events - args.sent, 0), to do
     local event = ARGV[position]
     if string.sub(event, 1, 1) == 'L' and room == nil then
       room = has_room('output', 0)

@@ -1,0 +1,223 @@
+"""This machine's toolchains, devices and sandboxes, as its settings describe them. It needs no Redis."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import psutil
+
+from npuq.errors import InvalidJob
+from npuq.models.pool import Device
+from npuq_service.routing import EMULATOR, refusal, route_for, routes_of, toolchain_for
+from npuq_service.settings import Settings, variable
+from npuq_worker.ascend import discovery
+from npuq_worker.ascend.discovery import Chip
+from npuq_worker.ascend.smi import SmiError
+from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, Spec
+from npuq_worker.sandbox.process import run_npu_smi
+
+if TYPE_CHECKING:
+    from npuq_worker.sandbox.docker import DockerHost
+
+TOOLCHAINS = ("mainline", "adapter", EMULATOR)
+_EMULATOR_VERSIONS = {"torch": "2.13.", "tilelang": "0.1.16"}
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where on a host a job runs."""
+
+    device: Device
+    toolchain: str
+    kind: Literal["npu", "emulator", "cpu"]
+
+
+class Host:
+    def __init__(self, settings: Settings, name: str = "local") -> None:
+        """Finds the devices, and starts no sandbox. Raises `InvalidJob`, with the remedy, if it cannot."""
+        self.settings, self.name = settings, name
+        self.toolchains = _find_toolchains(settings)
+        """The interpreter or the image of each toolchain, by its name."""
+        self._docker: DockerHost | None = None
+        self._npus: dict[str, Npu] = {}
+        self.devices: list[Device] = []
+        try:
+            if settings.sandbox == "docker":
+                from npuq_worker.sandbox import docker  # the SDK is slow to import
+
+                self._docker = docker.DockerHost(name)
+            self._add_npus()
+        except SandboxError as error:
+            raise InvalidJob(f"{error}\nTo run jobs without Docker, set NPUQ_SANDBOX=process.") from error
+        except SmiError as error:
+            raise InvalidJob(f"{error}\nTo leave this host's NPUs out, set NPUQ_DEVICES=none.") from error
+        self.devices += [Device(name=f"emulator{index}", kind=EMULATOR) for index in range(self._count_emulators())]
+
+    def survey(self) -> dict[str, Chip]:
+        """Ask npu-smi for every chip on the host, by its device's name. Raises `SmiError`."""
+        return {f"npu{chip.physical_id}": chip for chip in discovery.survey(self.run_npu_smi)}
+
+    def run_npu_smi(self, arguments: list[str]) -> str:
+        if self._docker:
+            return self._docker.run_npu_smi(self._npu_toolchains[0], arguments)
+        return run_npu_smi(arguments)
+
+    def own_pids(self) -> set[int]:
+        """The processes of this host's sandboxes."""
+        return {process.pid for process in psutil.Process().children(recursive=True)}
+
+    def place(self, device: str, dialect: str | None) -> list[Placement]:
+        """The devices that fit a job's `--device` and dialect. Raises `Rejected` if none does."""
+        route = route_for(device, dialect, knows_npu=bool(self._npus))
+        fitting = [each for each in self.devices if route in routes_of(each, self.toolchains)]
+        if not fitting:
+            raise refusal(route, [(each, self.toolchains) for each in self.devices], "This machine")
+        return [self.placement(each, device, dialect) for each in fitting]
+
+    def placement(self, device: Device, asked_for: str = "auto", dialect: str | None = None) -> Placement:
+        toolchain = toolchain_for(device, dialect, self.toolchains)
+        assert toolchain, f"{device.name} does not serve this job"
+        if device.kind == "npu":
+            return Placement(device, toolchain, "npu")
+        return Placement(device, toolchain, "cpu" if asked_for == "cpu" else "emulator")
+
+    def sandbox(self, toolchain: str, device: str | None = None) -> Sandbox:
+        """A sandbox, not yet started. One for an NPU toolchain with no device's name is for rehearsals."""
+        settings = self.settings
+        spec = Spec(
+            kind="emulator" if toolchain == EMULATOR else "npu",
+            device=self._npus.get(device or ""),
+            limits=self._limits(),
+            cold=settings.cold_start,
+            environment={name: os.environ[name] for name in settings.job_variables if name in os.environ},
+        )
+        if self._docker:
+            from npuq_worker.sandbox.docker import DockerSandbox
+
+            return DockerSandbox(spec, host=self._docker, image=self.toolchains[toolchain])
+        return ProcessSandbox(spec, python=self.toolchains[toolchain])
+
+    def remove_leftovers(self) -> None:
+        """End the sandboxes of an earlier worker of this name. A process sandbox ends with its worker."""
+        if self._docker:
+            self._docker.remove_leftovers()
+
+    @property
+    def compile_slots(self) -> int:
+        if not self._npus:
+            return 0
+        default = max(2, min(len(self._npus), _count_cpus() // 2))
+        return default if self.settings.compile_slots is None else self.settings.compile_slots
+
+    @property
+    def _npu_toolchains(self) -> list[str]:
+        return [toolchain for name, toolchain in self.toolchains.items() if name != EMULATOR]
+
+    def _add_npus(self) -> None:
+        named = [f"npu{name}" if name.isdecimal() else name for name in self.settings.devices]
+        if named == ["none"]:
+            return
+        can_ask = self._npu_toolchains if self._docker else shutil.which("npu-smi") or self._npu_toolchains
+        chips = self.survey() if can_ask else {}
+        if missing := [name for name in named if name not in chips]:
+            has = ", ".join(chips) or "no NPU that it can use"
+            raise InvalidJob(f"NPUQ_DEVICES names {', '.join(missing)}, but this host has {has}.")
+        for name, chip in chips.items():
+            if name in named or not named:
+                node = discovery.device_node(chip, list(chips.values()))
+                self._npus[name] = Npu(node, chip.physical_id, chip.logical_id)
+                self.devices.append(_describe(name, chip))
+
+    def _count_emulators(self) -> int:
+        count = self.settings.emulator_slots
+        if EMULATOR not in self.toolchains:
+            if count:
+                raise InvalidJob(
+                    f"NPUQ_EMULATOR_SLOTS is {count}, but there is no emulator. {_remedy(self.settings, [EMULATOR])}"
+                )
+            return 0
+        if count is None:
+            return 1 if self._npus else min(max(_count_cpus() // 2, 1), 4)
+        return count
+
+    def _limits(self) -> Limits:
+        settings = self.settings
+        return Limits(
+            memory_bytes=settings.job_memory_bytes,
+            processes=settings.job_processes,
+            threads=settings.job_threads or min(max(_count_cpus() // max(len(self.devices), 1), 1), _MOST_THREADS),
+            scratch_bytes=settings.job_scratch_bytes,
+            cache_bytes=settings.job_cache_bytes,
+            log_bytes=settings.max_log_bytes,
+            artifact_bytes=settings.max_artifact_bytes,
+            grace_seconds=settings.job_grace_seconds,
+        )
+
+
+def no_devices(settings: Settings) -> InvalidJob:
+    return InvalidJob(f"This host has no NPU and no emulator to offer. {_remedy(settings, TOOLCHAINS)}")
+
+
+def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
+    if settings.sandbox == "docker":
+        names = " or ".join(variable(f"{name}_image") for name in toolchains)
+        return f"Name an image in {names}, or set NPUQ_SANDBOX=process to run jobs without Docker."
+    return f"Install npuq[local], or name an interpreter in {' or '.join(variable(f'{name}_python') for name in toolchains)}."
+
+
+def _find_toolchains(settings: Settings) -> dict[str, str]:
+    form = "image" if settings.sandbox == "docker" else "python"
+    named = {name: value for name in TOOLCHAINS if (value := getattr(settings, f"{name}_{form}"))}
+    if settings.sandbox == "docker":
+        if not named:
+            raise no_devices(settings)
+        return named
+    for name, python in named.items():
+        if not (found := shutil.which(Path(python).expanduser())):
+            raise InvalidJob(f"{variable(f'{name}_python')} is {python}, which is not a program.")
+        named[name] = str(Path(found).absolute())
+    own = _own_toolchain()
+    return {own: sys.executable} | named if own else named
+
+
+def _own_toolchain() -> str | None:
+    """Which toolchain this interpreter is, found without importing it."""
+    tilelang = find_spec("tilelang")
+    if not tilelang or not tilelang.origin:
+        return None
+    if find_spec("torch_npu"):
+        return "mainline" if (Path(tilelang.origin).parent / "ascend").is_dir() else "adapter"
+    try:
+        fits = all(metadata.version(name).startswith(version) for name, version in _EMULATOR_VERSIONS.items())
+    except metadata.PackageNotFoundError:
+        return None
+    return EMULATOR if fits else None
+
+
+def _describe(name: str, chip: Chip) -> Device:
+    return Device(
+        name=name,
+        kind="npu",
+        family=chip.family,
+        soc=chip.soc,
+        health=chip.health,
+        memory_used_mb=chip.memory_used_mb,
+        memory_total_mb=chip.memory_total_mb,
+        card=chip.card,
+        chip=chip.chip,
+        physical_id=chip.physical_id,
+        logical_id=chip.logical_id,
+    )
+
+
+def _count_cpus() -> int:
+    return len(os.sched_getaffinity(0))

@@ -1,0 +1,26 @@
+"""What a worker's slots share."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+from npuq_service.store import Store
+from npuq_worker.host import Host
+from npuq_worker.wakeups import Wakeups
+
+
+@dataclass(frozen=True)
+class Context:
+    host: Host
+    store: Store
+    wakeups: Wakeups
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What probes have found in each toolchain."""
+    cancelled: deque[str] = field(default_factory=lambda: deque(maxlen=1024))
+    """Recent cancellations in the whole pool. One can arrive before a slot has heard which job it claimed."""
+    changed: threading.Event = field(default_factory=threading.Event)
+    """Asks for a heartbeat now."""
+    draining: threading.Event = field(default_factory=threading.Event)
+    """Finish the running jobs, and exit."""
+    quitting: threading.Event = field(default_factory=threading.Event)
+    """Hand the running jobs back, and exit."""

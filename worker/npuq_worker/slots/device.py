@@ -1,0 +1,134 @@
+"""The slot of an NPU, or of the emulator."""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+
+from npuq.models.outcome import Outcome, Verdict
+from npuq.models.pool import Device
+from npuq_service.routing import FAMILY_DIALECTS, routes_of
+from npuq_service.store.leases import Claimant, Lease
+from npuq_worker.ascend.discovery import Chip
+from npuq_worker.execution import Observer, Task, execute
+from npuq_worker.host import Placement
+from npuq_worker.slots.base import Slot, task_of
+from npuq_worker.slots.condition import Condition
+from npuq_worker.slots.context import Context
+from npuq_worker.slots.uplink import Uplink
+
+logger = logging.getLogger(__name__)
+
+_PROBE_TIMEOUT = 120.0
+_BEYOND_DOUBT = (Verdict.PASSED, Verdict.COMPILED, Verdict.CANCELLED)
+"""Verdicts that a broken device cannot have caused."""
+
+
+class _Until(Observer):
+    def __init__(self, stop: Callable[[], bool]) -> None:
+        self._stop = stop
+
+    def should_stop(self) -> bool:
+        return self._stop()
+
+
+class DeviceSlot(Slot):
+    """Takes no job until its device has passed a probe: at the start, and after each suspect end."""
+
+    def __init__(self, context: Context, device: Device, host_rehearses: Callable[[], bool]) -> None:
+        super().__init__(context, device.name)
+        self.device = device
+        self.is_drained = False
+        self.routes = routes_of(device, self._host.toolchains)
+        self._host_rehearses = host_rehearses
+        self._condition = Condition()
+        self._was_probed = False
+        self._quarantine: str | None = None
+        self._probe_at: float | None = time.monotonic()
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether its first probe, which gives the SoC's full name, is under way."""
+        return not self._was_probed and self.advertisement().state == "idle" and not self.is_drained
+
+    def advertisement(self) -> Device:
+        state, reason = "unavailable", self._obstacle()
+        if self._quarantine:
+            state, reason = "quarantined", self._quarantine
+        return self.device.model_copy(update={"state": state, "reason": reason} if reason else {})
+
+    def observe(self, chip: Chip | None, own_pids: Collection[int], began: float) -> None:
+        if chip:
+            self.device.health = chip.health
+            self.device.memory_used_mb, self.device.memory_total_mb = chip.memory_used_mb, chip.memory_total_mb
+        before = self._condition.obstacle
+        self._condition.observe(chip, own_pids, began)
+        if self._condition.obstacle != before:
+            logger.warning("device %s", self._condition.obstacle or "is available again", extra={"slot": self.name})
+            self._context.changed.set()
+            self.ring()
+
+    def _obstacle(self) -> str | None:
+        if self._context.draining.is_set():
+            return "its worker is stopping"
+        if self.routes:
+            return self._condition.obstacle
+        toolchain = FAMILY_DIALECTS.get(self.device.family or "")
+        return f"its host names no {toolchain} toolchain" if toolchain else "no TileLang compiles for this chip"
+
+    def _get_ready(self) -> bool:
+        if self.is_drained or self._obstacle():
+            self._stop_sandboxes()
+            return False
+        if self._probe_at is not None and time.monotonic() >= self._probe_at:
+            self._probe(self._host.placement(self.device), self._context.draining.is_set)
+        if self.device.kind == "npu":
+            for sandbox in self._sandboxes.values():
+                if sandbox.idle_seconds > self._host.settings.sandbox_idle_seconds:
+                    sandbox.stop()
+        return self._probe_at is None and not self._obstacle()
+
+    def _claimant(self) -> Claimant:
+        if self.device.kind == "npu":
+            return Claimant(self._host.name, self.name, "npu", self.routes, self._bell, not self._host_rehearses())
+        return Claimant(self._host.name, self.name, "emulator", self.routes, self._bell)
+
+    def _work(self, lease: Lease, uplink: Uplink) -> None:
+        placement = self._host.placement(self.device, str(lease.spec.options.get("device")), lease.spec.dialect)
+        with self._condition.in_use():
+            execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "run"), uplink)
+        slot = f"{self._host.name}/{self.name}"
+        if execution.suspect or execution.sandbox_failed:
+            self._probe_at = time.monotonic()
+        if execution.sandbox_failed:
+            uplink.release("failed", f"the sandbox of {slot} failed ({execution.outcome.summary.rstrip('.')})")
+            return
+        if execution.suspect and execution.outcome.verdict not in _BEYOND_DOUBT:
+            self._probe(placement, self._context.quitting.is_set)
+            if self._quarantine:
+                uplink.release("failed", f"{slot} failed its probe afterwards, and is quarantined")
+                return
+        self._finish(lease, uplink, execution, placement)
+
+    def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
+        task = Task(mode="probe", kind=placement.kind, soc=self.device.soc, timeout=_PROBE_TIMEOUT)
+        with self._condition.in_use():
+            outcome = execute(self._sandbox(placement.toolchain), task, _Until(should_stop)).outcome
+        if outcome.verdict == Verdict.PASSED:
+            self._admit(outcome, placement.toolchain)
+        elif outcome.verdict != Verdict.CANCELLED:
+            self._stop_sandboxes()
+            self._quarantine = outcome.summary
+            self._probe_at = time.monotonic() + self._host.settings.probe_seconds
+            details = "\n".join(finding.message for finding in outcome.findings) or outcome.summary
+            logger.error("device quarantined: %s", details, extra={"slot": self.name})
+        self._was_probed = True
+        self._context.changed.set()
+
+    def _admit(self, probe: Outcome, toolchain: str) -> None:
+        if self._quarantine:
+            logger.warning("device re-admitted", extra={"slot": self.name})
+        self._quarantine = self._probe_at = None
+        if probe.ran_on:
+            self._context.versions[toolchain] = probe.ran_on.versions
+            if self.device.kind == "npu":
+                self.device.soc = probe.ran_on.soc or self.device.soc
