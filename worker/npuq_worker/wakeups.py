@@ -78,6 +78,7 @@ class Wakeups:
         threading.Thread(target=self._consume, name="celery", daemon=True).start()
 
     def _consume(self) -> None:
+        self._app.set_current()  # for this thread alone; Celery looks its tasks up there
         while True:
             self._app.WorkController(
                 hostname=f"npuq@{self._worker}",
