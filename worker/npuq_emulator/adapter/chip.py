@@ -39,6 +39,10 @@ class Memory(Enum):
         return Unit.VECTOR if self is Memory.UB else Unit.CUBE
 
 
+CAPACITIES = {Memory.UB: 196_352, Memory.L1: 524_032, Memory.L0A: 65_536, Memory.L0B: 65_536, Memory.L0C: 131_072}
+"""Bytes per core. The adapter keeps 256 bytes of UB and of L1 for itself."""
+
+
 def whole_blocks(size: int) -> int:
     """`size` bytes, rounded up to whole blocks."""
     return -(-size // BLOCK_BYTES) * BLOCK_BYTES

@@ -11,6 +11,7 @@ from tvm.tirx.script import builder as tir
 from npuq_emulator.adapter import tracing
 from npuq_emulator.adapter.calls import READ, WRITE, Region, constants, encode, is_tile, region
 from npuq_emulator.adapter.chip import CORE_ATTRIBUTE, THREADS_ATTRIBUTE, Unit
+from npuq_emulator.adapter.tracing import macro, prim_func
 
 __all__ = [
     *("prim_func", "macro", "Tensor", "Buffer", "symbolic", "Kernel", "Scope", "Parallel", "Pipelined", "Persistent"),
