@@ -59,7 +59,9 @@ def _existing(name: str | os.PathLike[str], beside: Path | None = None) -> Path:
     for candidate in [given, *([beside / given] if beside else [])]:
         if candidate.is_file() or candidate.is_dir():
             return Path(os.path.abspath(candidate))  # noqa: PTH100 - resolve() would rename a linked file
-    raise InvalidJob(f"No such file or folder: {os.fspath(name)}")
+    file, _, test = os.fspath(name).rpartition("::")
+    hint = f". To choose a test, give its file, and then `-- -k {test}`." if file else ""
+    raise InvalidJob(f"No such file or folder: {os.fspath(name)}{hint}")
 
 
 def _import_path(main: Path, under_pytest: bool) -> list[Path]:

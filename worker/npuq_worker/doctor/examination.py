@@ -1,0 +1,118 @@
+"""The self-test's checks, from the outside in. A check is left out when one that it rests on has failed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from npuq.errors import InvalidJob
+from npuq.models.pool import Device
+from npuq_service.errors import StoreError
+from npuq_service.routing import FAMILY_DIALECTS, routes_of
+from npuq_service.settings import Settings, variable
+from npuq_service.store import Store
+from npuq_worker.ascend.discovery import Chip
+from npuq_worker.ascend.smi import SmiError, parse_version
+from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
+from npuq_worker.doctor.trials import try_device
+from npuq_worker.host import TOOLCHAINS, Host, no_devices
+
+
+class Examination:
+    def __init__(self, settings: Settings) -> None:
+        self.devices: list[Device] = []
+        self._settings = settings
+        self._tried_toolchains: set[str] = set()
+
+    def run(self) -> Iterator[Diagnosis]:
+        yield check_redis(self._settings)
+        settings = self._settings
+        names_images = any(getattr(settings, f"{name}_image") for name in TOOLCHAINS)
+        undecided = "sandbox" not in settings.model_fields_set and not names_images
+        if undecided:
+            settings = settings.model_copy(update={"sandbox": "process"})
+        try:
+            host = Host(settings, f"doctor-{os.getpid()}")
+            if not host.devices:
+                raise no_devices(settings)
+            has_npus = any(device.kind == "npu" for device in host.devices)
+            chips = host.survey() if has_npus else {}
+            driver = parse_version(host.run_npu_smi(["info"])) if has_npus else None
+        except (InvalidJob, SmiError) as error:
+            yield _cannot_start(error)
+            return
+        self.devices = host.devices
+        if undecided:
+            remedy = "For `npuq worker`, name a runner image, or pass --sandbox process."
+            yield warning("sandbox", "process, as `npuq up` and `npuq run` use; no image is named.", remedy)
+        else:
+            yield ok("sandbox", settings.sandbox)
+        if has_npus:
+            yield ok("driver", f"npu-smi {driver or 'of unknown version'} shows {len(chips)} chip(s).")
+        for device in host.devices:
+            for diagnosis in self._check_device(host, device, chips.get(device.name)):
+                yield diagnosis.model_copy(update={"device": device.name})
+
+    def _check_device(self, host: Host, device: Device, chip: Chip | None) -> Iterator[Diagnosis]:
+        if obstacle := _find_obstacle(host, device, chip):
+            device.state, device.reason = "unavailable", obstacle.detail
+            yield obstacle
+            return
+        placement = host.placement(device)
+        is_first = placement.toolchain not in self._tried_toolchains
+        if device.kind != "npu" and not is_first:
+            return
+        self._tried_toolchains.add(placement.toolchain)
+        with host.sandbox(placement.toolchain, device.name) as sandbox:
+            if sandbox.spec.device and sandbox.name == "process":
+                yield check_permissions(Path(sandbox.spec.device.node))
+            yield from try_device(sandbox, placement, with_kernels=is_first)
+
+
+def check_redis(settings: Settings) -> Diagnosis:
+    try:
+        with closing(Store(settings)) as store:
+            store.check()
+    except StoreError as error:
+        if "redis_url" in settings.model_fields_set:
+            return failed("redis", str(error), "Check NPUQ_REDIS_URL, and that this host can reach it.")
+        return warning("redis", "None is named, and none answers here.", "To join a pool, set NPUQ_REDIS_URL.")
+    return ok("redis", "It answers, and this release reads its data.")
+
+
+def check_permissions(node: Path) -> Diagnosis:
+    for path in (node, node.with_name("davinci_manager")):
+        if not path.exists():
+            return failed("permissions", f"{path} does not exist.", f"In a container, start it with --device {path}.")
+        if not os.access(path, os.R_OK | os.W_OK):
+            remedy = f"Add this user to its group, gid {path.stat().st_gid} (usually HwHiAiUser), and log in again."
+            return failed("permissions", f"This user cannot open {path}.", remedy)
+    return ok("permissions", f"This user can open {node}.")
+
+
+def _cannot_start(error: Exception) -> Diagnosis:
+    if isinstance(error, SmiError) or isinstance(error.__cause__, SmiError):
+        remedy = "Install the Ascend driver, and check that `npu-smi info` works for this user."
+        return failed("driver", str(error.__cause__ or error), remedy)
+    if error.__cause__:
+        remedy = "Start Docker and let this user reach it, or pass --sandbox process."
+        return failed("sandbox", str(error.__cause__), remedy)
+    return failed("toolchain", str(error), "docs/ascend.md shows how a host names its toolchains and devices.")
+
+
+def _find_obstacle(host: Host, device: Device, chip: Chip | None) -> Diagnosis | None:
+    if device.kind != "npu":
+        return None
+    if not routes_of(device, host.toolchains):
+        needed = FAMILY_DIALECTS.get(device.family or "")
+        if not needed:
+            return warning("toolchain", f"No TileLang compiles for the {device.soc}.", "Leave it out: NPUQ_DEVICES.")
+        setting = variable(f"{needed}_{'image' if host.settings.sandbox == 'docker' else 'python'}")
+        return failed("toolchain", f"The {device.soc} needs the {needed} toolchain.", f"Name one in {setting}.")
+    if chip and not chip.healthy:
+        remedy = f"See `npu-smi info -t health -i {chip.card}`. Only an operator should reset a device."
+        return failed("health", f"npu-smi gives its health as {chip.health}.", remedy)
+    if chip and chip.pids:
+        remedy = "Run this again once it is free; `npuq drain` frees a pool's device."
+        return warning("probe", f"Not tried: process {chip.pids[0]} is using it.", remedy)
+    return None
