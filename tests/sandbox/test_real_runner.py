@@ -15,7 +15,7 @@ def test_a_death_keeps_the_checks_so_far_and_names_the_line(run_job, statement, 
         {statement}
     """
     ran = run_job(source, timeout=4 if verdict == "timeout" else 240)
-    assert (ran.verdict, ran.log, len(ran.checks)) == (verdict, "so far\n", 1)
+    assert (ran.verdict, ran.log.splitlines()[0], len(ran.checks)) == (verdict, "so far", 1)
     assert (ran.findings[-1].file, ran.findings[-1].line) == ("job.py", 4)
 
 

@@ -76,7 +76,7 @@ class _Run:
         self._evidence = Evidence(task.kind, task.soc)
         self._artifacts: dict[str, bytes] = {}
         self._give_up_at = float("inf")
-        self._stopping = False
+        self._started = self._stopping = False
         self._news = False
         self._next_question = self._next_progress = time.monotonic()
 
@@ -84,9 +84,7 @@ class _Run:
         evidence, outcome = self._evidence, self._evidence.outcome
         cut_short = sandbox_failed = False
         try:
-            ready = self._sandbox.wait_until_ready(self._observer.should_stop)
-            exit = self._follow() if ready else Exit(stopped_for="cancel")
-            cut_short = judge(self._task, self._sandbox.spec.limits, evidence, exit)
+            cut_short = judge(self._task, self._sandbox.spec.limits, evidence, self._run())
         except SandboxError as error:
             sandbox_failed = True
             outcome.verdict, outcome.summary = Verdict.SERVICE_ERROR, str(error).splitlines()[0]
@@ -103,7 +101,18 @@ class _Run:
         suspect = on_device and (evidence.suspect or cut_short or sandbox_failed)
         return Execution(outcome, self._artifacts, suspect, sandbox_failed)
 
+    def _run(self) -> Exit:
+        if self._sandbox.running:
+            try:
+                return self._follow()
+            except SandboxError:
+                if self._started:  # Else it died while idle, and the job has lost nothing.
+                    raise
+        return self._follow()
+
     def _follow(self) -> Exit:
+        if self._stopping or not self._sandbox.wait_until_ready(self._observer.should_stop):
+            return Exit(stopped_for="cancel")
         self._sandbox.send(_encode(self._task, self._sandbox.toolchain))
         self._give_up_at = time.monotonic() + START_SECONDS
         self._next_progress = time.monotonic() + _PROGRESS_SECONDS
@@ -122,6 +131,7 @@ class _Run:
 
     def _take(self, kind: bytes, payload: bytes) -> None:
         if kind == frames.STARTED:
+            self._started = True
             self._expect_end_within(self._task.timeout if not self._stopping else 0)
         elif kind == frames.ARTIFACT:
             name, _, content = payload.partition(b"\0")

@@ -108,12 +108,7 @@ class Sandbox(ABC):
             connection.close()
 
     def wait_until_ready(self, should_stop: Callable[[], bool] = lambda: False) -> bool:
-        """Start it, or replace it if it has died. False if `should_stop` ended the wait."""
-        if self.running:
-            try:
-                self.receive(0)
-            except SandboxError:
-                self.stop()
+        """Start it if it is stopped. False if `should_stop` ended the wait."""
         self.start()
         deadline = time.monotonic() + START_SECONDS
         while not self._ready:
