@@ -13,8 +13,12 @@ def setting(name, default=None):
     return json.loads((FOLDER / "scenario.json").read_text()).get(name, default)
 
 
-def note(event, **facts):
+def logical_device():
     device = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
-    entry = {"event": event, "time": time.time(), "pid": os.getpid(), "device": device and int(device), **facts}
+    return device and int(device)
+
+
+def note(event, **facts):
+    entry = {"event": event, "time": time.time(), "pid": os.getpid(), "device": logical_device(), **facts}
     with (FOLDER / "journal.jsonl").open("a") as journal:
         journal.write(json.dumps(entry) + "\n")
