@@ -11,6 +11,7 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, Unprocessable
 from npuq.models.request import MAX_DESCRIPTION_BYTES, MAX_PATH_BYTES, Submission, explain
 from npuq.params import parse_value
 from npuq_service.api.context import service
+from npuq_service.limits import show_bytes
 from npuq_service.settings import Settings
 
 AnySubmission = TypeVar("AnySubmission", bound=Submission)
@@ -19,21 +20,21 @@ AnySubmission = TypeVar("AnySubmission", bound=Submission)
 def max_body_bytes(settings: Settings) -> int:
     """Enough for the largest bundle in base64, with its paths and parameters."""
     per_file = MAX_PATH_BYTES + 256
-    return settings.bundle_bytes * 4 // 3 + settings.bundle_files * per_file + 2 * MAX_DESCRIPTION_BYTES
+    return settings.max_bundle_bytes * 4 // 3 + settings.max_bundle_files * per_file + 2 * MAX_DESCRIPTION_BYTES
 
 
-def bundle_too_large() -> RequestEntityTooLarge:
+def request_too_large() -> RequestEntityTooLarge:
     settings = service.settings
     return RequestEntityTooLarge(
-        f"The request is over the limit of {settings.bundle_bytes / 2**20:g} MiB and "
-        f"{settings.bundle_files:,} files for a bundle."
+        f"The request is over the limit for a job: {show_bytes(settings.max_bundle_bytes)} (NPUQ_MAX_BUNDLE_BYTES) "
+        f"in {settings.max_bundle_files:,} files (NPUQ_MAX_BUNDLE_FILES)."
     )
 
 
 def read_json(model: type[AnySubmission]) -> AnySubmission:
     body = request.get_data(cache=False)
     if len(body) == request.max_content_length:  # A body that states no length is cut there.
-        raise bundle_too_large()
+        raise request_too_large()
     document = _parse(body, "The body")
     if not isinstance(document, dict):
         raise UnprocessableEntity("The body must be a JSON object.")
@@ -67,8 +68,8 @@ def uploaded_files() -> list[dict[str, Any]]:
 def validate(model: type[AnySubmission], document: dict[str, Any]) -> AnySubmission:
     # Checking each of a million items would take long, so sizes come first.
     files = document.get("files")
-    if isinstance(files, list) and len(files) > service.settings.bundle_files:
-        raise bundle_too_large()
+    if isinstance(files, list) and len(files) > service.settings.max_bundle_files:
+        raise request_too_large()
     description = {name: value for name, value in document.items() if name not in ("source", "files")}
     if len(to_json(description)) > MAX_DESCRIPTION_BYTES:
         raise RequestEntityTooLarge(

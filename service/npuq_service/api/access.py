@@ -1,0 +1,85 @@
+"""Who is calling, and what they may do. Every route needs a token unless it is marked `public`."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from flask import current_app, g, request
+from pydantic import BaseModel
+from werkzeug.exceptions import Forbidden, Unauthorized
+
+from npuq.models.job import Result
+from npuq_service.api.context import service
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+SAFE_METHODS = ("GET", "HEAD")
+_public_views: set[Callable[..., Any]] = set()
+
+
+class Caller(BaseModel):
+    user: str
+    role: Literal["user", "admin"]
+
+    def may_cancel(self, job: Result) -> bool:
+        return self.role == "admin" or self.user == job.user
+
+
+def public(view: View) -> View:
+    _public_views.add(view)
+    return view
+
+
+def is_public(endpoint: str) -> bool:
+    return endpoint == "static" or current_app.view_functions[endpoint] in _public_views
+
+
+def is_page() -> bool:
+    return not (request.path.startswith("/api/") or request.path in ("/healthz", "/metrics", "/openapi.json"))
+
+
+def cookie_name() -> str:
+    """Browsers share cookies among a host's ports, where two pools would sign each other out."""
+    port = urlsplit(service.settings.public_url or "").port or request.host.rpartition(":")[2]
+    return f"npuq_{port}" if str(port).isdecimal() else "npuq"
+
+
+def secret() -> str:
+    """The caller's token. In the API a cookie can only read; the pages guard their own forms."""
+    if header := request.headers.get("Authorization"):
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() == "bearer":
+            return token.strip()
+    return request.cookies.get(cookie_name(), "") if request.method in SAFE_METHODS or is_page() else ""
+
+
+def authenticate() -> None:
+    if request.endpoint is None or not is_public(request.endpoint):
+        g.caller = identify(secret())
+
+
+def identify(token: str) -> Caller:
+    """Asks the store each time, so that a revoked token stops working at once."""
+    if not token:
+        raise Unauthorized("This needs a token, as `Authorization: Bearer TOKEN`. `npuq login URL` saves one.")
+    found = service.store.tokens.authenticate(token)
+    if not found:
+        raise Unauthorized("The token is not known here, or was revoked. `npuq token create NAME` makes a new one.")
+    return Caller(user=found.name, role=found.role)
+
+
+def caller() -> Caller:
+    current: Caller = g.caller
+    return current
+
+
+def require_admin() -> None:
+    if caller().role != "admin":
+        raise Forbidden(f"Only an admin may do that, and {caller().user} is not one.")
+
+
+def cancel_as_caller(job_id: str) -> Result:
+    job = service.store.jobs.get(job_id)
+    if not caller().may_cancel(job):
+        raise Forbidden(f"Job {job.id} is {job.user}'s. Only they or an admin may cancel it.")
+    return service.store.jobs.cancel(job_id, by=caller().user)

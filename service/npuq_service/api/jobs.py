@@ -1,0 +1,128 @@
+"""The routes that submit, read and cancel jobs."""
+
+import io
+import time
+from pathlib import PurePosixPath
+
+from flask import Blueprint, Response, request, send_file
+from pydantic import Field
+from werkzeug.exceptions import NotFound
+
+from npuq.models.job import JobPage, Result
+from npuq.models.request import Submission, SweepSubmission
+from npuq_service.api import access, bodies
+from npuq_service.api.context import public_url, service
+from npuq_service.api.operations import Operation, Query
+
+routes = Blueprint("jobs", __name__, url_prefix="/api/v1")
+
+MAX_WAIT_SECONDS = 60
+_IDEMPOTENCY = {"Idempotency-Key": "Any text. For a day, a repeat with the same key returns what the first made."}
+
+
+class Filters(Query):
+    user: str | None = None
+    verdict: str | None = None
+    state: str | None = None
+    device: str | None = Field(None, description="`npu`, `a2`, `a3`, `950`, `emulator` or `cpu`.")
+    path: str | None = Field(None, description="A job's whole path, or its file's name.")
+    sweep: str | None = None
+    limit: int = Field(50, ge=1, le=500)
+    cursor: str | None = Field(None, description="The `next` of the page before.")
+
+
+class Wait(Query):
+    wait: float = Field(0, ge=0, description=f"Seconds to wait for the verdict; at most {MAX_WAIT_SECONDS} are used.")
+
+
+def with_url(job: Result) -> Result:
+    job.url = f"{public_url()}/jobs/{job.id}"
+    return job
+
+
+@routes.post("/jobs")
+@Operation(Result, 201, problems=[409, 429], body=Submission, takes_form=True, headers=_IDEMPOTENCY)
+def submit_job() -> Result:
+    """Queue a job."""
+    submission = bodies.read_form() if request.mimetype == "multipart/form-data" else bodies.read_json(Submission)
+    return with_url(service.store.jobs.submit(access.caller().user, submission, request.headers.get("Idempotency-Key")))
+
+
+@routes.post("/sweeps")
+@Operation(JobPage, 201, problems=[409, 429], body=SweepSubmission, headers=_IDEMPOTENCY)
+def submit_sweep() -> JobPage:
+    """Queue a job for each combination of the axes' values, all or none."""
+    sweep = bodies.read_json(SweepSubmission)
+    jobs = service.store.jobs.sweep(access.caller().user, sweep, request.headers.get("Idempotency-Key"))
+    return JobPage(jobs=[with_url(job) for job in jobs])
+
+
+@routes.get("/jobs")
+@Operation(JobPage)
+def list_jobs(query: Filters) -> JobPage:
+    """List the jobs that pass every filter, newest first."""
+    page = service.store.jobs.list(**dict(query))
+    return JobPage(jobs=[with_url(job) for job in page.jobs], next=page.next)
+
+
+@routes.get("/jobs/<id>")
+@Operation(Result, problems=[429])
+def get_job(id: str, query: Wait) -> Result:
+    """Read a job.
+
+    With `wait`, the reply comes as soon as the job is done, and else with the job as it then stands.
+    """
+    jobs, waiters = service.store.jobs, service.waiters
+    deadline = time.monotonic() + min(query.wait, MAX_WAIT_SECONDS)
+    waiter = waiters.join(id, wants_output=False)
+    try:
+        while (job := jobs.get(id)).state != "done" and time.monotonic() < deadline and not waiters.is_stopping:
+            waiters.require_place(waiter)
+            waiter.sleep(deadline - time.monotonic())
+            access.authenticate()
+    finally:
+        waiters.leave(waiter)
+    return with_url(job)
+
+
+@routes.post("/jobs/<id>/cancel")
+@Operation(Result, problems=[403])
+def cancel_job(id: str) -> Result:
+    """Cancel a job of your own, or as an admin anyone's.
+
+    A job that has started is done once its processes are dead. One that has ended keeps its verdict.
+    """
+    return with_url(access.cancel_as_caller(id))
+
+
+@routes.get("/jobs/<id>/log")
+@Operation("text/plain")
+def get_log(id: str) -> Response:
+    """Read a job's output so far."""
+    text, _ = service.store.jobs.log(id)
+    return Response(text, mimetype="text/plain")
+
+
+@routes.get("/jobs/<id>/artifacts/<anything:name>")
+@Operation("application/octet-stream")
+def get_artifact(id: str, name: str) -> Response:
+    """Download a file that a job made."""
+    return _download(name, service.store.jobs.artifact(id, name))
+
+
+@routes.get("/jobs/<id>/files/<anything:name>")
+@Operation("application/octet-stream")
+def get_file(id: str, name: str) -> Response:
+    """Download a file that was submitted with a job."""
+    for file in service.store.jobs.files(id):
+        if file.path == name:
+            return _download(name, file.content)
+    raise NotFound(f"Job {id} has no file {name[:200]!r}.")
+
+
+def _download(name: str, content: bytes) -> Response:
+    """Never as a type that a browser would run."""
+    printable = "".join(character if character.isprintable() else "_" for character in PurePosixPath(name).name)
+    return send_file(
+        io.BytesIO(content), "application/octet-stream", as_attachment=True, download_name=printable, conditional=False
+    )

@@ -1,0 +1,93 @@
+"""Callers who wait on a job. One subscription to Redis wakes them all, so none of them polls or holds a connection."""
+
+import threading
+from dataclasses import dataclass, field
+
+from werkzeug.exceptions import TooManyRequests
+
+from npuq_service.errors import Unavailable
+from npuq_service.store.jobs import Jobs
+
+_RECONNECT_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class Waiter:
+    """Join first, then read the job, then `sleep`: a change in between is not missed."""
+
+    job: str
+    wants_output: bool
+    has_place: bool
+    woken: threading.Event = field(default_factory=threading.Event)
+
+    def sleep(self, seconds: float) -> None:
+        self.woken.wait(seconds)
+        self.woken.clear()
+
+
+class Waiters:
+    def __init__(self, jobs: Jobs, limit: int) -> None:
+        self._jobs = jobs
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._by_job: dict[str, set[Waiter]] = {}
+        self._stopping = threading.Event()
+        self.count = 0
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._listen, name="changes", daemon=True).start()
+
+    def stop(self) -> None:
+        """Send everyone away. Clients come back by themselves, to this service or to another."""
+        self._stopping.set()
+        self._wake_all()
+
+    def join(self, job: str, wants_output: bool) -> Waiter:
+        """It never refuses, since the job may have ended already. Before sleeping, call `require_place`."""
+        with self._lock:
+            waiter = Waiter(job, wants_output, has_place=self.count < self._limit)
+            self._by_job.setdefault(job, set()).add(waiter)
+            self.count += waiter.has_place
+        return waiter
+
+    def require_place(self, waiter: Waiter) -> None:
+        if not waiter.has_place:
+            raise TooManyRequests(
+                f"The service is at its limit of {self._limit:,} waiting connections (NPUQ_MAX_WAITERS)."
+            )
+
+    def leave(self, waiter: Waiter) -> None:
+        with self._lock:
+            self.count -= waiter.has_place
+            self._by_job[waiter.job].remove(waiter)
+            if not self._by_job[waiter.job]:
+                del self._by_job[waiter.job]
+
+    def _listen(self) -> None:
+        while not self.is_stopping:
+            try:
+                for change in self._jobs.changes():
+                    if self.is_stopping:
+                        return
+                    if change:
+                        self._wake(*change)
+                    else:
+                        self._wake_all()
+            except Unavailable:  # housekeeping logs the outage
+                self._stopping.wait(_RECONNECT_SECONDS)
+
+    def _wake(self, job: str, is_done: bool) -> None:
+        with self._lock:
+            for waiter in self._by_job.get(job, ()):
+                if is_done or waiter.wants_output:
+                    waiter.woken.set()
+
+    def _wake_all(self) -> None:
+        with self._lock:
+            for waiters in self._by_job.values():
+                for waiter in waiters:
+                    waiter.woken.set()
