@@ -1,5 +1,6 @@
 """TileLang's timers, made to run what they are given once and to measure nothing."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,23 @@ import tilelang.profiler.bench
 from npuq_emulator.device import runtime
 
 
+class _Profile:
+    """A detailed profile, of which every figure is NaN."""
+
+    def __getattr__(self, name: str) -> float:
+        if not name.startswith(("dur_", "aic_", "aiv_")):
+            raise AttributeError(name)
+        return math.nan
+
+    def tflops(self, amount: float) -> float:
+        return math.nan
+
+    gbps = tflops
+
+    def __repr__(self) -> str:
+        return "not measured"
+
+
 def do_bench(
     fn: Callable[[], object],
     warmup: float = 25,
@@ -16,11 +34,14 @@ def do_bench(
     _n_warmup: int = 0,
     _n_repeat: int = 0,
     quantiles: list[float] | None = None,
+    backend: str = "event",
     *args: Any,
     **kwargs: Any,
-) -> float | list[float]:
+) -> Any:
     fn()
     time = runtime.not_measured()
+    if backend == "msprof_detail":
+        return _Profile()
     return [time] * len(quantiles) if quantiles and len(quantiles) > 1 else time
 
 

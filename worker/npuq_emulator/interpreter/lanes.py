@@ -86,6 +86,13 @@ def bounds(value: Any) -> tuple[int, int]:
     return int(value), int(value)
 
 
+def is_multiple(value: Any, unit: int) -> bool:
+    """Whether an integer value is one in every lane."""
+    if isinstance(value, Affine):
+        return value.base % unit == 0 and all(stride % unit == 0 for stride, _ in value.terms.values())
+    return not np.any(value % unit)
+
+
 def both(mask: Any, other: Any) -> Any:
     """The lanes that are in both masks; `None` is every lane."""
     if mask is None or other is None:

@@ -149,7 +149,11 @@ class _Reader:
         return None
 
     def _BufferStore(self, node: Any) -> ir.Stmt:
-        return ir.Store(self.place, *self.element(node), self.expr(node.value))
+        element, value = self.element(node), self.expr(node.value)
+        # A vector instruction in merging mode also reads the register that it is assigned to.
+        if isinstance(value, ir.Call) and any(getattr(arg, "value", None) == "MODE_MERGING" for arg in value.args):
+            value.annotations["destination"] = ir.Load(value.dtype, *element)
+        return ir.Store(self.place, *element, value)
 
     def _Evaluate(self, node: Any) -> ir.Stmt | None:
         call = self.expr(node.value)

@@ -13,7 +13,7 @@ from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
-_COMBINE: dict[str, np.ufunc] = {
+COMBINE: dict[str, np.ufunc] = {
     "sum": np.add,
     "abssum": np.add,
     "max": np.maximum,
@@ -31,7 +31,7 @@ def _window(core: Core, region: ir.Region) -> Window:
     return core.tile(region).window()
 
 
-def _identity(kind: str | None, dtype: dtypes.DType) -> Any:
+def identity(kind: str | None, dtype: dtypes.DType) -> Any:
     low, high = (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.limits(dtype)
     return {"max": low, "min": high, "bitand": -1}.get(kind or "", 0)
 
@@ -52,15 +52,15 @@ def _reduce(core: Core, call: ir.Call) -> None:
     kind, axis, clear = map(core.eval, call.args[2:5])
     values = dtypes.widen(dtypes.cast(core.read(source), target.view.dtype))
     values = np.abs(values) if kind.startswith("abs") else values
-    result = _COMBINE[kind].reduce(values, axis, dtype=values.dtype).reshape(target.shape)
-    core.write(target, result if clear else _COMBINE[kind](dtypes.widen(target.get()), result))
+    result = COMBINE[kind].reduce(values, axis, dtype=values.dtype).reshape(target.shape)
+    core.write(target, result if clear else COMBINE[kind](dtypes.widen(target.get()), result))
 
 
 @OPERATIONS.register("tl.tileop.reducer_init")
 def _reducer_init(core: Core, call: ir.Call) -> None:
     window = _window(core, call.args[0])
     given = len(call.args) > 1
-    core.write(window, array(core, call.args[1]) if given else _identity(window.view.buffer.reducer, window.view.dtype))
+    core.write(window, array(core, call.args[1]) if given else identity(window.view.buffer.reducer, window.view.dtype))
 
 
 @OPERATIONS.register("tl.reducer_update", lanewise=True, repeatable=False)
@@ -70,7 +70,7 @@ def _reducer_update(core: Core, call: ir.Call) -> None:
     # Outside T.Parallel every thread comes here, but the update counts once.
     axes = core.axes
     core.axes = tuple(type(axis)(axis.kind, 1) if axis.kind == "thread" else axis for axis in axes)
-    access.accumulate(core, window, array(core, call.args[1]), mask, _COMBINE[str(target.buffer.reducer)], None)
+    access.accumulate(core, window, array(core, call.args[1]), mask, COMBINE[str(target.buffer.reducer)], None)
     core.axes = axes
 
 
