@@ -1,4 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 # Every `*_fixtures.py` in tests/support offers its fixtures to the whole suite.
 pytest_plugins = [f"tests.support.{path.stem}" for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))]
+pytest.register_assert_rewrite(*pytest_plugins)

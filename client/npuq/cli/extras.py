@@ -16,9 +16,9 @@ _COMMANDS = {
     "doctor": ("worker", "Check that this host can run jobs."),
 }
 _MODULES = {
-    "service": ["celery", "flask_openapi3", "gunicorn"],
+    "service": ["celery", "flask", "gunicorn"],
     "worker": ["celery", "docker"],
-    "local": ["celery", "docker", "flask_openapi3", "gunicorn", "torch", "tilelang"],
+    "local": ["celery", "docker", "flask", "gunicorn", "torch", "tilelang"],
 }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from npuq.errors import InvalidJob
 from npuq.models.pool import Device
 from npuq_service.errors import StoreError
-from npuq_service.routing import FAMILY_DIALECTS, routes_of
+from npuq_service.routing import FAMILY_DIALECTS
 from npuq_service.settings import Settings, variable
 from npuq_service.store import Store
 from npuq_worker.ascend.discovery import Chip
@@ -103,10 +103,10 @@ def _cannot_start(error: Exception) -> Diagnosis:
 def _find_obstacle(host: Host, device: Device, chip: Chip | None) -> Diagnosis | None:
     if device.kind != "npu":
         return None
-    if not routes_of(device, host.toolchains):
-        needed = FAMILY_DIALECTS.get(device.family or "")
-        if not needed:
-            return warning("toolchain", f"No TileLang compiles for the {device.soc}.", "Leave it out: NPUQ_DEVICES.")
+    needed = FAMILY_DIALECTS.get(device.family or "")
+    if not needed:
+        return warning("toolchain", f"No TileLang compiles for the {device.soc}.", "Leave it out: NPUQ_DEVICES.")
+    if needed not in host.toolchains:
         setting = variable(f"{needed}_{'image' if host.settings.sandbox == 'docker' else 'python'}")
         return failed("toolchain", f"The {device.soc} needs the {needed} toolchain.", f"Name one in {setting}.")
     if chip and not chip.healthy:

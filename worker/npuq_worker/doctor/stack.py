@@ -8,13 +8,17 @@ from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 SET_ENV = "Source CANN's set_env.sh before starting npuq, or use a runner image built on CANN's."
 
 # From the compatibility table of Ascend/pytorch, which gives no partner for later releases.
-_TORCH_NPU_FOR_CANN = {(8, 5): ("2.7.1", "2.9.0"), (9, 0): ("2.9.0",), (9, 1): ("2.10.0", "2.11.0", "2.12.0")}
-_OLDEST_CANN = {"adapter": (8, 3), "mainline": (9, 0)}
+_TORCH_NPU_FOR_CANN: dict[tuple[int, ...], tuple[str, ...]] = {
+    (8, 5): ("2.7.1", "2.9.0"),
+    (9, 0): ("2.9.0",),
+    (9, 1): ("2.10.0", "2.11.0", "2.12.0"),
+}
+_OLDEST_CANN = (8, 3)
 _OLDEST_TORCH = (2, 6)
 
 
-def check_stack(toolchain: str, versions: Mapping[str, str]) -> Iterator[Diagnosis]:
-    yield _check_cann(toolchain, versions.get("cann"))
+def check_stack(versions: Mapping[str, str]) -> Iterator[Diagnosis]:
+    yield _check_cann(versions.get("cann"))
     if compiler := versions.get("bisheng"):
         yield ok("compiler", compiler)
     else:
@@ -22,13 +26,11 @@ def check_stack(toolchain: str, versions: Mapping[str, str]) -> Iterator[Diagnos
     yield _check_pairing(*(versions.get(name, "") for name in ("torch", "torch_npu", "cann")))
 
 
-def _check_cann(toolchain: str, version: str | None) -> Diagnosis:
+def _check_cann(version: str | None) -> Diagnosis:
     if not version:
         return failed("cann", "No CANN was found under $ASCEND_HOME_PATH.", SET_ENV)
-    oldest = _OLDEST_CANN[toolchain]
-    if () < _numbers(version) < oldest:
-        needed = f"CANN {oldest[0]}.{oldest[1]} or later"
-        return failed("cann", f"CANN {version} is too old for the {toolchain} toolchain.", f"Install {needed}.")
+    if () < _numbers(version) < _OLDEST_CANN:
+        return failed("cann", f"CANN {version} is too old for either TileLang.", "Install CANN 8.3 or later.")
     return ok("cann", version)
 
 
@@ -39,7 +41,7 @@ def _check_pairing(torch: str, torch_npu: str, cann: str) -> Diagnosis:
     if _numbers(torch)[:3] != _numbers(torch_npu)[:3]:
         wanted = ".".join(map(str, _numbers(torch_npu)[:3]))
         return failed("pairing", f"{found}: the first two differ.", f"Install the CPU build of torch=={wanted}.")
-    partners = next((known for major, known in _TORCH_NPU_FOR_CANN.items() if major == _numbers(cann)[:2]), None)
+    partners = _TORCH_NPU_FOR_CANN.get(_numbers(cann)[:2])
     if partners and not torch_npu.startswith(partners):
         remedy = f"If kernels fail, install torch_npu {' or '.join(partners)}."
         return warning("pairing", f"{found}: not a pair that npuq knows.", remedy)

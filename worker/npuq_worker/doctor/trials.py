@@ -28,7 +28,7 @@ def try_device(sandbox: Sandbox, placement: Placement, with_kernels: bool) -> It
     probe = execute(sandbox, Task(mode="probe", kind=placement.kind, soc=placement.device.soc, timeout=_TIMEOUT))
     ran_on = probe.outcome.ran_on
     if with_kernels and placement.kind == "npu" and ran_on and ran_on.versions:
-        yield from check_stack(placement.toolchain, ran_on.versions)
+        yield from check_stack(ran_on.versions)
     if probe.outcome.verdict != Verdict.PASSED:
         yield _failure("probe", probe.outcome, _DEVICE_REMEDY if placement.kind == "npu" else _INSTALL_REMEDY)
         return
