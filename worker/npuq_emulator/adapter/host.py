@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
 from tilelang.jit.kernel import JITKernel
@@ -97,7 +98,8 @@ def _positions(indices: Indices, func: Any, option: str) -> list[int]:
 
 
 def jit(func: Callable[..., Any] | None = None, *, debug_root_path: str | None = None, **options: Any) -> Any:
-    inspect.signature(compile).bind(**options)
+    bound = inspect.signature(compile).bind(**options)
+    bound.apply_defaults()
     if func is None:
         return functools.partial(jit, **options)
     kernels: dict[Any, Any] = {}
@@ -109,4 +111,6 @@ def jit(func: Callable[..., Any] | None = None, *, debug_root_path: str | None =
             kernels[key] = compile(func(*args, **kwargs), **options)
         return kernels[key]
 
+    # Kernels read their own target from here.
+    wrapper.__jit_impl__ = SimpleNamespace(**bound.arguments)  # type: ignore[attr-defined]
     return wrapper

@@ -1,6 +1,7 @@
 """An operation's operand, as the chip gets it: an address. Each operation decides what it reaches from there."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,24 @@ IS_PTO = "is_pto"
 """Among a core's modes: the kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
 
 
+def _remember(core: Core, region: ir.Region) -> tuple[Any, Any, list[int]]:
+    """What never changes about a region: its corner and its extents if they are constant, and its matrix's axes.
+
+    A transfer's columns are the last axis, and its rows the nearest before it that is not fixed at 1.
+    """
+    starts, extents = (
+        [each.value if isinstance(each, ir.Const) else None for each in part] for part in (region.starts, region.extents)
+    )
+    last = len(extents) - 1
+    spread = [axis for axis in range(last) if extents[axis] != 1]
+    axes = [*(spread or range(last))[-1:], last]
+    known = (None if None in starts else tuple(starts), None if None in extents else tuple(extents), axes)
+    core.launch.state[region] = known
+    return known
+
+
 class Tile:
-    __slots__ = ("core", "corner", "dtype", "extents", "itemsize", "offset", "region", "view")
+    __slots__ = ("axes", "core", "corner", "dtype", "extents", "itemsize", "offset", "region", "view")
 
     def __init__(self, core: Core, region: ir.Region) -> None:
         self.core = core
@@ -26,9 +43,10 @@ class Tile:
         self.view = view = core.view(region.buffer)
         self.dtype = view.dtype
         self.itemsize = view.dtype.itemsize
-        self.corner = tuple(map(core.integer, region.starts))
-        self.extents = tuple(map(core.integer, region.extents))
-        self.offset = view.offset + sum(map(int.__mul__, self.corner, view.strides))
+        corner, extents, self.axes = core.launch.state.get(region) or _remember(core, region)
+        self.corner: tuple[int, ...] = corner or tuple(map(core.integer, region.starts))
+        self.extents: tuple[int, ...] = extents or tuple(map(core.integer, region.extents))
+        self.offset: int = view.offset + sum(map(operator.mul, self.corner, view.strides))
 
     @property
     def name(self) -> str:
@@ -81,7 +99,11 @@ class Tile:
         return self.aligned().elements(count)
 
     def rows(self, rows: int, columns: int, pitch: int) -> Array:
-        return self._window(rows, columns, pitch).get()
+        self._require_within(rows, columns, pitch)
+        if not rows or not columns:
+            return np.empty((rows, columns), self.dtype)
+        size = self.itemsize
+        return np.ndarray((rows, columns), self.dtype, self.view.storage.data, self.offset * size, (pitch * size, size))
 
     def matrix(self, rows: int, columns: int) -> Array:
         """Rows and columns of a cube buffer, whose fractal layout allows no running on into the next row."""
@@ -99,7 +121,7 @@ class Tile:
 
     def clipped(self) -> tuple[int, int]:
         """The rows and columns of a global tensor's tile that lie within the tensor."""
-        valid = [max(0, min(self.extents[axis], self.shape[axis] - self.corner[axis])) for axis in self._matrix_axes()]
+        valid = [max(0, min(self.extents[axis], self.shape[axis] - self.corner[axis])) for axis in self.axes]
         return (1, *valid)[-2], valid[-1]
 
     def read(self, rows: int, columns: int) -> Array:
@@ -108,22 +130,15 @@ class Tile:
     def write(self, values: Array, atomic: bool = False) -> None:
         self.core.write(self._global_window(*values.shape), values, "add" if atomic else None)
 
-    def _matrix_axes(self) -> list[int]:
-        """A transfer's columns are the last axis, and its rows the nearest before it that is not fixed at 1."""
-        last = len(self.extents) - 1
-        extents = self.region.extents
-        spread = [axis for axis in range(last) if not (isinstance(extents[axis], ir.Const) and self.extents[axis] == 1)]
-        return [*(spread or range(last))[-1:], last]
-
     def _global_window(self, rows: int, columns: int) -> Window:
-        return self._window(rows, columns, self.view.strides[self._matrix_axes()[0]])
+        pitch = self.view.strides[self.axes[0]]
+        self._require_within(rows, columns, pitch)
+        return Window(self.view, self.offset, (rows, columns), (pitch, 1))
 
-    def _window(self, rows: int, columns: int, pitch: int) -> Window:
-        window = Window(self.view, self.offset, (rows, columns), (pitch, 1))
-        low, high = window.bounds()
-        if rows and columns and (low < 0 or high >= self.view.size or min(rows, columns) < 0):
+    def _require_within(self, rows: int, columns: int, pitch: int) -> None:
+        end = self.offset + (rows - 1) * pitch + columns
+        if min(rows, columns, pitch) < 0 or (rows and columns and (self.offset < 0 or end > self.view.size)):
             raise self._overrun(f"{rows} rows of {columns} elements, {pitch} apart")
-        return window
 
     def _overrun(self, what: str) -> OutOfBounds:
         return OutOfBounds(f"From index {list(self.corner)}, an access to {what} runs outside {self.view.describe()}.")

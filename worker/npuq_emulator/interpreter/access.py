@@ -30,6 +30,8 @@ def plain(value: Any) -> Any:
 def load(core: "Core", expr: ir.Load) -> Any:
     if registers.holds(core, expr.buffer):
         return registers.read(core, expr.buffer, expr.indices)
+    if (element := _element(core, expr.buffer, expr.indices)) is not None:
+        return plain(element)
     window, mask, depth = locate(core, expr.buffer, expr.indices)
     return plain(gather(core, window, mask, depth))
 
@@ -38,8 +40,24 @@ def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: 
     if registers.holds(core, buffer):
         registers.write(core, buffer, indices, value)
         return
+    if (element := _element(core, buffer, indices)) is not None:
+        element[()] = typed(value, element.dtype)
+        return
     window, mask, depth = locate(core, buffer, indices)
     scatter(core, window, typed(value, window.view.dtype), mask, depth)
+
+
+def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Array | None:
+    """A short cut for scalar code: the memory of one element that is on the chip, and within bounds."""
+    if core.axes or core.mask is not None or buffer.layout is not None or buffer.scope == "global":
+        return None
+    view = core.view(buffer)
+    offset = view.offset
+    for index, size, stride in zip(map(core.eval, indices), view.shape, view.strides, strict=True):
+        if type(index) is not int or not 0 <= index < size:
+            return None
+        offset += index * stride
+    return np.ndarray((), view.dtype, view.storage.data, offset * view.dtype.itemsize) if offset < view.size else None
 
 
 def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tuple[Window, Any, int]:

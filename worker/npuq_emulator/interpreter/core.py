@@ -132,13 +132,15 @@ class Core:
         return evaluate(self, expr)
 
     def integer(self, expr: ir.Expr) -> int:
-        value = evaluate(self, expr)
+        value = expr.value if type(expr) is ir.Const else evaluate(self, expr)
+        if type(value) is int:
+            return value
         if not isinstance(value, int | np.integer | np.bool_):
             raise Unsupported("a size, offset or mode that differs by thread")
         return int(value)
 
     def view(self, buffer: ir.Buffer) -> View:
-        storage = self._storage(buffer.owner)
+        storage = self.memory.get(buffer) or self._storage(buffer.owner)
         if view := storage.views.get(buffer):
             return view
         shape = tuple(map(self.integer, buffer.shape))

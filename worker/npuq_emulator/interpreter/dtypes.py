@@ -108,7 +108,9 @@ def widen(values: Any) -> Any:
 def _convert(array: Array, dtype: DType) -> Array:
     if array.size < _TORCH_IS_FASTER_FROM or not array.flags.writeable or min(array.strides) < 0:
         return array.astype(dtype)
-    return from_torch(to_torch(array).to(getattr(torch, dtype.name)))
+    converted = np.empty_like(array, dtype)
+    to_torch(converted).copy_(to_torch(array))
+    return converted
 
 
 def to_torch(array: Array) -> torch.Tensor:
@@ -148,5 +150,9 @@ def tags(values: Array) -> Array:
 
 def tagged(dtype: DType, tag: Any) -> Any:
     """The bits of a NaN with that tag."""
-    shift = _TAG_SHIFTS[dtype]
-    return (poison.pattern(dtype.name, dtype.itemsize) ^ poison.TAG << shift) | tag << shift
+    return _untagged(dtype) | tag << _TAG_SHIFTS[dtype]
+
+
+@cache
+def _untagged(dtype: DType) -> int:
+    return poison.pattern(dtype.name, dtype.itemsize) ^ poison.TAG << _TAG_SHIFTS[dtype]

@@ -41,6 +41,8 @@ class _Splitter:
         if isinstance(stmt, ir.Store):
             return self._store(stmt)
         if is_parallel(stmt) and not any(isinstance(each, ir.Evaluate) for each in ir.walk(stmt)):
+            if any(memory_of(buffer).unit is Unit.CUBE for buffer in ir.buffers(stmt)):
+                return self._without_effect(stmt, "T.Parallel makes vector instructions, which cannot reach L1 or L0")
             return self._work(stmt, Unit.VECTOR)
         return rebuilt(stmt, self.visit)
 
@@ -60,7 +62,7 @@ class _Splitter:
     def _store(self, stmt: ir.Store) -> ir.Stmt:
         memory = memory_of(stmt.buffer)
         if memory.unit:
-            return stmt if self._check_scope(stmt, memory.unit) else NOTHING
+            return self._only_on(memory.unit, stmt)
         if self._automatic:
             if self._unit is Unit.VECTOR and self._scope is not Unit.CUBE:
                 self._lost_stores.setdefault(stmt.buffer, stmt.place)
@@ -70,13 +72,18 @@ class _Splitter:
 
     def _work(self, stmt: ir.Stmt, unit: Unit) -> ir.Stmt:
         self._last_worker = unit
-        return stmt if self._check_scope(stmt, unit) else NOTHING
+        return self._only_on(unit, stmt)
 
-    def _check_scope(self, stmt: ir.Stmt, unit: Unit) -> bool:
-        """Whether the work is this program's."""
+    def _only_on(self, unit: Unit, stmt: ir.Stmt) -> ir.Stmt:
         if self._scope not in (None, unit):
-            raise Invalid(f"This is work for the {unit.value} core, but it is in the other core's T.Scope.", stmt.place)
-        return unit is self._unit
+            return self._without_effect(stmt, f"it is work for the {unit.value} core, in the other core's T.Scope")
+        return stmt if unit is self._unit else NOTHING
+
+    def _without_effect(self, stmt: ir.Stmt, reason: str) -> ir.Stmt:
+        """Ascend C compiles a call for the wrong kind of core to nothing."""
+        if self._unit is Unit.CUBE:
+            _warn("wrong_core", f"No core runs this statement: {reason}.", stmt.place)
+        return NOTHING
 
     def warn_of_lost_stores(self, kept: ir.Stmt) -> None:
         read = {each.buffer for each in ir.walk(kept) if isinstance(each, ir.Load)}
@@ -85,7 +92,11 @@ class _Splitter:
                 f"With TL_ASCEND_AUTO_CV_COMBINE the adapter gives this assignment to `{buffer.name}` "
                 "to the cube core alone, so the vector cores never see it."
             )
-            diagnostics.report(diagnostics.Diagnostic("lost_store", message, None, *(self._lost_stores[buffer] or ())))
+            _warn("lost_store", message, self._lost_stores[buffer])
+
+
+def _warn(code: str, message: str, place: ir.Place | None) -> None:
+    diagnostics.report(diagnostics.Diagnostic(code, message, None, *(place or ())))
 
 
 def _without_dead_code(body: ir.Stmt) -> ir.Stmt:
