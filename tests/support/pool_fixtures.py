@@ -15,8 +15,8 @@ from tests.support.redis_fixtures import clean_environment, wait_until
 class Pool:
     """`npuq up` in its own NPUQ_HOME. Keywords are settings: `Pool(folder, max_waiting_jobs=2)`."""
 
-    def __init__(self, home, **settings):
-        self.home = home
+    def __init__(self, home, python=sys.executable, **settings):
+        self.home, self.python = home, python
         self.environment = clean_environment(home=home, **{"emulator_slots": 1, "job_threads": 1, **settings})
         """In this environment the `npuq` command finds the pool, by its saved login."""
         self.process = self.url = self.token = None
@@ -28,7 +28,7 @@ class Pool:
     def launch(self, port=0):
         self.home.mkdir(parents=True, exist_ok=True)
         with (self.home / "up.log").open("w") as log:
-            command = [sys.executable, "-m", "npuq", "up", "--port", str(port)]
+            command = [self.python, "-m", "npuq", "up", "--port", str(port)]
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
         return self
 

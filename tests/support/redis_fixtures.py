@@ -1,5 +1,6 @@
 """A real Redis, a store on it, and devices that a test drives by hand."""
 
+import math
 import os
 import secrets
 import socket
@@ -14,7 +15,7 @@ from npuq.models.pool import Device, Worker
 from npuq.models.request import Options, Submission
 from npuq_service.routing import routes_of
 from npuq_service.settings import Settings
-from npuq_service.store import Store
+from npuq_service.store import Store, connection
 from npuq_service.store.leases import Bell, Claimant, new_token
 
 
@@ -107,6 +108,35 @@ def store(make_store):
     return make_store()
 
 
+class Clock:
+    """Moves the time that the store's scripts see, which is Redis's own."""
+
+    def __init__(self, server, monkeypatch):
+        self._client = server.client
+        source, line = connection._source, "local now = "
+        assert line in source("get")
+        skewed = f"{line}(redis.call('GET', 'skew') or 0) + "
+        monkeypatch.setattr(connection, "_source", lambda name: source(name).replace(line, skewed, 1))
+
+    def jump(self, seconds):
+        """As in an outage: nobody does any housekeeping meanwhile."""
+        self._client.incrby("skew", round(seconds * 1000))
+
+    def run(self, seconds, store):
+        """With housekeeping all the while."""
+        steps = math.ceil(seconds / (store.settings.lease_seconds / 4))
+        store.housekeeping.run_once()
+        for _ in range(steps):
+            self.jump(seconds / steps)
+            store.housekeeping.run_once()
+
+
+@pytest.fixture
+def clock(redis_server, monkeypatch):
+    """Name it before any fixture that uses a store."""
+    return Clock(redis_server, monkeypatch)
+
+
 def clean_environment(**settings):
     """This process's environment, with these settings as its only `NPUQ_*` variables."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("NPUQ_")}
@@ -135,8 +165,8 @@ class HandWorker:
         )
         self.advertise()
 
-    def advertise(self, online_for=3600):
-        self.store.pool.advertise(self.document, "instance", online_for, is_joining=True)
+    def advertise(self, online_for=3600, instance="first"):
+        return self.store.pool.advertise(self.document, instance, online_for, is_joining=True)
 
     def claimant(self, index=0):
         device = self.document.devices[index]
@@ -148,12 +178,14 @@ class HandWorker:
         return self.store.leases.claim(self.claimant(index), new_token())
 
     def claim_rehearsal(self):
-        routes = self.claimant().routes
+        npus = [device for device in self.document.devices if device.kind == "npu"]
+        routes = sorted({route for device in npus for route in routes_of(device, self.document.toolchains)})
         claimant = Claimant(self.name, "compiler0", "compiler", routes, Bell(f"bells:{self.name}", "compiler0"))
         return self.store.leases.claim(claimant, new_token())
 
     def finish(self, lease, verdict="passed", artifacts=None, **outcome):
-        return self.store.leases.finish(lease, Outcome(verdict=verdict, **outcome), artifacts)
+        family = self.document.devices[0].family
+        return self.store.leases.finish(lease, Outcome(verdict=verdict, **outcome), artifacts, family=family)
 
     def run_next(self, verdict="passed", index=0):
         """Claim the next job and finish it. Returns its id, or None if none fits."""

@@ -1,11 +1,13 @@
 """A child process that cannot outlive us."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from npuq.errors import Unreachable
@@ -51,6 +53,7 @@ class Child:
         self._quick_deaths = self._quick_deaths + 1 if time.monotonic() - self._started < _STEADY_SECONDS else 0
         if self._quick_deaths > _MOST_QUICK_DEATHS:
             raise Unreachable(f"{self.name} keeps stopping. {self.hint}")
+        self.wait()
         self.start()
 
     def ask_to_stop(self) -> None:
@@ -58,9 +61,10 @@ class Child:
             self._process.send_signal(self.stop_signal)
 
     def wait(self) -> None:
+        """Wait for it to stop, and end what is left of its process group, such as a killed gunicorn's workers."""
         if self._process:
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()

@@ -19,7 +19,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._connection = Connection(settings)
-        self.pool = Pool(self._connection)
+        self.pool = Pool(self._connection, settings)
         self.jobs = Jobs(self._connection, self.pool, settings)
         self.leases = Leases(self._connection, settings)
         self.tokens = Tokens(self._connection)

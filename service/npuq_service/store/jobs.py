@@ -118,9 +118,8 @@ class Jobs:
     def log(self, job_id: str) -> tuple[str, int]:
         """The output so far, and the id of the last event that it covers."""
         with self._connection.client() as client:
-            exists, stored = (
-                client.pipeline().exists(key(f"job:{job_id}")).lrange(key(f"events:{job_id}"), 0, -1).execute()
-            )
+            reads = client.pipeline(transaction=False)  # a full Redis refuses any transaction
+            stored, exists = reads.lrange(key(f"events:{job_id}"), 0, -1).exists(key(f"job:{job_id}")).execute()
         if not exists:
             raise _no_job(job_id)
         return "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log"), len(stored)

@@ -8,6 +8,7 @@ from typing import Any
 from npuq.models.pool import Device, Worker, WorkerList
 from npuq_service.errors import Conflict, Missing
 from npuq_service.routing import describe_route, routes_of
+from npuq_service.settings import Settings
 from npuq_service.store.connection import Connection
 from npuq_service.store.records import Record, moment
 
@@ -16,8 +17,9 @@ _REASON_SECONDS = 1.0
 
 
 class Pool:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
+        self._settings = settings
         self._obstacles: dict[str, tuple[float, str | None]] = {}
 
     def workers(self) -> WorkerList:
@@ -53,6 +55,7 @@ class Pool:
             routes=json.dumps(routes),
             online_for=round(online_for * 1000),
             is_joining=is_joining,
+            max_attempts=self._settings.max_attempts,
         )
         self._obstacles.clear()
         if drained is None:

@@ -40,6 +40,7 @@ class Record(BaseModel):
     summary: str | None = None
     lost_log: bool = False
     lost_artifacts: bool = False
+    output_expired: bool = False
 
 
 def path_tag(path: str) -> str:
@@ -72,11 +73,15 @@ def make_result(record: Record, spec: Spec, packed_outcome: bytes | None, waitin
     timings = {"queued": record.waited / 1000} if record.state != "queued" else {}
     if record.rehearsed is not None:
         timings["rehearsal"] = record.rehearsed / 1000
+    if record.state != "done" or record.lost_artifacts or record.output_expired:
+        outcome.artifacts = []
+    for kernel in outcome.kernels:
+        if not any(artifact.name == kernel.source for artifact in outcome.artifacts):
+            kernel.source = None
     fields = dict(outcome) | {
         "verdict": record.verdict,
         "summary": record.summary or outcome.summary,
         "findings": outcome.findings + _losses(record),
-        "artifacts": outcome.artifacts if record.state == "done" and not record.lost_artifacts else [],
         "timings": timings | outcome.timings,
     }
     return Result(
@@ -94,6 +99,9 @@ def make_result(record: Record, spec: Spec, packed_outcome: bytes | None, waitin
 
 
 def _losses(record: Record) -> list[Finding]:
+    if record.output_expired:
+        message = "The log and the artifacts have expired, to make room for newer jobs."
+        return [Finding(code="output_expired", severity="note", message=message)]
     lost = [
         ("log_dropped", "Part of the log was", record.lost_log),
         ("artifacts_dropped", "The artifacts were", record.lost_artifacts),

@@ -10,6 +10,12 @@ if instance ~= args.instance then
   call('SETNX', 'format', FORMAT)
   call('SADD', 'workers', args.name)
   remove_from('forgotten', args.name)
+  -- The jobs of an earlier worker of this name need not wait for their leases to run out.
+  for _, slot in ipairs(instance and call('HKEYS', 'claims') or {}) do
+    if worker_of(slot) == args.name then
+      lose(load_job(call('HGET', 'claims', slot)))
+    end
+  end
 end
 
 local has_changed = instance ~= args.instance or call('HGET', key, 'routes') ~= args.routes

@@ -10,7 +10,7 @@ if not (job and job.lease.token == args.lease.token) then
     pass_on(lanes)
     return false
   end
-  job = next_job(lanes, slot, string.match(slot, '^[^/]*'))
+  job = next_job(lanes, slot, worker_of(slot))
   if not job then
     leave_bell(slot, args.bell)
     return false

@@ -12,7 +12,7 @@ if args.why == 'failed' then
   return true
 end
 if args.why == 'rehearsed' then
-  job.lanes, job.host, job.rehearsed = { job.route }, string.match(job.lease.slot, '^[^/]*'), now - job.lease.began
+  job.lanes, job.host, job.rehearsed = { job.route }, worker_of(job.lease.slot), now - job.lease.began
 elseif job.state == 'running' then
   job.attempts = job.attempts - 1
 end

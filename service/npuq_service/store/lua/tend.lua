@@ -2,6 +2,8 @@
 -- Returns the jobs whose leases lapsed, and whether there is more to do.
 
 local BATCH = 200
+-- However short of room the pool is, whoever waits for a job has this long to read its verdict.
+local GRACE_MS = 60 * 1000
 
 local function due(key)
   return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, BATCH)
@@ -21,9 +23,7 @@ end
 
 local lapsed = due('leases')
 for _, id in ipairs(lapsed) do
-  local job = load_job(id)
-  call('HINCRBY', 'counters', 'lost_leases', 1)
-  retry(job, 'worker ' .. job.lease.slot .. ' was lost')
+  lose(load_job(id))
 end
 
 local late = due('deadlines')
@@ -33,12 +33,28 @@ for _, id in ipairs(late) do
 end
 
 local keep_bytes = math.min(args.keep_bytes, memory() * ROOM.finished_jobs)
+
+local function oldest(list)
+  return load_job(call('LINDEX', list, 0) or '')
+end
+
+-- Over budget, logs and artifacts go first, until they take half of it. Returns whether anything went.
+local function expire_one()
+  local job = oldest('finished')
+  local is_over_budget = count('counters', 'finished_bytes') > keep_bytes
+  if is_over_budget and count('counters', 'bulky_bytes') > keep_bytes / 2 then
+    drop_output(oldest('bulky'))
+  elseif job and now - job.finished >= (is_over_budget and math.min(GRACE_MS, args.keep) or args.keep) then
+    delete(job)
+  else
+    return false
+  end
+  return true
+end
+
 for _ = 1, BATCH do
-  local oldest = load_job(call('LINDEX', 'finished', 0) or '')
-  if not oldest or (now - oldest.finished < args.keep and count('counters', 'finished_bytes') <= keep_bytes) then
+  if not expire_one() then
     return { lapsed, #lapsed == BATCH or #late == BATCH }
   end
-  call('LPOP', 'finished')
-  delete(oldest)
 end
 return { lapsed, true }

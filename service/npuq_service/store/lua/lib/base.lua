@@ -8,7 +8,7 @@
 --   artifacts:ID                hash: name -> compressed bytes
 --   bundle:HASH                 hash: the files, and how many jobs hold them
 --   index:TAG                   sorted set: jobs in order of submission, for listing
---   finished                    list: jobs in order of finishing, for expiry
+--   finished, bulky             lists: jobs in order of finishing, and those of them with much output, for expiry
 --   queue:LANE/USER             sorted set: one user's waiting jobs
 --   turns:LANE, lone:LANE       sorted sets: the users who wait there, and those with just one job
 --   jumped                      set: the slots whose last job went out of turn
@@ -44,6 +44,11 @@ end
 local function first(key)
   local entry = call('ZRANGE', key, 0, 0, 'WITHSCORES')
   return entry[1], tonumber(entry[2])
+end
+
+-- A slot is `WORKER/DEVICE`.
+local function worker_of(slot)
+  return string.match(slot, '^[^/]*')
 end
 
 local function load_job(id)

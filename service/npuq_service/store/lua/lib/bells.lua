@@ -33,7 +33,7 @@ end
 local function idle_slot(lane, preferred)
   local slots = call('ZREVRANGE', 'idle:' .. lane, 0, preferred and -1 or 0)
   for _, slot in ipairs(slots) do
-    if string.match(slot, '^[^/]*') == preferred then
+    if worker_of(slot) == preferred then
       return slot
     end
   end
@@ -47,7 +47,7 @@ local function wake(lane, preferred)
       return
     end
     local bell = take_bell(slot)
-    if is_online(string.match(slot, '^[^/]*')) then
+    if is_online(worker_of(slot)) then
       redis.call('LPUSH', bell.queue, bell.message)
       return
     end

@@ -7,6 +7,8 @@
 
 -- About what a job's keys and index entries take, beyond their contents.
 local JOB_OVERHEAD_BYTES = 1500
+-- A finished job with more log and artifacts than this loses them before any job loses its verdict.
+local BULKY_BYTES = 4096
 -- Charged at the start, so that users take turns on slots that come free together.
 local STARTING_FEE_SECONDS = 0.05
 
@@ -66,6 +68,9 @@ end
 local function budget_finished(job, step)
   local bytes = call('STRLEN', 'spec:' .. job.id) + call('STRLEN', 'outcome:' .. job.id) + job.output_bytes
   budget(job, step, 'counters', 'finished_bytes', JOB_OVERHEAD_BYTES + bytes)
+  if job.output_bytes > BULKY_BYTES then
+    call('HINCRBY', 'counters', 'bulky_bytes', step * job.output_bytes)
+  end
 end
 
 local function wait_in_queue(job)
@@ -157,6 +162,9 @@ local function finish(job, verdict, summary)
   call('HINCRBY', 'user:' .. job.user, 'open', -1)
   call('HINCRBY', 'counters', 'verdict:' .. verdict, 1)
   call('RPUSH', 'finished', job.id)
+  if job.output_bytes > BULKY_BYTES then
+    call('RPUSH', 'bulky', job.id)
+  end
   save(job)
   announce(job)
 end
@@ -185,8 +193,27 @@ local function retry(job, cause)
   requeue(job, cause)
 end
 
+local function lose(job)
+  call('HINCRBY', 'counters', 'lost_leases', 1)
+  retry(job, 'worker ' .. job.lease.slot .. ' was lost')
+end
+
+local function drop_output(job)
+  budget_finished(job, -1)
+  call('LREM', 'bulky', 1, job.id)
+  call('UNLINK', 'events:' .. job.id)
+  call('UNLINK', 'artifacts:' .. job.id)
+  job.output_bytes, job.output_expired = 0, true
+  budget_finished(job, 1)
+  save(job)
+end
+
 local function delete(job)
   budget_finished(job, -1)
+  call('LREM', 'finished', 1, job.id)
+  if job.output_bytes > BULKY_BYTES then
+    call('LREM', 'bulky', 1, job.id)
+  end
   if call('HLEN', 'bundle:' .. job.bundle) == 1 then
     call('UNLINK', 'bundle:' .. job.bundle)
   end

@@ -1,8 +1,9 @@
 -- What the pool's devices can serve, online or not.
 
 local function is_drained(slot)
-  local worker = string.match(slot, '^[^/]*')
-  return call('SISMEMBER', 'drained', worker) + call('SISMEMBER', 'drained', slot) + call('SISMEMBER', 'forgotten', slot) > 0
+  return call('SISMEMBER', 'drained', worker_of(slot)) == 1
+    or call('SISMEMBER', 'drained', slot) == 1
+    or call('SISMEMBER', 'forgotten', slot) == 1
 end
 
 local function gather_routes()
@@ -21,7 +22,7 @@ end
 -- Remove a worker, and its slots, from a set.
 local function remove_from(set, worker)
   for _, member in ipairs(call('SMEMBERS', set)) do
-    if string.match(member, '^[^/]*') == worker then
+    if worker_of(member) == worker then
       call('SREM', set, member)
     end
   end
