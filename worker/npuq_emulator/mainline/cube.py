@@ -1,16 +1,48 @@
 """Matrix multiplication."""
 
-from npuq_emulator.interpreter import ir
+import numpy as np
+
+from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.dtypes import Array
+from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.matmul import multiply
 from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
+_SCALED_TOGETHER = 32
+"""Elements along K that share one scale."""
+
+
+def _matrix(core: Core, region: ir.Region) -> Array:
+    tile = core.tile(region)
+    return tile.window().get().reshape(tile.extents[-2:])
+
+
+def _operands(core: Core, call: ir.Call) -> tuple[Array, Array, Array, bool]:
+    """M by K, K by N, the accumulator, and whether to clear it."""
+    left, right, result = (_matrix(core, region) for region in call.args[:3])
+    transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
+    return left.T if transpose_left else left, right.T if transpose_right else right, result, bool(clear)
+
 
 @OPERATIONS.register("tl.tileop.gemm")
 def _gemm(core: Core, call: ir.Call) -> None:
-    tiles = [core.tile(region) for region in call.args[:3]]
-    left, right, result = (tile.window().get().reshape(tile.extents[-2:]) for tile in tiles)
-    transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
-    multiply(left.T if transpose_left else left, right.T if transpose_right else right, result, bool(clear))
+    multiply(*_operands(core, call))
+
+
+@OPERATIONS.register("tl.tileop.gemm_blockscaled")
+def _gemm_blockscaled(core: Core, call: ir.Call) -> None:
+    left, right, result, clear = _operands(core, call)
+    left_scales, right_scales = (_matrix(core, region) for region in call.args[-3:-1])
+    multiply(_scaled(left, left_scales), _scaled(right.T, right_scales).T, result, clear)
+
+
+def _scaled(rows: Array, scales: Array) -> Array:
+    """Each byte of the scales is a power of two."""
+    factors = dtypes.widen(np.ascontiguousarray(scales).view(dtypes.numpy("float8_e8m0fnu")))
+    factors = factors[: rows.shape[0]].repeat(_SCALED_TOGETHER, -1)[:, : rows.shape[1]]
+    if factors.shape != rows.shape:
+        raise Fault("gemm_shapes", f"Scales of shape {list(scales.shape)} do not cover a tile of {list(rows.shape)}.")
+    return np.asarray(dtypes.widen(rows) * factors)
