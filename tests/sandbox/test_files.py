@@ -90,16 +90,29 @@ def test_each_user_has_one_cache_in_all_sandboxes_of_a_toolchain(make_sandbox):
     assert run_in(second, listing, user="ann", soc="another").log == "[]\n"
 
 
-def test_a_job_that_fills_its_cache_ends_and_the_cache_is_emptied(sandbox):
-    source = """
-        import time
+@pytest.mark.parametrize(
+    "write",
+    [
+        "(request.cache / str(number)).write_bytes(block)",
+        "(request.cache.parent / str(number)).write_bytes(block)",
+        "locked = Path(tempfile.mkdtemp(dir=request.cache)); (locked / 'a').write_bytes(block); locked.chmod(0)",
+        "held.append(tempfile.TemporaryFile(dir=request.cache)); held[-1].write(block)",
+        "[(request.cache / f'{number}-{other}').touch() for other in range(2048)]",
+    ],
+    ids=["plain", "beside", "locked", "nameless", "empty"],
+)
+def test_a_job_that_fills_its_cache_ends_and_the_cache_is_emptied(sandbox, write):
+    source = f"""
+        import tempfile, time
+        from pathlib import Path
+        block, held = bytes(8 << 20), []
         for number in range(8):
-            (request.cache / str(number)).write_bytes(bytes(8 << 20))
+            {write}
         time.sleep(600)
     """
     ran = run_in(sandbox, source, timeout=60)
     assert (ran.verdict, ran.codes) == ("runtime_error", ["disk_limit"])
-    assert run_in(sandbox, "print(os.listdir(request.cache))").log == "[]\n"
+    assert run_in(sandbox, "print(list(request.cache.parent.rglob('*')) == [request.cache])").log == "True\n"
 
 
 def test_a_spoilt_cache_is_replaced(sandbox):

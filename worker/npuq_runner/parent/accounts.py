@@ -24,6 +24,7 @@ _SHARED_FOLDERS = ("/tmp", "/dev/shm", "/dev/mqueue")
 @dataclass(frozen=True)
 class Account:
     cache: Path
+    """The one place where this user's files outlive a job."""
     uid: int | None = None
     """None outside a container, where every job runs as the worker's own user."""
 
@@ -33,7 +34,7 @@ def open_account(caches: Path, user: str, *, contained: bool) -> Account:
     folder = caches / user
     if not contained:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Account(folder / "builds")
+        return Account(folder)
     with _locked(caches):
         if not folder.exists():
             os.setegid(max(_FIRST_UID - 1, *(entry.stat().st_gid for entry in (caches, *caches.iterdir()))) + 1)
@@ -42,7 +43,7 @@ def open_account(caches: Path, user: str, *, contained: bool) -> Account:
             finally:
                 os.setegid(0)
         folder.chmod(0o770)
-    return Account(folder / "builds", folder.stat().st_gid)
+    return Account(folder, folder.stat().st_gid)
 
 
 @contextmanager

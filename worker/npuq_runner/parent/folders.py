@@ -9,6 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+BYTES_PER_FILE = 4096
+"""What even an empty file counts for: a disk can also run out of inodes."""
+_SEARCHABLE = stat.S_IRUSR | stat.S_IXUSR
+
 
 @dataclass(frozen=True)
 class JobFolder:
@@ -54,7 +58,7 @@ class JobFolder:
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """All below `folder` that can be read, shallowest first and then by name."""
+    """All below `folder`, shallowest first and then by name. A folder that the job has locked is opened again."""
     folders = [folder] if folder.resolve() == folder else []
     for current in folders:
         with suppress(OSError):
@@ -63,11 +67,13 @@ def walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
                     status = path.lstat()
                     if stat.S_ISDIR(status.st_mode):
                         folders.append(path)
+                        if status.st_mode & _SEARCHABLE != _SEARCHABLE:
+                            path.chmod(status.st_mode | _SEARCHABLE)
                     yield path, status
 
 
 def disk_bytes(folder: Path) -> int:
-    return sum(status.st_blocks * 512 for _, status in walk(folder))
+    return sum(max(status.st_blocks * 512, BYTES_PER_FILE) for _, status in walk(folder))
 
 
 def choose_artifacts(out: Path, *, byte_limit: int, file_limit: int) -> tuple[list[Path], list[Path]]:
@@ -79,6 +85,11 @@ def choose_artifacts(out: Path, *, byte_limit: int, file_limit: int) -> tuple[li
         byte_limit -= size
         (kept if byte_limit >= 0 and len(kept) < file_limit else dropped).append(path)
     return sorted(kept), dropped
+
+
+def clear(folder: Path) -> None:
+    for path in list(folder.iterdir()):
+        remove(path)
 
 
 def remove(path: Path) -> None:

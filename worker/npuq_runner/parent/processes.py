@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import stat
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +45,19 @@ class Process:
         except OSError:
             return 0
         return sum(int(line.split()[1]) << 10 for line in rollup.splitlines() if line.startswith("Pss:"))
+
+
+def nameless_bytes(tree: list[Process]) -> int:
+    """The disk space of the files that these processes hold open and no folder lists, as `TemporaryFile` makes."""
+    sizes = {}
+    for process in tree:
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+                with suppress(OSError):
+                    status = descriptor.stat()
+                    if stat.S_ISREG(status.st_mode) and status.st_nlink == 0:
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())
 
 
 def descendants(ancestor: int) -> list[Process]:

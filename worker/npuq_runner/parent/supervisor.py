@@ -93,7 +93,7 @@ class Supervisor:
             folders.remove(folder.path)
             overfull = self._cache_gauge.has_filled() or report.get("stopped_for") == "disk"
             if overfull and folders.disk_bytes(account.cache) > self._settings.limits.cache_bytes:
-                folders.remove(account.cache)
+                folders.clear(account.cache)
         if refusal:
             self._dismiss(pid)
         self._worker.send_json(channel.EXIT, report)
@@ -105,7 +105,7 @@ class Supervisor:
         try:
             cache.mkdir(parents=True, exist_ok=True)
         except OSError:  # An earlier job spoilt it.
-            folders.remove(account.cache)
+            folders.clear(account.cache)
             cache.mkdir(parents=True, exist_ok=True)
         folder.request.write_text(json.dumps(job["request"] | {"cache": str(cache)}))
         for file, content in zip(job["files"], contents, strict=True):

@@ -3,12 +3,16 @@
 A container's own limits are the hard ones. This one works without, and lets the job say where it stood.
 """
 
-import shutil
+import os
+import time
 from pathlib import Path
 
 from npuq_runner.parent import processes
-from npuq_runner.parent.folders import disk_bytes
+from npuq_runner.parent.folders import BYTES_PER_FILE, disk_bytes
 from npuq_runner.parent.settings import Limits
+
+_MEASURE_SECONDS = 5.0
+"""How often folders are measured whatever the gauges say: what others delete can hide what a job writes."""
 
 
 class DiskGauge:
@@ -17,13 +21,17 @@ class DiskGauge:
     def __init__(self, folder: Path, step_bytes: int) -> None:
         self._folder = folder
         self._step_bytes = step_bytes
-        self._mark = shutil.disk_usage(folder).free
+        self._mark = self._free_bytes()
 
     def has_filled(self) -> bool:
-        free = shutil.disk_usage(self._folder).free
+        free = self._free_bytes()
         filled = free < self._mark - self._step_bytes
         self._mark = free if filled else max(free, self._mark)
         return filled
+
+    def _free_bytes(self) -> int:
+        disk = os.statvfs(self._folder)
+        return disk.f_bfree * disk.f_frsize + disk.f_ffree * BYTES_PER_FILE
 
 
 class Watchdog:
@@ -32,6 +40,7 @@ class Watchdog:
         self._ancestor = ancestor
         self._folder, self._cache = folder, cache
         self._gauges = [DiskGauge(path.parent, limits.scratch_bytes // 16) for path in (folder, cache)]
+        self._measured = time.monotonic()
 
     def broken_limit(self) -> str | None:
         tree = processes.descendants(self._ancestor)
@@ -39,7 +48,7 @@ class Watchdog:
             return "processes"
         if self._holds_too_much_memory(tree):
             return "memory"
-        if self._holds_too_much_disk():
+        if self._holds_too_much_disk(tree):
             return "disk"
         return None
 
@@ -49,9 +58,10 @@ class Watchdog:
             return False
         return sum(process.proportional_bytes() for process in tree) > limit
 
-    def _holds_too_much_disk(self) -> bool:
+    def _holds_too_much_disk(self, tree: list[processes.Process]) -> bool:
         filled = [gauge.has_filled() for gauge in self._gauges]
-        if not any(filled):
+        if not any(filled) and time.monotonic() < self._measured + _MEASURE_SECONDS:
             return False
+        self._measured = time.monotonic()
         beyond_cache = max(0, disk_bytes(self._cache) - self._limits.cache_bytes)
-        return disk_bytes(self._folder) + beyond_cache > self._limits.scratch_bytes
+        return disk_bytes(self._folder) + processes.nameless_bytes(tree) + beyond_cache > self._limits.scratch_bytes
