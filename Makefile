@@ -6,7 +6,7 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup demo test lint test-wheels test-faults test-adapter test-docker conformance bench
+.PHONY: setup demo test lint test-wheels test-faults test-adapter docker-wheels test-docker conformance bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -39,3 +39,12 @@ test-faults: setup
 
 test-adapter: setup
 	$(BIN)/pytest -m adapter
+
+# With a BASE_IMAGE, images are built with no registry and no package index: from that image and these wheels.
+docker-wheels: build/wheels.done
+build/wheels.done: pyproject.toml deploy/docker/download-wheels | $(INSTALLED)
+	PYTHON=$(BIN)/python TORCH_INDEX_URL=$(TORCH_INDEX_URL) deploy/docker/download-wheels
+	touch $@
+
+test-docker: $(INSTALLED) $(if $(BASE_IMAGE),docker-wheels)
+	$(if $(BASE_IMAGE),BASE_IMAGE=$(BASE_IMAGE) WHEELS=build/wheels) $(BIN)/pytest -m docker -o timeout_func_only=true -rs

@@ -39,8 +39,8 @@ services:
   redis:
     <<: *confined
     build:
-      dockerfile: deploy/docker/redis.Dockerfile
-      args: *build-args
+      context: deploy/redis
+      args: [BASE_IMAGE]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?run deploy/init first}
       REDIS_MAXMEMORY: ${REDIS_MAXMEMORY:-4gb}

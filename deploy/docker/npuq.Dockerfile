@@ -1,37 +1,39 @@
 # The service (--build-arg PART=service) and the worker (PART=worker). Neither holds a toolchain.
+# These files use nothing of BuildKit's: the engines that distributions ship often come without it.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
-FROM scratch AS wheels
-# A folder of wheels replaces the package index. The default holds none.
-ARG WHEELS=deploy/docker
-COPY ${WHEELS} /
-
-FROM ${BASE_IMAGE} AS base
+FROM ${BASE_IMAGE} AS installer
 RUN python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
 COPY deploy/docker/pip-install /usr/local/bin/
+# A folder of wheels replaces the package index. The default holds none.
+ARG WHEELS=deploy/docker
+COPY ${WHEELS} /wheels
 
-FROM base AS requirements
-ARG PART
+FROM ${BASE_IMAGE} AS requirements
 WORKDIR /src
 COPY pyproject.toml deploy/docker/requirements.py ./
-RUN python3 requirements.py ${PART} >/requirements.txt && python3 requirements.py build >/build.txt
+RUN for part in build service worker; do python3 requirements.py $part >$part.txt || exit; done
 
-FROM base AS package
-COPY --from=requirements /build.txt /
-RUN --mount=from=wheels,target=/wheels pip-install -r /build.txt
+FROM installer AS package
+COPY --from=requirements /src/build.txt /
+RUN pip-install -r /build.txt
 WORKDIR /src
 COPY pyproject.toml README.md ./
+COPY kernels kernels
 COPY client client
 COPY service service
 COPY worker worker
-COPY kernels kernels
-RUN python3 -m hatchling build --target wheel --directory /dist
+RUN pip-install --no-build-isolation --no-deps --root /package .
 
-FROM base
-COPY --from=requirements /requirements.txt /opt/
-RUN --mount=from=wheels,target=/wheels pip-install -r /opt/requirements.txt
-RUN --mount=from=package,source=/dist,target=/dist pip-install --no-index --no-deps /dist/*.whl
-ENV NPUQ_HOME=/tmp/npuq PYTHONUNBUFFERED=1
+FROM installer AS libraries
+ARG PART
+COPY --from=requirements /src/${PART}.txt /requirements.txt
+RUN pip-install -r /requirements.txt
+
+FROM ${BASE_IMAGE}
+COPY --from=libraries /opt/venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH NPUQ_HOME=/tmp/npuq PYTHONUNBUFFERED=1
 USER nobody
 ENTRYPOINT ["npuq"]
+COPY --from=package /package/opt/venv /opt/venv

@@ -15,4 +15,6 @@ RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" "torch-npu==
     "tilelang==${TILELANG_VERSION}" ninja pytest pyyaml setuptools wheel
 
 COPY deploy/docker/install-runner /usr/local/bin/
-RUN --mount=source=worker,target=/src install-runner
+COPY worker/npuq_emulator /opt/npuq/npuq_emulator
+COPY worker/npuq_runner /opt/npuq/npuq_runner
+RUN install-runner

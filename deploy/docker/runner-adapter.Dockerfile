@@ -27,12 +27,14 @@ RUN source /usr/local/Ascend/ascend-toolkit/set_env.sh \
     && PIP_CONSTRAINT=/opt/paired.txt TORCH_DEVICE_BACKEND_AUTOLOAD=0 bash build_wheel_ascend.sh
 
 FROM torch
+COPY --from=adapter /src/dist /dist
 # The first import compiles a wrapper into the package, which is read-only in a sandbox.
-RUN --mount=from=adapter,source=/src/dist,target=/dist \
-    python3 -m pip install --no-cache-dir -c /opt/paired.txt /dist/*.whl \
+RUN python3 -m pip install --no-cache-dir -c /opt/paired.txt /dist/*.whl \
     && source /usr/local/Ascend/ascend-toolkit/set_env.sh \
     && TORCH_DEVICE_BACKEND_AUTOLOAD=0 python3 -c "import tilelang"
 ENV ACL_OP_INIT_MODE=1
 
 COPY deploy/docker/install-runner /usr/local/bin/
-RUN --mount=source=worker,target=/src install-runner
+COPY worker/npuq_emulator /opt/npuq/npuq_emulator
+COPY worker/npuq_runner /opt/npuq/npuq_runner
+RUN install-runner

@@ -6,7 +6,7 @@ services:
     environment:
       NPUQ_PUBLIC_URL: ${NPUQ_PUBLIC_URL:?put the https:// address of the pool in .env}
       PROXY_TLS: ${PROXY_TLS:?put an e-mail address for a public certificate, or "internal", in .env}
-    ports: ["80:80", "443:443"]
+    ports: ["${PROXY_LISTEN:-443}:443"]
     volumes:
       - ./deploy/proxy/Caddyfile:/etc/caddy/Caddyfile:ro
       - ./certs:/certs:ro

@@ -1,5 +1,6 @@
 """Sandboxes of both kinds, around the bare runner: they start at once, and a job can send any event it likes."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -36,10 +37,22 @@ def wait_for(condition, seconds=60):
     return value
 
 
-def docker(*arguments, **options):
-    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr[-4000:]
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.strip()
+
+
+def docker(*arguments):
+    return run("docker", *arguments)
+
+
+def containers(worker):
+    return docker("ps", "--all", "--quiet", "--filter", f"label=npuq.worker={worker}").split()
+
+
+def inspect(container):
+    return json.loads(docker("inspect", container))[0]
 
 
 def bare_process_sandbox(cache, kind="emulator", *, limits=SMALL, environment=None, **spec):
@@ -47,13 +60,41 @@ def bare_process_sandbox(cache, kind="emulator", *, limits=SMALL, environment=No
     return ProcessSandbox(Spec(kind, limits=limits, environment=environment, **spec), cache=cache)
 
 
+class Checkout:
+    """A copy of what an operator would clone, so that `.env` and `certs` are not written into the real one."""
+
+    def __init__(self, folder, project):
+        self.folder, self.project = folder, project
+        names = [".dockerignore", "README.md", "pyproject.toml", "docker-compose.yml", "docker-compose.worker.yml"]
+        names += ["client", "service", "worker", "kernels", "deploy", *filter(None, [os.environ.get("WHEELS")])]
+        for name in names:
+            if (CHECKOUT / name).is_dir():
+                shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+            else:
+                shutil.copy(CHECKOUT / name, folder)
+
+    def configure(self, **variables):
+        with (self.folder / ".env").open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in variables.items())
+
+    def run(self, *command, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("NPUQ_", "COMPOSE_"))}
+        return run(*command, cwd=self.folder, env=inherited | {"COMPOSE_PROJECT_NAME": self.project} | variables)
+
+    def compose(self, *arguments, **variables):
+        return self.run(self.folder / "deploy/compose", *arguments, **variables)
+
+
 @pytest.fixture(scope="session")
-def runner_image():
-    arguments = [f"--build-arg={name}" for name in ("BASE_IMAGE", "WHEELS") if os.environ.get(name)]
-    dockerfile = "deploy/docker/runner-cpu.Dockerfile"
-    buildkit = os.environ | {"DOCKER_BUILDKIT": "1"}
-    docker("build", "-t", "npuq-test-runner", "-f", dockerfile, *arguments, ".", cwd=CHECKOUT, env=buildkit)
-    return "npuq-test-runner"
+def built_checkout(tmp_path_factory):
+    checkout = Checkout(tmp_path_factory.mktemp("checkout"), "npuq-test")
+    checkout.compose("build", REDIS_PASSWORD="not needed for a build")
+    return checkout
+
+
+@pytest.fixture(scope="session")
+def runner_image(built_checkout):
+    return f"{built_checkout.project}-runner-cpu"
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from npuq_worker.sandbox.base import Npu, SandboxError
 OWNER_LABEL = "npuq.worker"
 _COMMON_NODES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/ummu", "/dev/uburma")
 _DRIVER_PATHS = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
+_SEARCHED = ("/dev", "/etc", "/usr/local")
 _ERRAND_SECONDS = 60
 
 
@@ -114,8 +115,10 @@ class DockerHost:
         if not self._found:
             patterns = " ".join(f".{path}" for path in ("/dev/davinci[0-9]*", *_COMMON_NODES, *_DRIVER_PATHS))
             command = ["sh", "-c", f"cd /host && ls -d {patterns} 2>/dev/null"]
-            host_config = {"cap_drop": ["ALL"], "mounts": [Mount("/host", str(self._root), "bind", read_only=True)]}
-            listing = self._errand(image, command, host_config, "look for the Ascend driver")
+            mounts = [Mount(f"/host{path}", self._on_host(path), "bind", read_only=True) for path in _SEARCHED]
+            listing = self._errand(
+                image, command, {"cap_drop": ["ALL"], "mounts": mounts}, "look for the Ascend driver"
+            )
             self._found = {line.removeprefix(".") for line in listing.splitlines()}
         return self._found
 
