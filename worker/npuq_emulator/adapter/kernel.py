@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from npuq_emulator import capacity, diagnostics
+from npuq_emulator import capacity
 from npuq_emulator.adapter import arguments, plan
 from npuq_emulator.adapter.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
 from npuq_emulator.adapter.host import Settings
@@ -18,28 +18,39 @@ from npuq_emulator.kernel import EmulatedKernel
 DIALECT = Dialect(Table(scalars.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,))
 
 
-class _Kernel(EmulatedKernel):
+class Kernel(EmulatedKernel):
+    def __init__(self, func: Any, out_idx: list[int], short: frozenset[int] = frozenset()) -> None:
+        """The parameters at the positions in `short` take tensors that are smaller than they declare."""
+        settings = Settings.of(func)
+        try:
+            program = reader.read(func)
+            usage = _within_capacity(program, plan.prepare(program, settings), settings.plans_memory)
+        except Fault as fault:
+            self._fail(fault)
+        for position in short:
+            arguments.accept_any_length(program, position)
+        super().__init__(func, out_idx, DIALECT, memory=usage, workspace_idx=settings.workspaces)
+        self.program = program
+        self._variants = {short: self}
+
     def _launch(self, *given: Any, **options: Any) -> Any:
         allocated = {*self.result_idx, *self.workspace_idx}
-        params = [param for index, param in enumerate(self.program.params) if index not in allocated]
-        return super()._launch(*arguments.as_declared(self.program.name, params, given, DIALECT), **options)
+        positions = [position for position in range(len(self.params)) if position not in allocated]
+        if len(given) > len(positions):
+            arguments.warn(f"Kernel {self.program.name} takes {len(positions)} arguments, but gets {len(given)}.")
+        values, short = arguments.as_declared(self.program, dict(zip(positions, given, strict=False)), DIALECT)
+        if short not in self._variants:
+            self._variants[short] = Kernel(self.prim_func, self.result_idx, short)
+        return EmulatedKernel._launch(self._variants[short], *values, **options)
 
 
 def owns(func: Any) -> bool:
     return DIALECT_ATTRIBUTE in (func.attrs or {})
 
 
-def build(func: Any, out_idx: list[int], pass_configs: dict[str, Any]) -> EmulatedKernel:
-    settings = Settings.of(func)
-    try:
-        program = reader.read(func)
-        usage = _within_capacity(program, plan.prepare(program, settings), settings.plans_memory)
-    except Fault as fault:
-        fault.__traceback__ = None
-        diagnostics.fail(fault.diagnostic())
-    kernel = _Kernel(func, out_idx, DIALECT, memory=usage, workspace_idx=settings.workspaces)
-    kernel.program = program
-    return kernel
+def build(func: Any, out_idx: list[int], pass_configs: dict[str, Any]) -> Kernel:
+    """The adapter's own pass configuration is among the function's attributes."""
+    return Kernel(func, out_idx)
 
 
 def _within_capacity(program: ir.Program, use: dict[Memory, int], planned: bool) -> capacity.Usage:

@@ -141,4 +141,7 @@ class Tile:
             raise self._overrun(f"{rows} rows of {columns} elements, {pitch} apart")
 
     def _overrun(self, what: str) -> OutOfBounds:
-        return OutOfBounds(f"From index {list(self.corner)}, an access to {what} runs outside {self.view.describe()}.")
+        subject = self.view.describe()
+        if self.view.size < math.prod(self.shape):
+            subject += f", for which the caller passed only {self.view.size} elements"
+        return OutOfBounds(f"From index {list(self.corner)}, an access to {what} runs outside {subject}.")

@@ -22,6 +22,32 @@ def npu_swiglu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
     return (torch.nn.functional.silu(gate) * value).to(x.dtype)
 
 
+def npu_gelu_backward(grad: torch.Tensor, x: torch.Tensor, approximate: str = "none") -> torch.Tensor:
+    result: torch.Tensor = torch.ops.aten.gelu_backward(grad, x, approximate=approximate)
+    return result
+
+
+def npu_moe_token_permute(
+    tokens: torch.Tensor, indices: torch.Tensor, num_out_tokens: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A copy of each token for each of its experts, in the experts' order; and where each copy went."""
+    order = indices.flatten().argsort(stable=True)
+    sources = order[: num_out_tokens or None] // (indices.numel() // len(tokens))
+    return tokens.float().index_select(0, sources).to(tokens.dtype), order.argsort().int()
+
+
+def npu_moe_token_unpermute(
+    permuted_tokens: torch.Tensor, sorted_indices: torch.Tensor, probs: torch.Tensor | None = None
+) -> torch.Tensor:
+    copies = permuted_tokens.float().index_select(0, sorted_indices)
+    if probs is not None:
+        copies = (copies.unflatten(0, probs.shape) * probs.float().unsqueeze(-1)).sum(1)
+    return copies.to(permuted_tokens.dtype)
+
+
+_OPERATORS = (npu_rms_norm, npu_swiglu, npu_gelu_backward, npu_moe_token_permute, npu_moe_token_unpermute)
+
+
 class _Lacking:
     """Something of `torch_npu` that the emulator lacks. It may be imported and named, but not called."""
 
@@ -49,6 +75,6 @@ def modules() -> dict[str, ModuleType]:
     """For `sys.modules`."""
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
     parts = {"npu": runtime, "profiler": _module("torch_npu.profiler"), "contrib": _module("torch_npu.contrib")}
-    operators = {"npu_rms_norm": npu_rms_norm, "npu_swiglu": npu_swiglu}
+    operators = {operator.__name__: operator for operator in _OPERATORS}
     package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **operators)
     return {"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()}

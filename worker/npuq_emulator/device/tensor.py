@@ -184,6 +184,8 @@ def _compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     packet = func.overloadpacket
     if packet in _PRODUCTS:
         return _product(func, args, kwargs)
+    if packet is aten.nll_loss_forward:
+        args = [args[0], args[1].long(), *args[2:]]  # The NPU takes int32 targets too.
     result = func(*args, **kwargs)
     return _fresh(result) if packet in (aten.empty, aten.empty_strided) or packet in _UNINITIALISED else result
 
