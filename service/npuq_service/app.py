@@ -1,12 +1,14 @@
 """The Flask application: the API and the pages."""
 
 from flask import Flask, Response, request
+from flask.typing import ResponseReturnValue
 from werkzeug.routing import BaseConverter
 
 from npuq_service.api import access, events, jobs, metrics, openapi, pool
 from npuq_service.api.bodies import max_body_bytes
 from npuq_service.api.context import Service
 from npuq_service.api.problems import problem_response
+from npuq_service.pages.site import add_pages, problem_page
 
 _MAX_FORM_FIELDS = 1000
 _SECURITY_HEADERS = {
@@ -39,10 +41,15 @@ def create_app(service: Service) -> Flask:
     app.url_map.merge_slashes = False
     app.before_request(access.authenticate)
     app.after_request(_add_headers)
-    app.register_error_handler(Exception, problem_response)
+    app.register_error_handler(Exception, _report)
     for module in (jobs, events, pool, metrics, openapi):
         app.register_blueprint(module.routes)
+    add_pages(app)
     return app
+
+
+def _report(error: Exception) -> ResponseReturnValue:
+    return problem_page(error) if access.is_page() else problem_response(error)
 
 
 def _add_headers(response: Response) -> Response:

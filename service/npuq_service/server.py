@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from flask import Flask
-from gunicorn import glogging
+from gunicorn import glogging, util
 from gunicorn.app.base import BaseApplication
 from gunicorn.workers.gthread import ThreadWorker
 
@@ -33,16 +33,16 @@ _PORT_SECONDS = 2
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._listener = _listen(settings.host, settings.port)
+        host, port = self._listener.getsockname()[:2]
+        self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         super().__init__()
 
     def load_config(self) -> None:
         threads = self._settings.max_waiters + _WORKING_THREADS
         _allow_descriptors(2 * (threads + _IDLE_CONNECTIONS))
-        listener = _listen(self._settings.host, self._settings.port)
-        host, port = listener.getsockname()[:2]
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         options = {
-            "bind": f"fd://{listener.detach()}",
+            "bind": f"fd://{self._listener.detach()}",
             "workers": self._settings.web_processes,
             "worker_class": _Worker,
             "threads": threads,
@@ -52,7 +52,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             "limit_request_line": 8190,
             "logger_class": _Logger,
             "control_socket_disable": True,
-            "when_ready": lambda _arbiter: logger.info("listening", extra={"url": url}),
+            "when_ready": lambda _arbiter: logger.info("listening", extra={"url": self._url}),
         }
         for name, value in options.items():
             self.cfg.set(name, value)
@@ -65,6 +65,15 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
+    def handle(self, connection: Any) -> Any:
+        """gunicorn lingers on a closing connection in the loop that serves all the others. Do that here instead."""
+        keeps_open = super().handle(connection)
+        if not keeps_open:
+            with suppress(OSError):
+                util.close_graceful(connection.sock.dup())
+                connection.sock.shutdown(socket.SHUT_RD)
+        return keeps_open
+
     def handle_exit(self, number: int, frame: FrameType | None) -> None:
         super().handle_exit(number, frame)
         if app := getattr(self, "wsgi", None):

@@ -44,13 +44,15 @@ def cookie_name() -> str:
     return f"npuq_{port}" if str(port).isdecimal() else "npuq"
 
 
+def bearer_token() -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
 def secret() -> str:
     """The caller's token. In the API a cookie can only read; the pages guard their own forms."""
-    if header := request.headers.get("Authorization"):
-        scheme, _, token = header.partition(" ")
-        if scheme.lower() == "bearer":
-            return token.strip()
-    return request.cookies.get(cookie_name(), "") if request.method in SAFE_METHODS or is_page() else ""
+    takes_cookie = request.method in SAFE_METHODS or is_page()
+    return bearer_token() or (request.cookies.get(cookie_name(), "") if takes_cookie else "")
 
 
 def authenticate() -> None:

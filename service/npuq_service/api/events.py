@@ -18,8 +18,10 @@ from npuq_service.store.jobs import Feed
 
 routes = Blueprint("events", __name__, url_prefix="/api/v1")
 
-_QUIET_SECONDS = 3
-"""After this long with no event, a stream looks at its job's place in the queue, and finds out if its reader left."""
+_QUEUED_SECONDS = 3
+"""How often a stream looks at its job's place in the queue, which changes with no event."""
+_QUIET_SECONDS = 15
+"""A stream with nothing to say sends a comment this often, so that proxies keep it open."""
 
 
 class After(Query):
@@ -69,7 +71,8 @@ def _follow(waiter: Waiter, feed: Feed, after: int) -> Iterator[str]:
                 return
             after = feed.events[-1][0] if feed.events else after
             if not feed.has_more:
-                waiter.sleep(_QUIET_SECONDS)
+                if not waiter.sleep(_QUEUED_SECONDS if feed.waiting else _QUIET_SECONDS):
+                    return
                 access.authenticate()
             feed = service.store.jobs.events(waiter.job, after)
 

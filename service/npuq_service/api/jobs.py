@@ -78,7 +78,8 @@ def get_job(id: str, query: Wait) -> Result:
     try:
         while (job := jobs.get(id)).state != "done" and time.monotonic() < deadline and not waiters.is_stopping:
             waiters.require_place(waiter)
-            waiter.sleep(deadline - time.monotonic())
+            if not waiter.sleep(deadline - time.monotonic()):
+                break
             access.authenticate()
     finally:
         waiters.leave(waiter)

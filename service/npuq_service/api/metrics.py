@@ -11,6 +11,7 @@ from prometheus_client.utils import floatToGoString
 from npuq.models.outcome import Verdict
 from npuq_service.api.context import service
 from npuq_service.api.operations import Operation
+from npuq_service.routing import routes_of
 
 routes = Blueprint("metrics", __name__)
 
@@ -28,6 +29,10 @@ class _Collector:
         verdicts = dict.fromkeys(map(str, Verdict), 0) | pool.verdicts
         user_seconds = {(use.user, kind): seconds for use in pool.users for kind, seconds in use.seconds.items()}
         devices = Counter((device.kind, device.state) for worker in workers for device in worker.devices)
+        served = (
+            route for worker in workers for each in worker.devices for route in routes_of(each, worker.toolchains)
+        )
+        depths = dict.fromkeys(served, 0) | pool.depths
         stored = {"unfinished": pool.unfinished_bytes, "finished": pool.finished_bytes}
         waits = [(floatToGoString(bound), count) for bound, count in pool.wait_buckets]  # type: ignore[no-untyped-call]
 
@@ -35,7 +40,7 @@ class _Collector:
         yield _counters("npuq_verdicts", "Jobs finished.", ["verdict"], verdicts)
         yield CounterMetricFamily("npuq_lost_leases", "Leases that a worker failed to renew.", pool.lost_leases)
         yield _gauges("npuq_jobs", "Jobs now stored.", ["state"], pool.states)
-        yield _gauges("npuq_queue_depth", "Jobs that wait, by the devices that fit them.", ["route"], pool.depths)
+        yield _gauges("npuq_queue_depth", "Jobs that wait, by the devices that fit them.", ["route"], depths)
         yield HistogramMetricFamily("npuq_queue_wait_seconds", "Time waited for a device.", waits, pool.wait_seconds)
         yield _counters("npuq_device_busy_seconds", "Time spent on jobs.", ["worker", "device"], pool.busy_seconds)
         yield _counters("npuq_user_device_seconds", "Time that users' jobs took.", ["user", "kind"], user_seconds)

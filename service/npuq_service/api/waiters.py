@@ -1,14 +1,18 @@
 """Callers who wait on a job. One subscription to Redis wakes them all, so none of them polls or holds a connection."""
 
+import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
+from flask import request
 from werkzeug.exceptions import TooManyRequests
 
 from npuq_service.errors import Unavailable
 from npuq_service.store.jobs import Jobs
 
 _RECONNECT_SECONDS = 0.25
+_HANG_UP_SECONDS = 2
 
 
 @dataclass(eq=False)
@@ -20,9 +24,24 @@ class Waiter:
     has_place: bool
     woken: threading.Event = field(default_factory=threading.Event)
 
-    def sleep(self, seconds: float) -> None:
-        self.woken.wait(seconds)
+    def sleep(self, seconds: float) -> bool:
+        """Until the job changes, or for so long. False if the caller has hung up, and its place should come free."""
+        deadline = time.monotonic() + seconds
+        while not self.woken.wait(min(deadline - time.monotonic(), _HANG_UP_SECONDS)):
+            if _has_hung_up():
+                return False
+            if time.monotonic() >= deadline:
+                return True
         self.woken.clear()
+        return True
+
+
+def _has_hung_up() -> bool:
+    connection: socket.socket | None = request.environ.get("gunicorn.socket")
+    try:
+        return connection is not None and not connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 class Waiters:

@@ -56,7 +56,7 @@ async function refresh() {
   while (isStale) {
     isStale = false;
     try {
-      const response = await fetch(location.href);
+      const response = await fetch(location.href, { headers: { "Npuq-Refresh": "1" } });
       if (response.redirected) return location.reload(); // signed out
       if (response.ok) swapIn(new DOMParser().parseFromString(await response.text(), "text/html"));
     } catch {
