@@ -171,7 +171,8 @@ def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
     if settings.sandbox == "docker":
         names = " or ".join(variable(f"{name}_image") for name in toolchains)
         return f"Name an image in {names}, or set NPUQ_SANDBOX=process to run jobs without Docker."
-    return f"Install npuq[local], or name an interpreter in {' or '.join(variable(f'{name}_python') for name in toolchains)}."
+    names = " or ".join(variable(f"{name}_python") for name in toolchains)
+    return f"Install npuq[local], or name an interpreter in {names}."
 
 
 def _find_toolchains(settings: Settings) -> dict[str, str]:

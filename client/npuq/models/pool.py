@@ -16,7 +16,7 @@ class Device(Document):
     """`a2`, `a3` or `950`."""
     soc: str | None = None
     state: str = "idle"
-    """`idle`, `busy`, `drained`, `quarantined`, `unavailable` or `offline`."""
+    """`starting`, `idle`, `busy`, `drained`, `quarantined`, `unavailable` or `offline`."""
     reason: str | None = None
     """Why it takes no jobs."""
     job: str | None = None

@@ -9,6 +9,7 @@ import typer
 
 from npuq.errors import InvalidJob
 from npuq.login import load_login, save_login
+from npuq.models.pool import Device
 from npuq_service.local_pool.pool import LocalPool, Stopped
 from npuq_service.logs import configure_logging
 from npuq_service.settings import load_settings
@@ -31,15 +32,16 @@ def up(
     with suppress(Stopped), closing(LocalPool(settings, lambda: bool(signals))) as pool:
         token = pool.start()
         with _logged_in(pool.url, token):
-            devices = [
-                device for worker in pool.store.pool.workers().workers if worker.online for device in worker.devices
-            ]
-            print(f"Devices:  {', '.join(f'{each.name} ({each.soc})' if each.soc else each.name for each in devices)}")
-            print(f"Sign in:  {pool.url}/login#token={token}")
-            print(
-                f"npuq is ready at {pool.url}. Try `npuq submit FILE` in another terminal. Ctrl-C stops it.", flush=True
-            )
+            print(f"Sign in:  {pool.url}/login#token={token}", flush=True)
+            print(f"Devices:  {', '.join(map(_describe, pool.devices()))}")
+            advice = "Try `npuq submit FILE` in another terminal. Ctrl-C stops it."
+            print(f"npuq is ready at {pool.url}. {advice}", flush=True)
             pool.supervise()
+
+
+def _describe(device: Device) -> str:
+    remarks = [device.soc, None if device.state in ("idle", "busy") else device.state, device.reason]
+    return f"{device.name} ({'; '.join(filter(None, remarks))})" if any(remarks) else device.name
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import httpx
 
 from npuq.errors import InvalidJob, Unreachable
+from npuq.models.pool import Device
 from npuq_service.errors import OtherFormat, Unavailable
 from npuq_service.local_pool.child import Child
 from npuq_service.local_pool.folder import PoolFolder
@@ -21,7 +22,7 @@ from npuq_service.store import Store
 logger = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
-_START_SECONDS = 300
+_START_SECONDS = 900
 
 
 class Stopped(Exception):
@@ -62,10 +63,9 @@ class LocalPool:
         )
         # Not `-m npuq`, which would import from the working directory, where a user's files lie.
         npuq = [sys.executable, "-c", "import sys; del sys.path[0]; from npuq.cli import main; main()"]
-        self._users = [
-            Child("The service", [*npuq, "serve"], environment, signal.SIGTERM, self._service_answers),
-            Child("The worker", [*npuq, "worker"], environment, signal.SIGINT, heartbeat.exists),
-        ]
+        service = Child("The service", [*npuq, "serve"], environment, signal.SIGTERM, self._service_answers)
+        self._worker = Child("The worker", [*npuq, "worker"], environment, signal.SIGINT, heartbeat.exists)
+        self._users = [service, self._worker]
 
     def start(self) -> str:
         """Returns the admin's token, once the pool accepts jobs."""
@@ -73,8 +73,17 @@ class LocalPool:
             for child in children:
                 child.start()
             for child in children:
-                self._wait_until_ready(child)
+                self._wait_for(child, child.is_ready)
         return self._folder.admin_token(self.store.tokens)
+
+    def devices(self) -> list[Device]:
+        """The worker's devices, once each has loaded its toolchain and been probed."""
+
+        def known() -> list[Device]:
+            return [each for worker in self.store.pool.workers().workers if worker.online for each in worker.devices]
+
+        self._wait_for(self._worker, lambda: all(device.state != "starting" for device in known()))
+        return known()
 
     def supervise(self) -> None:
         """Ends only by raising."""
@@ -94,9 +103,9 @@ class LocalPool:
         self.store.close()
         self._folder.close()
 
-    def _wait_until_ready(self, child: Child) -> None:
+    def _wait_for(self, child: Child, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not child.is_ready():
+        while not is_ready():
             if child.has_died or time.monotonic() > deadline:
                 raise Unreachable(f"{child.name} did not start. {child.hint}")
             self._pause(0.05)

@@ -84,7 +84,8 @@ class CompileSlot(Slot):
         return Claimant(self._host.name, self.name, "compiler", routes, self._bell)
 
     def _work(self, lease: Lease, uplink: Uplink) -> None:
-        device = next(slot.device for slot in self._rehearsals.devices if lease.route in slot.routes)
+        fitting = [slot for slot in self._rehearsals.devices if lease.route in slot.routes]
+        device = max(fitting, key=lambda slot: slot.is_admitted).device
         placement = self._host.placement(device, dialect=lease.spec.dialect)
         transcript = _Transcript(uplink.should_stop)
         self._busy_since = time.monotonic()

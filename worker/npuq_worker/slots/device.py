@@ -48,13 +48,20 @@ class DeviceSlot(Slot):
     @property
     def is_starting(self) -> bool:
         """Whether its first probe, which gives the SoC's full name, is under way."""
-        return not self._was_probed and self.advertisement().state == "idle" and not self.is_drained
+        return self.advertisement().state == "starting" and not self.is_drained
+
+    @property
+    def is_admitted(self) -> bool:
+        return self._probe_at is None
 
     def advertisement(self) -> Device:
-        state, reason = "unavailable", self._obstacle()
         if self._quarantine:
             state, reason = "quarantined", self._quarantine
-        return self.device.model_copy(update={"state": state, "reason": reason} if reason else {})
+        elif obstacle := self._obstacle():
+            state, reason = "unavailable", obstacle
+        else:
+            state, reason = "idle" if self._was_probed else "starting", None
+        return self.device.model_copy(update={"state": state, "reason": reason})
 
     def observe(self, chip: Chip | None, own_pids: Collection[int], began: float) -> None:
         if chip:
@@ -85,7 +92,7 @@ class DeviceSlot(Slot):
             for sandbox in self._sandboxes.values():
                 if sandbox.idle_seconds > self._host.settings.sandbox_idle_seconds:
                     sandbox.stop()
-        return self._probe_at is None and not self._obstacle()
+        return self.is_admitted and not self._obstacle()
 
     def _claimant(self) -> Claimant:
         if self.device.kind == "npu":
