@@ -62,6 +62,7 @@ def explain(error: BaseException, reporter: Reporter, tools: Toolchain) -> Findi
         hint = "If it is your own module, send it with --include; if it has to be built or installed, use --setup."
         return Finding("missing_module", f"{text}. {hint}", place=place, verdict="runtime_error")
     if isinstance(error, SystemExit):
-        how = f"status {int(error.code)}" if isinstance(error.code, int) else f"this message: {error.code}"
+        said = " ".join(str(error.code).split())
+        how = f"status {int(error.code)}" if isinstance(error.code, int) else f"this message: {said}"
         return Finding("exit", f"The script exited with {how}"[:_LONGEST_MESSAGE], place=place, verdict="runtime_error")
     return Finding("exception", text, place=place, verdict="runtime_error")

@@ -1,15 +1,12 @@
 """The steps of a job: set up, run the kind of job that was asked for, and judge."""
 
 import os
-import random
 import sys
-
-import numpy as np
-import torch
 
 from npuq_runner import kinds, verdict
 from npuq_runner.checks.ledger import Ledger
 from npuq_runner.context import Job
+from npuq_runner.driving.rounds import reseed
 from npuq_runner.errors import Stop, explain, print_traceback
 from npuq_runner.parameters.pool import Parameters
 from npuq_runner.reporter import Finding, Reporter
@@ -43,6 +40,8 @@ def run(request: Request, reporter: Reporter, tools: Toolchain) -> Ending:
     ledger.close()
     if error is not None and not _report(job, error):
         return verdict.UNDECIDED
+    if ending and ending.verdict not in ("passed", "unverified"):
+        return ending
     if failure := verdict.of_errors(reporter.findings):
         return failure if not rehearsal or failure.verdict == "compile_error" else verdict.UNDECIDED
     if request.options.compile_only:
@@ -59,9 +58,7 @@ def _run(job: Job) -> Ending | None:
     job.reporter.stage("running")
     sys.argv = [request.path, *request.options.args]
     job.loader.install(job.path)
-    random.seed(request.seed)
-    np.random.seed(request.seed)
-    torch.manual_seed(request.seed)
+    reseed(request.seed)
     return kinds.run(job)
 
 

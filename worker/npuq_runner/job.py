@@ -11,9 +11,10 @@ from npuq_runner.request import Request
 def run(request: Request, reporter: Reporter) -> None:
     tools = toolchain.start(request, reporter)
     # The flow imports torch, which has to wait until the toolchain has loaded it in its own order.
-    from npuq_runner import flow
+    from npuq_runner import flow, verdict
 
     ending = flow.probe(tools, reporter) if request.mode == "probe" else flow.run(request, reporter, tools)
+    ending = verdict.with_hints(ending, reporter.findings)
     tools.close()
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.

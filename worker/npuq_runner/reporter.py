@@ -9,6 +9,7 @@ import linecache
 import os
 import threading
 import traceback
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -41,6 +42,9 @@ class Reporter:
         self._lock = threading.Lock()
         self.root = root.resolve()
         self.findings: list[Finding] = []
+        self.intercept: Callable[[Finding], bool] = lambda finding: False
+        """Sees each finding first, and says whether it has taken it over."""
+        self._user_files: dict[str | None, str | None] = {}
 
     def send(self, type: str, **fields: Any) -> None:
         line = json.dumps({"type": type, **fields}).encode() + b"\n"
@@ -52,7 +56,7 @@ class Reporter:
         self.send("stage", stage=stage)
 
     def finding(self, finding: Finding) -> None:
-        if finding in self.findings:
+        if self.intercept(finding) or finding in self.findings:
             return
         self.findings.append(finding)
         document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
@@ -63,10 +67,11 @@ class Reporter:
 
     def place(self, file: str | None, line: int | None) -> Place | None:
         """That line, if the file is one of the user's."""
-        path = (self.root / (file or "")).resolve()
-        if path.is_relative_to(self.root) and path.is_file():
-            return Place(path.relative_to(self.root).as_posix(), line)
-        return None
+        if file not in self._user_files:
+            path = (self.root / (file or "")).resolve()
+            is_users = path.is_relative_to(self.root) and path.is_file()
+            self._user_files[file] = path.relative_to(self.root).as_posix() if is_users else None
+        return Place(name, line) if (name := self._user_files[file]) else None
 
     def user_place(self, error: BaseException | None = None) -> Place | None:
         """The innermost line of the user's code: in the error's traceback, else on the current stack."""

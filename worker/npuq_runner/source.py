@@ -30,7 +30,6 @@ class Loader:
         self.edits: list[Edit] = []
         self.sources: dict[Path, bytes] = {}
         """The files read so far."""
-        self.modules: list[ModuleType] = []
 
     def install(self, script: Path) -> None:
         sys.dont_write_bytecode = True
@@ -51,9 +50,12 @@ class Loader:
 
     def compile(self, path: Path) -> CodeType:
         tree = self.parse(path)
+        self.edit(tree, path)
+        return compile(tree, str(path), "exec", dont_inherit=True, optimize=0)
+
+    def edit(self, tree: ast.Module, path: Path) -> None:
         for edit in self.edits:
             edit(tree, path)
-        return compile(tree, str(path), "exec", dont_inherit=True, optimize=0)
 
     def mentions(self, *words: bytes) -> int:
         return sum(source.count(word) for source in self.sources.values() for word in words)
@@ -83,7 +85,6 @@ class Loader:
 
     def _execute(self, module: ModuleType, path: Path) -> ModuleType:
         sys.modules[module.__name__] = module
-        self.modules.append(module)
         exec(self.compile(path), vars(module))
         return module
 

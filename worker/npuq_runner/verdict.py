@@ -8,6 +8,7 @@ from npuq_runner.reporter import Finding
 from npuq_runner.wording import counted, first_line, listed
 
 _LONGEST_SUMMARY = 300
+_HINTS = ("main_not_called", "kernel_not_compiled")
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,18 @@ def of_errors(findings: Sequence[Finding]) -> Ending | None:
     return Ending(error.verdict or "runtime_error", where + message)
 
 
+def with_hints(ending: Ending, findings: Sequence[Finding]) -> Ending:
+    """Where the file holds code that the job never reached, the summary says how to reach it."""
+    hints = [finding.message for finding in findings if finding.code in _HINTS]
+    if ending.verdict not in ("runtime_error", "unverified"):
+        return ending
+    return Ending(ending.verdict, " ".join([ending.summary, *hints]))
+
+
 def of_compiles(job: Job) -> Ending:
     kernels = job.tools.kernels
     if not kernels:
-        return Ending("unverified", "No kernel was compiled. To compile one that the file never calls, use --kernel.")
+        return Ending("unverified", "No kernel was compiled.")
     if failed := [kernel.name for kernel in kernels if kernel.failed]:
         return Ending("compile_error", f"{listed(failed)} did not compile, and the script carried on.")
     if traced := [kernel.name for kernel in kernels if kernel.reached == "traced"]:

@@ -6,7 +6,7 @@ from npuq_runner import toolchain
 
 
 def warm(kind: str) -> None:
-    """Import and exercise what jobs use. No device work and no multithreaded operator: children are forked from here."""
+    """Import and exercise what jobs use. Children are forked from here, so: no device work, and no threads."""
     toolchain.warm(kind)
     importlib.import_module("npuq_runner.flow")
 

@@ -74,6 +74,7 @@ class Asserts:
         self._reporter = reporter
         self._assertions: list[Assertion] = []
         self._comparisons: list[Compared] = []
+        self.lines_read: set[Line] = set()
         self._test_hook = expose("asserted", self._asserted)
         self._operand_hook = expose("compared", self._compared)
 
@@ -98,6 +99,15 @@ class Asserts:
                 )
             )
             statement.test = hook_call(self._test_hook, len(self._assertions) - 1, statement.test, at=statement.test)
+
+    def read(self, tree: ast.Module, path: Path) -> None:
+        """In the place of `edit`, for assertions that pytest will rewrite: only note which lines feed them."""
+        reading, file = Reading(tree), str(path)
+        self._judge.read(reading, file)
+        for claim in reading.claims():
+            nodes = list(reading.feeding(claim))
+            if any(map(relation, nodes)):
+                self.lines_read |= {(file, line) for node in nodes for line in lines_of(node)}
 
     def _watch(self, found: Relation) -> Compared:
         index, node = len(self._comparisons), found.node

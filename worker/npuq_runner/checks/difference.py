@@ -69,6 +69,7 @@ class Difference:
         self.unwritten = 0
         self.not_finite = 0
         """Wrong elements that were written, as NaN or infinity."""
+        self.expected_nan = False
         self.max_abs_error: float | None = None
         """Over the elements whose error is finite."""
         self.largest_expected = 0.0
@@ -91,26 +92,29 @@ class Difference:
             finite = error.isfinite()
             right = (right & finite) | (actual == expected)
             if tolerance.equal_nan:
-                right |= actual.isnan() & expected.isnan() & (_unwritten(stored) == _unwritten(stored_expected))
+                right |= actual.isnan() & expected.isnan() & (unwritten(stored) == unwritten(stored_expected))
             largest_error = error[finite].max().item() if finite.any() else math.nan
+            self.expected_nan |= bool(expected.isnan().any())
             magnitude = magnitude.nan_to_num(0)
         elif stored.dtype == stored_expected.dtype == torch.int64 and tolerance.atol == tolerance.rtol == 0:
             right = stored == stored_expected  # A double cannot tell the largest integers apart.
+        if stored.dtype == torch.bool:
+            right &= ~unwritten(stored)  # The poison would pass for true.
         if not math.isnan(largest_error):
             self.max_abs_error = max(self.max_abs_error or 0.0, largest_error)
         self.largest_expected = max(self.largest_expected, magnitude.max().item())
         if not right.all():
             wrong = (~right).nonzero().flatten()
-            self._add_wrong(wrong, actual[wrong], expected[wrong], _unwritten(stored)[wrong])
+            self._add_wrong(wrong, actual[wrong], expected[wrong], unwritten(stored)[wrong])
         self.total += len(stored)
 
     def _add_wrong(
-        self, positions: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor, unwritten: torch.Tensor
+        self, positions: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor, poisoned: torch.Tensor
     ) -> None:
         error = (actual - expected).abs().nan_to_num(math.inf, math.inf)
         self.mismatched += len(positions)
-        self.unwritten += int(unwritten.sum())
-        self.not_finite += int((~actual.isfinite() & ~unwritten).sum())
+        self.unwritten += int(poisoned.sum())
+        self.not_finite += int((~actual.isfinite() & ~poisoned).sum())
         if self.within_one_step:
             self.within_one_step = bool((error <= expected.abs().nan_to_num(0, 0) * torch.finfo(self.dtype).eps).all())
         at = int(error.argmax())
@@ -118,7 +122,7 @@ class Difference:
             self.worst = Element(
                 error[at].item(), self.total + int(positions[at]), actual[at].item(), expected[at].item()
             )
-        self.region.add(positions.numpy() + self.total, unwritten.numpy())
+        self.region.add(positions.numpy() + self.total, poisoned.numpy())
 
     def describe(self) -> str:
         """For a difference with wrong elements."""
@@ -167,7 +171,7 @@ def _common_type(*dtypes: torch.dtype) -> torch.dtype:
     return torch.float32 if narrow else torch.float64
 
 
-def _unwritten(block: torch.Tensor) -> torch.Tensor:
+def unwritten(block: torch.Tensor) -> torch.Tensor:
     return poison.is_poisoned(block.resolve_conj().contiguous())
 
 

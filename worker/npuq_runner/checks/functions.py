@@ -11,6 +11,7 @@ import numpy.testing
 import torch
 from torch.testing._comparison import default_tolerances
 
+from npuq_emulator import poison
 from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
@@ -118,7 +119,7 @@ class Functions:
         swapped = max(other.values(), default=0) > max(one.values(), default=0)
         difference = _difference(comparer, given, first, second, swapped)
         check = replace(check, difference=difference)
-        if difference and difference.unwritten:
+        if difference and difference.unwritten and poison.is_conclusive(difference.dtype):
             # Some comparers let a share of the elements be wrong. None of them may be unwritten.
             check = replace(check, passed=False)
         if difference and difference.mismatched:

@@ -24,6 +24,10 @@ class Judge:
     def doubts(self, lines: Set[Line]) -> bool:
         return not self._doubted.isdisjoint(lines)
 
+    def expects_error(self) -> bool:
+        """Whether the running code is under a `pytest.raises`, or the like."""
+        return not self._expected_to_raise.isdisjoint(stack_lines())
+
     def submit(self, check: Check, one: Origin, other: Origin, own_lines: Set[Line] = frozenset()) -> None:
         """Take a comparison between values of these origins. An assertion's own lines cannot excuse it."""
         self.provenance.read.update(one, other)

@@ -17,7 +17,7 @@ _MOST_LISTED = {True: 500, False: 50}
 class Check:
     passed: bool
     name: str
-    place: Place | None
+    place: Place | None = None
     difference: Difference | None = None
     remark: str = ""
     """What went wrong, beyond what the difference shows."""
@@ -55,6 +55,7 @@ class Ledger:
         self._failed_at: set[tuple[str, Place | None]] = set()
         self._untraced: list[Check] = []
         self._of_kernels = 0
+        self._held_back: list[Check] | None = None
         self.discounted: str | None = None
         """Why the last comparison that held was not counted."""
 
@@ -72,11 +73,22 @@ class Ledger:
 
     def record_untraced(self, check: Check) -> None:
         """Take a check of values that no kernel made. It counts only in a job that turns out to compile none."""
-        if self._tools.kernels or self._may_compile():
+        if self._held_back is None and (self._tools.kernels or self._may_compile()):
             if sum(each.passed == check.passed for each in self._untraced) < _MOST_LISTED[check.passed]:
                 self._untraced.append(check)
         else:
             self._report(check)
+
+    def hold(self) -> None:
+        """Keep failed checks back until it is known how the running test ends."""
+        self._held_back = []
+
+    def release(self, *, failures_count: bool) -> list[Finding]:
+        """The findings of the checks that were kept back, for the caller to report."""
+        checks, self._held_back = self._held_back or [], None
+        for check in checks if failures_count else ():
+            self._list(check)
+        return [check.finding() for check in checks]
 
     def close(self) -> None:
         if not self._tools.kernels:
@@ -86,13 +98,18 @@ class Ledger:
             self.discounted = self.discounted or "its checks compared nothing that a kernel had written"
 
     def _report(self, check: Check) -> None:
-        self._counts[check.passed] += 1
-        if self._counts[check.passed] > _MOST_LISTED[check.passed]:
-            return
-        self._reporter.send("check", check=check.document())
-        if not check.passed and (check.name, check.place) not in self._failed_at:
+        if not check.passed and self._held_back is not None:
+            self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
+        elif self._list(check) and not check.passed and (check.name, check.place) not in self._failed_at:
             self._failed_at.add((check.name, check.place))
             self._reporter.finding(check.finding())
+
+    def _list(self, check: Check) -> bool:
+        """Count the check, and send it if there is room."""
+        self._counts[check.passed] += 1
+        if has_room := self._counts[check.passed] <= _MOST_LISTED[check.passed]:
+            self._reporter.send("check", check=check.document())
+        return has_room
 
     def warn_of_loose_tolerance(self, check: Check) -> None:
         if check.passed and check.difference and check.difference.zeros_would_pass:

@@ -14,7 +14,8 @@ class Watch:
         self.provenance = Provenance()
         self.judge = Judge(job.ledger, self.provenance, waives=self._launched_dry)
         Functions(self.judge, job.reporter).install()
-        job.loader.edits.append(Asserts(self.judge, job.reporter).edit)
+        self._asserts = Asserts(self.judge, job.reporter)
+        job.loader.edits.append(self._asserts.read if job.request.options.pytest else self._asserts.edit)
         if not job.dry:
             self.provenance.install()
             job.tools.around_launch = self.provenance.pause
@@ -22,6 +23,12 @@ class Watch:
 
     def _launched_dry(self) -> bool:
         return self._job.dry and any(kernel.launches for kernel in self._job.tools.kernels)
+
+    def credit_assertions(self) -> None:
+        """A test has passed, so the kernels whose values reached its assertions are checked."""
+        for line in self._asserts.lines_read & self.provenance.left_at.keys():
+            for kernel in self.provenance.left_at[line]:
+                kernel.mark_checked()
 
     def warn_of_unchecked_kernels(self) -> None:
         checked = {kernel.name for kernel in self._job.tools.kernels if kernel.checked}

@@ -22,8 +22,7 @@ from npuq_runner.syntax import functions, in_scope, with_callees
 from npuq_runner.wording import alternatives
 
 
-def run_script(job: Job) -> None:
-    tree = job.loader.parse(job.path)
+def run_script(job: Job, tree: ast.Module) -> None:
     route(job, {job.path: tree}, ast.walk(tree))
     try:
         _run_watched(job, lambda: job.loader.run_as_main(job.path))
@@ -33,8 +32,7 @@ def run_script(job: Job) -> None:
     _point_to_unused_code(job, tree)
 
 
-def run_entry(job: Job, name: str) -> None:
-    tree = job.loader.parse(job.path)
+def run_entry(job: Job, tree: ast.Module, name: str) -> None:
     definition = functions(tree).get(name)
     running = with_callees([*in_scope(tree, as_main=False), *(ast.walk(definition) if definition else ())], tree)
     candidates = route(job, {job.path: tree}, running, survey.argument_names(definition))
@@ -59,13 +57,13 @@ def run_entry(job: Job, name: str) -> None:
     _run_watched(job, call)
 
 
-def find(module: ModuleType, name: str, job: Job) -> Any:
+def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] = callable) -> Any:
     """What the file calls by that name, which may be dotted."""
     try:
         found = reduce(getattr, name.split("."), module)
     except AttributeError:
         found = None
-    if callable(found):
+    if callable(found) or accept(found):
         return found
     offered = list(functions(job.loader.parse(job.path)))
     raise Invalid("unknown_function", f"{job.request.path} has no function {name}. {alternatives(name, offered)}")
@@ -75,8 +73,16 @@ def _run_watched(job: Job, body: Callable[[], None]) -> None:
     watch = Watch(job)
     _run_to_exit(job, body)
     job.parameters.refuse_unreached()
-    if job.dry:
-        return
+    if not job.dry:
+        finish(job, watch)
+
+
+def finish(job: Job, watch: Watch) -> None:
+    """What follows code that made its own comparisons."""
+    if job.request.options.rtol is not None or job.request.options.atol is not None:
+        job.warn(
+            "tolerance_unused", "--rtol and --atol apply to --kernel and --model. This job's checks set their own."
+        )
     with watch.provenance.pause():
         job.tools.synchronize()
         if not job.failed():

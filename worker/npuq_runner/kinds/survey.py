@@ -2,12 +2,12 @@
 
 import ast
 import re
+from collections.abc import Collection
 
 from npuq_runner.syntax import Function, calls, functions, in_scope, is_main_guard, last_name, with_callees
 
 REFERENCE_NAMES = ("ref_program", "reference")
 _KERNEL_DECORATORS = {"autotune", "jit", "lazy_jit", "prim_func"}
-_SIZE_DECLARATIONS = {"const", "dynamic", "symbolic"}
 
 
 def kernel_definitions(tree: ast.Module) -> dict[str, Function]:
@@ -57,10 +57,8 @@ def argument_names(function: Function | None) -> list[str]:
     return [argument.arg for argument in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs)]
 
 
-def size_names(tree: ast.AST) -> list[str]:
+def size_names(tree: ast.AST, declared_by: Collection[str] = ("const", "dynamic", "symbolic")) -> list[str]:
     """Those declared by `T.const` and `T.dynamic`."""
-    declarations = [
-        call.args[0] for call in calls(ast.walk(tree)) if last_name(call) in _SIZE_DECLARATIONS and call.args
-    ]
+    declarations = [call.args[0] for call in calls(ast.walk(tree)) if last_name(call) in declared_by and call.args]
     texts = [node.value for node in declarations if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     return [name for text in texts for name in re.findall(r"\w+", text)]

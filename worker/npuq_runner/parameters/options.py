@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from npuq_runner.errors import Invalid, RefusedArguments
-from npuq_runner.parameters.pool import Parameters
+from npuq_runner.parameters.pool import Parameters, like
 from npuq_runner.reporter import Finding, Reporter
 from npuq_runner.source import Loader
 from npuq_runner.syntax import calls, last_name
@@ -23,6 +23,20 @@ def declared_options(nodes: Iterable[ast.AST]) -> list[str]:
             destinations = _texts(keyword.value for keyword in call.keywords if keyword.arg == "dest")
             names += [_name(flag) for flag in flags] + destinations
     return names
+
+
+def pytest_words(parameters: Parameters, nodes: Iterable[ast.AST]) -> list[str]:
+    """The words that hand parameters to the options which this code adds to pytest."""
+    added = [call for call in calls(nodes) if last_name(call) == "addoption"]
+    by_name = {_name(flag): (flag, call) for call in added for flag in _texts(call.args)}
+    words = []
+    for name, value in parameters.bind(by_name, parameters.values).items():
+        flag, call = by_name[name]
+        if "store_true" in _texts(keyword.value for keyword in call.keywords if keyword.arg == "action"):
+            words += [flag] * bool(like(False, value))
+        else:
+            words.append(f"{flag}={_word(value)}")
+    return words
 
 
 def _texts(nodes: Iterable[ast.expr]) -> list[str]:

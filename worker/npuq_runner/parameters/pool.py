@@ -60,6 +60,8 @@ class Parameters:
             fits = fitting(parameter, names)
             if len(fits) > 1:
                 raise Invalid("ambiguous_parameter", f"The parameter {parameter} could mean any of {listed(fits)}.")
+            if fits and fits[0] != parameter and fits[0] in self.values:
+                continue  # Another parameter has that very name.
             if fits and matches.setdefault(fits[0], parameter) != parameter:
                 message = f"The parameters {matches[fits[0]]} and {parameter} both set {fits[0]}."
                 raise Invalid("ambiguous_parameter", message)
@@ -71,6 +73,10 @@ class Parameters:
 
     def bind(self, names: Collection[str], among: Iterable[str]) -> dict[str, Any]:
         return {name: self.take(parameter) for name, parameter in self.match(names, among).items()}
+
+    def refuse_strangers(self) -> None:
+        """End the job if a parameter fits none of the names offered so far."""
+        self.refuse_unreached([parameter for parameter in self.values if fitting(parameter, self._offered)])
 
     def refuse_unreached(self, awaited: Collection[str] = ()) -> None:
         """End the job if a parameter has reached nothing, unless it is among those still awaited somewhere."""

@@ -17,7 +17,11 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def route(
-    job: Job, trees: Mapping[Path, ast.Module], running: Iterable[ast.AST], arguments: Collection[str] | None = None
+    job: Job,
+    trees: Mapping[Path, ast.Module],
+    running: Iterable[ast.AST],
+    arguments: Collection[str] | None = None,
+    among: Iterable[str] | None = None,
 ) -> list[str]:
     """Arrange for options and constants to get their parameters, and return the parameters left for arguments.
 
@@ -29,7 +33,7 @@ def route(
     constants = [name for tree in trees.values() for name in constant_names(tree, as_main=arguments is None)]
     tiers = {"argument": arguments or (), "option": options, "constant": constants}
     parameters.offer(name for names in tiers.values() for name in names)
-    goes_to = {parameter: _tier(parameter, tiers) for parameter in parameters.values}
+    goes_to = {parameter: _tier(parameter, tiers) for parameter in (parameters.values if among is None else among)}
 
     def bound_for(*wanted: str | None) -> list[str]:
         return [parameter for parameter, tier in goes_to.items() if tier in wanted]

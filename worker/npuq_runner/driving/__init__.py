@@ -1,0 +1,1 @@
+"""Checking a kernel or a model that npuq runs itself, on inputs that it chooses."""

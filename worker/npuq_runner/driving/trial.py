@@ -1,0 +1,38 @@
+"""What one run of the user's code left behind, for the guards to look at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from npuq_runner.checks.ledger import Check
+from npuq_runner.toolchain import KernelRecord
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    actual: torch.Tensor
+    expected: torch.Tensor | None
+    kernels: Sequence[KernelRecord]
+    """Those that it came through."""
+    is_rerun: bool = False
+    """What is expected is its own earlier result, so agreeing with that verifies nothing."""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    before: torch.Tensor
+    after: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Trial:
+    outputs: list[Output]
+    inputs: list[Input]
+    """Those that must stay as they were."""
+    narrow_work: bool
+    """Whether it computed from, or in, floats of less than single precision."""
+    faults: list[Check] = field(default_factory=list)
+    """What was found wrong already."""

@@ -1,0 +1,98 @@
+"""The steps of a kernel job."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from npuq_runner.context import Job
+from npuq_runner.driving.pair import Group, Pair, Side
+from npuq_runner.driving.rounds import Rounds, reseed
+from npuq_runner.kinds import survey
+from npuq_runner.kinds.kernel import building, tensors
+from npuq_runner.kinds.kernel.launching import Launcher
+from npuq_runner.kinds.kernel.values import Values
+from npuq_runner.kinds.script import find
+from npuq_runner.parameters.routing import named_parameters, route
+from npuq_runner.reporter import Finding, Place
+from npuq_runner.syntax import functions, in_scope, with_callees
+
+_MAKE_INPUTS = "make_inputs"
+
+
+def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None) -> None:
+    # A size may be both a constant, which `make_inputs` reads, and an argument. Its parameter then sets the two.
+    route(job, {job.path: tree}, with_callees(in_scope(tree, as_main=False), tree), arguments=())
+    job.parameters.offer(survey.size_names(tree))
+    module = job.loader.load(job.path)
+    found = find(module, name, job, accept=building.is_kernel)
+    reference = (reference_name, find(module, reference_name, job)) if reference_name else None
+    values = Values(job.parameters, module)
+    maker = getattr(module, _MAKE_INPUTS, None)
+    make_inputs = partial(values.call, maker) if callable(maker) else None
+    if not reference:
+        offered = survey.reference_name(tree)
+        job.ledger.discounted = f"it has no reference to compare with: pass --reference {offered or 'FUNC'}"
+
+    if make_inputs and _is_wrapper(found, name, tree, values):
+        place = Place(job.request.path, getattr(functions(tree).get(name), "lineno", None))
+        _run_wrapper(job, values, (name, found), reference, make_inputs, place)
+        return
+    kernel = building.build(job, module, name, found, values, make_inputs)
+    if job.dry:
+        _accept_launch_parameters(job, kernel, values, [maker, reference and reference[1]])
+        return
+    reseed(job.request.seed)
+    launcher = Launcher(job, kernel, values, make_inputs, reference)
+    job.parameters.refuse_unreached()
+    _drive(job, launcher)
+
+
+def _drive(job: Job, launcher: Launcher) -> None:
+    record = launcher.record
+    for name in launcher.roles.untouched:
+        job.warn("tensor_untouched", f"{record.name} neither reads nor writes {name}.", record.place)
+    if launcher.guesses_indices:
+        message = "Integer inputs may be indices here, so they are small and not negative. make_inputs() can set them."
+        job.reporter.finding(Finding("random_indices", message, "note", record.place))
+    Rounds(job, record.place, launcher.play).run(launcher.measure)
+
+
+def _accept_launch_parameters(job: Job, kernel: Any, values: Values, helpers: list[Any]) -> None:
+    """A job that only compiles needs none of these, but the same command may name them."""
+    record = job.tools.record_of(kernel)
+    values.given([*tensors.symbolic_sizes(record), *(each.name for each in record.passed if each.shape is None)])
+    for helper in filter(callable, helpers):
+        values.given(named_parameters(inspect.signature(helper)))
+    job.parameters.refuse_unreached()
+
+
+def _is_wrapper(found: Any, name: str, tree: ast.Module, values: Values) -> bool:
+    """Whether it is a plain function that takes tensors and launches kernels itself."""
+    if not inspect.isfunction(found) or hasattr(found, "__wrapped__") or name in survey.kernel_definitions(tree):
+        return False
+    first = next(iter(inspect.signature(found).parameters.values()), None)
+    return first is not None and first.default is first.empty and not values.could_give(first.name)
+
+
+def _run_wrapper(
+    job: Job,
+    values: Values,
+    wrapper: tuple[str, Callable[..., Any]],
+    reference: tuple[str, Callable[..., Any]] | None,
+    make_inputs: building.MakeInputs,
+    place: Place,
+) -> None:
+    def make_groups() -> list[Group]:
+        made = make_inputs()
+        return [list(made.values() if isinstance(made, dict) else made if isinstance(made, list | tuple) else [made])]
+
+    def side(name: str, function: Callable[..., Any]) -> Side:
+        rest = dict(list(named_parameters(inspect.signature(function)).items())[count:])
+        return Side(name, partial(function, **values.arguments(name, rest)))
+
+    count = len(make_groups()[0])
+    pair = Pair(job, side(*wrapper), side(*reference) if reference else None, make_groups, place)
+    job.parameters.refuse_unreached()
+    pair.run()

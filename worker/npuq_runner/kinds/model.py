@@ -1,0 +1,85 @@
+"""`--model`: a KernelBench or MultiKernelBench pair, with `ModelNew` in the job's file and `Model` in the other."""
+
+import ast
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from npuq_runner.context import Job
+from npuq_runner.driving.pair import Group, Pair, Side
+from npuq_runner.driving.rounds import reseed
+from npuq_runner.errors import Invalid
+from npuq_runner.parameters.routing import route
+from npuq_runner.reporter import Finding, Place
+from npuq_runner.syntax import in_scope
+
+_FENCED = re.compile(rb"^```\w*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def run_model(job: Job, reference_file: str) -> None:
+    reference_path = job.reporter.root / reference_file
+    trees = {reference_path: job.loader.parse(reference_path), job.path: _parse_answer(job, job.path)}
+    route(job, trees, [node for tree in trees.values() for node in in_scope(tree, as_main=False)], arguments=())
+
+    # The reference is built first, out of reach of any global setting that the candidate changes.
+    problem = job.loader.load(reference_path)
+    reference = _build(job, problem, problem, "Model")
+    solution = problem if job.path == reference_path else job.loader.load(job.path)
+    job.parameters.refuse_unreached()
+    candidate = _build(job, problem, solution, "ModelNew")
+
+    lines = (node.lineno for node in trees[job.path].body if isinstance(node, ast.ClassDef) and node.name == "ModelNew")
+    place = Place(job.request.path, next(lines, None))
+    Pair(job, Side("ModelNew", candidate), Side("Model", reference), lambda: _input_groups(problem), place).run()
+    if job.failed():
+        _note_other_weights(job, reference, candidate, place)
+
+
+def _parse_answer(job: Job, path: Path) -> ast.Module:
+    """A language model's answer stands for its first fenced block, which keeps its line numbers."""
+    try:
+        return job.loader.parse(path)
+    except SyntaxError:
+        text = path.read_bytes()
+        if not (block := _FENCED.search(text)):
+            raise
+    path.write_bytes(b"\n" * text.count(b"\n", 0, block.start(1)) + block[1])
+    return job.loader.parse(path)
+
+
+def _needed(module: ModuleType, name: str) -> Any:
+    if not callable(found := getattr(module, name, None)):
+        raise Invalid("unknown_function", f"{Path(module.__file__ or '').name} must define {name}, for --model.")
+    return found
+
+
+def _build(job: Job, problem: ModuleType, module: ModuleType, name: str) -> Any:
+    """The two models get the same weights by drawing the same random numbers."""
+    model_class = _needed(module, name)
+    reseed(job.request.seed)
+    arguments = problem.get_init_inputs() if hasattr(problem, "get_init_inputs") else []
+    reseed(job.request.seed)
+    model = model_class(*arguments)
+    return model.to(job.tools.device) if isinstance(model, torch.nn.Module) else model
+
+
+def _input_groups(problem: ModuleType) -> list[Group]:
+    grouped = hasattr(problem, "get_input_groups")
+    groups = list(problem.get_input_groups()) if grouped else [_needed(problem, "get_inputs")()]
+    if not groups:
+        raise Invalid("bad_inputs", "get_input_groups() returned no group of inputs.")
+    return [list(group) if isinstance(group, list | tuple) else [group] for group in groups]
+
+
+def _note_other_weights(job: Job, reference: Any, candidate: Any, place: Place) -> None:
+    if not isinstance(reference, torch.nn.Module) or not isinstance(candidate, torch.nn.Module):
+        return
+    weights = dict(reference.named_parameters())
+    for name, weight in candidate.named_parameters():
+        if name in weights and not torch.equal(weight.detach().cpu().to(weights[name].dtype), weights[name].cpu()):
+            message = f"The models' {name} differ. They share weights only by creating them in the same order."
+            job.reporter.finding(Finding("weights_differ", message, "note", place))
+            return

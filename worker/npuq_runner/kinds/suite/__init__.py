@@ -1,0 +1,1 @@
+"""`--pytest`: the tests decide. What the runner sees during a test explains its failure, or is let go."""

@@ -1,0 +1,187 @@
+"""The pytest plugin that reports each test as it ends."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pytest
+
+from npuq_runner.checks.watch import Watch
+from npuq_runner.context import Job
+from npuq_runner.errors import explain
+from npuq_runner.reporter import Finding
+from npuq_runner.toolchain import RehearsalOver
+from npuq_runner.verdict import Ending, of_errors
+from npuq_runner.wording import counted, first_line
+
+_LONGEST_MESSAGE = 4000
+_FAILED = ("failed", "error")
+
+
+@dataclass
+class _Test:
+    name: str
+    outcome: str = "passed"
+    seconds: float = 0.0
+    message: str | None = None
+    error: BaseException | None = None
+    faults: list[Finding] = field(default_factory=list)
+    """The errors that the toolchain found while it ran, but for those that it expected."""
+
+
+class Results:
+    def __init__(self, job: Job, watch: Watch) -> None:
+        self.refusal = ""
+        """Why pytest would not start."""
+        self._job = job
+        self._watch = watch
+        self._test: _Test | None = None
+        self._counts: Counter[str] = Counter()
+        self._failures: list[tuple[str, Finding]] = []
+        job.reporter.intercept = self._hold
+
+    def ending(self, status: int) -> Ending:
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self._counts.items())
+        tally = f"{counted(self._counts.total(), 'test')}: {counts}."
+        if self._failures:
+            # What the emulator cannot run says nothing against the kernels, so any other failure comes first.
+            name, finding = min(self._failures, key=lambda failure: failure[1].verdict == "unsupported")
+            cause = of_errors([finding])
+            assert cause is not None
+            return Ending(cause.verdict, f"{tally} {name} failed at {cause.summary}")
+        if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            return Ending("runtime_error", f"pytest ended early, with status {int(status)}. Its reason is in the log.")
+        if self._counts["passed"]:
+            return Ending("passed", tally)
+        return Ending("unverified", f"No test passed. {tally}" if self._counts else "pytest ran no test.")
+
+    def _hold(self, finding: Finding) -> bool:
+        """Whether an error matters depends on how its test ends."""
+        if self._test is None or finding.severity != "error":
+            return False
+        if not self._watch.judge.expects_error():
+            self._test.faults.append(finding)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any, Any]:
+        return (yield from self._noting_refusal())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        if hasattr(config.option, "numprocesses"):  # A worker of xdist's would have neither our hooks nor the device.
+            config.option.numprocesses = 0
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, Any]:
+        return (yield from self._noting_refusal())
+
+    def _noting_refusal(self) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self.refusal = next((line for line in str(error).splitlines() if "error:" in line), str(error)).strip()
+            raise
+        except Exception as error:  # A `conftest.py` failed, and pytest reports that as wrong usage.
+            self._job.reporter.finding(self._explain(error))
+            raise
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if self._test:
+            self._test.error = self._test.error or error
+        else:
+            self._close(_Test(report.nodeid, "error", message=report.longreprtext, error=error))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._close(_Test(report.nodeid, "skipped", message=_reason(report)))
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._test = _Test(nodeid)
+        self._job.ledger.hold()
+        if not self._job.dry:
+            self._job.reporter.send("test_started", name=nodeid)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+        result = yield
+        self._job.tools.synchronize()  # So that a fault of the device fails the test that caused it.
+        return result
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        test = self._test
+        if test is None:
+            return
+        test.seconds += report.duration
+        if report.failed and test.outcome not in _FAILED:
+            test.outcome, test.message = "failed" if report.when == "call" else "error", report.longreprtext
+        elif report.skipped and test.outcome == "passed" and not hasattr(report, "context"):  # A subtest has one.
+            test.outcome, test.message = "skipped", _reason(report)
+
+    def pytest_runtest_logfinish(self) -> None:
+        test, self._test = self._test, None
+        if test is None:
+            return
+        if test.outcome == "passed" and test.faults:
+            test.outcome, test.message = "failed", test.faults[0].message
+        if test.outcome == "passed":
+            self._watch.credit_assertions()
+        self._close(test)
+
+    def _close(self, test: _Test) -> None:
+        job = self._job
+        failed_checks = job.ledger.release(failures_count=test.outcome in _FAILED)
+        if job.dry:
+            self._report_compile_errors(test)
+            return
+        if test.outcome in _FAILED:
+            causes = [*test.faults, *failed_checks]
+            if not causes or not isinstance(test.error, AssertionError | None):
+                causes.insert(len(test.faults), self._cause(test))
+            self._failures.append((test.name, causes[0]))
+            for finding in causes:
+                job.reporter.finding(finding)
+            if failed_checks:
+                test.message = f"{failed_checks[0].message}\n\n{test.message}"
+        elif test.outcome == "passed":
+            for finding in failed_checks:
+                message = f"{test.name} passed, though a comparison in it failed. {finding.message}"
+                job.warn("failed_check_ignored", message, finding.place)
+        self._counts[test.outcome] += 1
+        fields = {"name": test.name, "outcome": test.outcome, "seconds": round(test.seconds, 3)}
+        job.reporter.send("test", test=fields | {"message": test.message and _shortened(test.message)})
+
+    def _report_compile_errors(self, test: _Test) -> None:
+        """A rehearsal reports none, since the other tests' results would be lost."""
+        if self._job.request.mode == "rehearse" or test.outcome not in _FAILED or isinstance(test.error, RehearsalOver):
+            return
+        for finding in (*test.faults, self._cause(test)):
+            if finding.verdict in ("compile_error", "invalid") or test.outcome == "error":
+                self._job.reporter.finding(finding)
+
+    def _cause(self, test: _Test) -> Finding:
+        if test.error is None:
+            return Finding("test_failed", first_line(test.message or test.name), verdict="mismatch")
+        return self._explain(test.error)
+
+    def _explain(self, error: BaseException) -> Finding:
+        if type(error).__name__ in ("CollectError", "ConftestImportFailure"):
+            error = error.__cause__ or error
+        finding = explain(error, self._job.reporter, self._job.tools)
+        if finding.code == "exception" and isinstance(error, AssertionError | pytest.fail.Exception):
+            return replace(finding, code="test_failed", verdict="mismatch")
+        return finding
+
+
+def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"Expected to fail. {report.wasxfail}".strip()
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"

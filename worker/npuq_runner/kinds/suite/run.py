@@ -1,0 +1,84 @@
+"""Starts pytest on the job's files, with its parameters."""
+
+import ast
+import importlib
+from pathlib import Path
+from typing import Any
+
+from npuq_runner.checks.watch import Watch
+from npuq_runner.context import Job
+from npuq_runner.errors import Invalid
+from npuq_runner.kinds.script import finish
+from npuq_runner.parameters.options import pytest_words
+from npuq_runner.parameters.routing import route
+from npuq_runner.verdict import Ending
+
+_CONFIGURATIONS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+
+
+def run_tests(job: Job) -> Ending | None:
+    try:
+        import pytest
+    except ModuleNotFoundError:
+        message = 'This toolchain has no pytest. Install it with --setup "pip install pytest".'
+        raise Invalid("no_pytest", message) from None
+    from npuq_runner.kinds.suite.plugin import Results
+
+    words = _route_parameters(job)
+    watch = Watch(job)
+    _edit_before_pytest_does(job)
+    results = Results(job, watch)
+    _fence_in(job)
+    # The sandbox has its own use for faulthandler: it names the line of a crash.
+    ours = ["-p", "no:faulthandler", "--rootdir=."]
+    arguments = [*ours, f"./{job.request.path}", *job.request.options.args, *words]
+    status = pytest.main(arguments, plugins=[results])
+    if status == pytest.ExitCode.USAGE_ERROR and not job.failed():
+        raise Invalid("bad_arguments", f"pytest refused to run: {results.refusal or 'its reason is in the log.'}")
+    if not job.failed():
+        job.parameters.refuse_unreached()
+    if job.dry:
+        return None
+    finish(job, watch)
+    return results.ending(status)
+
+
+def _route_parameters(job: Job) -> list[str]:
+    """Parameters reach the options that a `conftest.py` adds, for which this gives the words, and test constants."""
+    if not job.parameters.values:
+        return []
+    trees = {file: job.loader.parse(file) for file in _test_files(job)}
+    words = pytest_words(job.parameters, (node for tree in trees.values() for node in ast.walk(tree)))
+    route(job, trees, (), arguments=(), among=job.parameters.unreached)
+    job.parameters.refuse_strangers()
+    return words
+
+
+def _folders_above(job: Job) -> list[Path]:
+    return [folder for folder in (job.path, *job.path.parents) if folder.is_relative_to(job.reporter.root)]
+
+
+def _test_files(job: Job) -> list[Path]:
+    patterns = ("test_*.py", "*_test.py", "conftest.py")
+    below = [file for pattern in patterns for file in job.path.rglob(pattern)] if job.path.is_dir() else [job.path]
+    return [*below, *(file for folder in _folders_above(job) if (file := folder / "conftest.py").is_file())]
+
+
+def _fence_in(job: Job) -> None:
+    """With no configuration among the job's files, pytest would look above them for one."""
+    files = (folder / name for folder in _folders_above(job) for name in _CONFIGURATIONS)
+    if not any(file.is_file() and ("pytest" in file.name or b"pytest" in file.read_bytes()) for file in files):
+        (job.reporter.root / "pytest.ini").touch()
+
+
+def _edit_before_pytest_does(job: Job) -> None:
+    """pytest imports test files by itself, to rewrite their assertions."""
+    rewriting: Any = importlib.import_module("_pytest.assertion.rewrite")
+    rewrite = rewriting.rewrite_asserts
+
+    def edit_and_rewrite(tree: ast.Module, source: bytes, file: str, *args: Any, **kwargs: Any) -> None:
+        if job.reporter.place(file, None):
+            job.loader.edit(tree, Path(file))
+        rewrite(tree, source, file, *args, **kwargs)
+
+    rewriting.rewrite_asserts = edit_and_rewrite
