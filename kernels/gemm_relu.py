@@ -12,7 +12,7 @@ import torch_npu  # noqa: F401
 
 
 @tilelang.jit(target="ascend")
-def gemm_relu(A, B, block_m: int = 128, block_n: int = 128, block_k: int = 128):
+def gemm_relu(A, B, block_m: int = 256, block_n: int = 256, block_k: int = 128):
     M, N, K = T.const("M, N, K")
     A: T.Tensor((M, K), T.bfloat16)
     B: T.Tensor((N, K), T.bfloat16)

@@ -156,9 +156,8 @@ class Core:
 
     def read(self, window: Window) -> Array:
         """The elements; a strided window's are not copied."""
-        if ledger := window.view.storage.ledger:
-            ledger.note_read(self, window)
-        return window.get()
+        ledger = window.view.storage.ledger
+        return ledger.read(self, window) if ledger else window.get()
 
     def write(self, window: Window, values: Any, atomic: str | None = None) -> None:
         """Store the values, converted to the window's type. `atomic` combines them with what is there."""

@@ -1,7 +1,7 @@
 """TIR as plain Python objects, which are quick to walk and compare by identity."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -183,6 +183,17 @@ def walk(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
     while pending:
         yield (node := pending.pop())
         pending.extend(reversed(list(children(node))))
+
+
+def rebuilt(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    """A copy in which each statement directly inside is changed."""
+    if isinstance(stmt, Seq):
+        return replace(stmt, body=tuple(map(change, stmt.body)))
+    if isinstance(stmt, If):
+        return replace(stmt, then=change(stmt.then), otherwise=stmt.otherwise and change(stmt.otherwise))
+    if isinstance(stmt, For | While | Thread | Scope | OnCube):
+        return replace(stmt, body=change(stmt.body))
+    return stmt
 
 
 def buffers(node: Expr | Stmt) -> list[Buffer]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import dtypes
+from npuq_emulator.interpreter import dtypes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.ir import Place
@@ -24,6 +24,8 @@ class Write:
     tick: int
     atomic: str | None
     place: Place | None
+    repeats: bool
+    """Another core had stored the same values, with no order between the two."""
 
     def precedes(self, core: "Core") -> bool:
         return self.grid != core.launch.grid or core.clock.get(self.core, 0) >= self.tick
@@ -53,29 +55,36 @@ class Ledger:
         if self._shadow is not None:
             self._elements(window).put(0 if writers is None else writers, self._shadow, _ID)
 
-    def note_read(self, core: "Core", window: Window) -> None:
+    def read(self, core: "Core", window: Window) -> Array:
+        """The elements. Those that another core may not have written yet are spoilt, so that no result rests on them."""
+        values = window.get()
         if self._shadow is None:
-            return
+            return values
         for write, elements in self._unordered(core, window):
-            message = (
-                f"{core.name} reads {_element(window, elements)}, which {write} writes, with no order between them."
-            )
-            core.warn("read_race", message)
+            if write.repeats:
+                continue
+            message = f"{core.name} reads {_element(window, elements)}, which {write} writes, with no order between"
+            core.warn("read_race", f"{message} them. The emulator gives it neither value, but NaN or garbage.")
+            values = values.copy()
+            dtypes.bits(values)[elements] = dtypes.bits(memory.allocate(values.dtype, 1, 0).data.view(values.dtype))[0]
+        return values
 
     def note_write(self, core: "Core", window: Window, values: Any, atomic: str | None) -> None:
         """Call this before the values are stored."""
         if self._shadow is None:
             self._shadow = np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
-        for write, elements in self._unordered(core, window):
+        unordered = self._unordered(core, window)
+        for write, elements in unordered:
             if atomic and atomic == write.atomic:
                 continue
             # Two plain stores of one value give that value in either order.
             if not atomic and not write.atomic:
                 elements = elements & (dtypes.bits(window.get()) != dtypes.bits(values))
             if elements.any():
-                message = f"{write} and {core.name} both write {_element(window, elements)}, with no order between them."
-                raise Fault("write_race", message)
-        write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.place)
+                message = f"{write} and {core.name} both write {_element(window, elements)}"
+                raise Fault("write_race", f"{message}, with no order between them.")
+        repeats = bool(unordered) and not atomic
+        write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.place, repeats)
         if not self.writes or self.writes[-1] != write:
             self.writes.append(write)
         self._elements(window).put(len(self.writes), self._shadow, _ID)

@@ -6,9 +6,9 @@ from typing import Any
 from npuq_emulator.interpreter import scalars
 from npuq_emulator.interpreter.core import Dialect
 from npuq_emulator.interpreter.operations import Table
-from npuq_emulator.mainline import copies, cores, cube, debug, simd, sync, threads, tiles
+from npuq_emulator.mainline import copies, cores, cube, debug, products, simd, sync, threads, tiles
 
-_MODULES = (scalars, copies, cube, debug, simd, sync, threads, tiles)
+_MODULES = (scalars, copies, cube, debug, products, simd, sync, threads, tiles)
 
 DIALECT = Dialect(
     Table({name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()}),

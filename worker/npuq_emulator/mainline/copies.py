@@ -12,8 +12,9 @@ from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
-_HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
-_KNOWN = _HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
+COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy")
+HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
+_KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
 _UB = ("shared", "shared.dyn")
 
 
@@ -50,7 +51,7 @@ def _option(core: Core, call: ir.Call, name: str) -> int:
     return core.integer(call.annotations[name]) if name in call.annotations else 0
 
 
-@OPERATIONS.register("tl.tileop.ascend_copy", "tl.tileop.copy")
+@OPERATIONS.register(*COPIES)
 def _copy(core: Core, call: ir.Call) -> None:
     for name in call.annotations.keys() - _KNOWN:
         raise Unsupported(f"T.copy with {name}")

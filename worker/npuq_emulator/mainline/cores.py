@@ -4,13 +4,14 @@ With `T.Cube` and `T.Vector` the kernel says so itself, and the cores run side b
 statement to a core and synchronises them so that the source order holds, which `ir.OnCube` reproduces.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
+from npuq_emulator.mainline.products import fused
 
 CUBE_SCOPES = ("shared.l1", "shared.l0")
 _CUBE_PIPES = ("PIPE_M", "PIPE_MTE1", "PIPE_FIX")
@@ -28,14 +29,13 @@ class _Programs:
 
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
-    if body not in block.launch.state:
-        block.launch.state[body] = _divide(body)
-    programs: _Programs = block.launch.state[body]
+    programs = _divide(body)
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
     return [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
 
 
+@lru_cache(maxsize=256)
 def _divide(body: ir.Stmt) -> _Programs:
     nodes = list(ir.walk(body))
     scopes = {node.name for node in nodes if isinstance(node, ir.Scope)}
@@ -43,12 +43,12 @@ def _divide(body: ir.Stmt) -> _Programs:
     split = any(isinstance(n, ir.Call) and {"dual_dst_ctl", "sub_blockid"} & set(n.annotations) for n in nodes)
     vectors = max(counts, default=2 if split else 1)
     if scopes & {"CUBE", "VECTOR"}:
-        cube = _without(body, "VECTOR") if "CUBE" in scopes else None
+        cube = fused(_without(body, "VECTOR")) if "CUBE" in scopes else None
         return _Programs(bool(cube), cube, _without(body, "CUBE"), vectors if "VECTOR" in scopes else 0)
     cube_flags = {_flag(node) for node in nodes if _pipe(node) in _CUBE_PIPES}
     if not any(buffer.scope.startswith(CUBE_SCOPES) for buffer in ir.buffers(body)) and not cube_flags:
         return _Programs(False, None, body, vectors)
-    return _Programs(True, None, _CubeFinder(cube_flags).mark(body), vectors)
+    return _Programs(True, None, fused(_CubeFinder(cube_flags).mark(body)), vectors)
 
 
 def _constant(expr: Any) -> Any:
@@ -63,20 +63,10 @@ def _flag(call: Any) -> Any:
     return _constant(call.args[2])
 
 
-def _rebuilt(stmt: ir.Stmt, change: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
-    if isinstance(stmt, ir.Seq):
-        return replace(stmt, body=tuple(map(change, stmt.body)))
-    if isinstance(stmt, ir.If):
-        return replace(stmt, then=change(stmt.then), otherwise=stmt.otherwise and change(stmt.otherwise))
-    if isinstance(stmt, ir.For | ir.While | ir.Thread | ir.Scope):
-        return replace(stmt, body=change(stmt.body))
-    return stmt
-
-
 def _without(stmt: ir.Stmt, scope: str) -> ir.Stmt:
     if isinstance(stmt, ir.Scope) and stmt.name == scope:
         return ir.Seq(stmt.place, ())
-    return _rebuilt(stmt, lambda child: _without(child, scope))
+    return ir.rebuilt(stmt, lambda child: _without(child, scope))
 
 
 @dataclass(frozen=True)
@@ -89,7 +79,7 @@ class _CubeFinder:
         if self.is_cube_work(stmt):
             return ir.OnCube(stmt.place, stmt)
         if not isinstance(stmt, ir.Seq):
-            return _rebuilt(stmt, self.mark)
+            return ir.rebuilt(stmt, self.mark)
         body: list[ir.Stmt] = []
         for on_cube, run in groupby(stmt.body, self.is_cube_work):
             group = tuple(run)

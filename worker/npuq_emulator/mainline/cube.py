@@ -15,14 +15,14 @@ _SCALED_TOGETHER = 32
 """Elements along K that share one scale."""
 
 
-def _matrix(core: Core, region: ir.Region) -> Array:
+def matrix(core: Core, region: ir.Region) -> Array:
     tile = core.tile(region)
     return tile.window().get().reshape(tile.extents[-2:])
 
 
 def _operands(core: Core, call: ir.Call) -> tuple[Array, Array, Array, bool]:
     """M by K, K by N, the accumulator, and whether to clear it."""
-    left, right, result = (_matrix(core, region) for region in call.args[:3])
+    left, right, result = (matrix(core, region) for region in call.args[:3])
     transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
     return left.T if transpose_left else left, right.T if transpose_right else right, result, bool(clear)
 
@@ -35,7 +35,7 @@ def _gemm(core: Core, call: ir.Call) -> None:
 @OPERATIONS.register("tl.tileop.gemm_blockscaled")
 def _gemm_blockscaled(core: Core, call: ir.Call) -> None:
     left, right, result, clear = _operands(core, call)
-    left_scales, right_scales = (_matrix(core, region) for region in call.args[-3:-1])
+    left_scales, right_scales = (matrix(core, region) for region in call.args[-3:-1])
     multiply(_scaled(left, left_scales), _scaled(right.T, right_scales).T, result, clear)
 
 
