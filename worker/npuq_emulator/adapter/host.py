@@ -21,6 +21,7 @@ class PassConfigKey(str, Enum):
     TL_ASCEND_MEMORY_PLANNING = "tl.ascend_memory_planning"
     TL_ASCEND_AUTO_CV_COMBINE = "tl.ascend_auto_cv_combine"
     TL_ASCEND_AUTO_CV_SYNC = "tl.ascend_auto_cross_core_sync"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     # The rest do not change what a kernel computes.
     TL_SIMPLIFY = "tl.Simplify"
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
@@ -28,7 +29,6 @@ class PassConfigKey(str, Enum):
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
     TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
-    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
     TIR_ENABLE_EQUIV_TERMS_IN_CSE = "tir.enable_equiv_terms_in_cse_tir"
     TIR_DISABLE_CSE = "tir.disable_cse_tir"
@@ -51,6 +51,7 @@ class Settings:
     assigns_cores: bool
     synchronises_cores: bool
     plans_memory: bool
+    guards_global: bool
 
     def attached_to(self, func: Any) -> Any:
         return func.with_attr(DIALECT_ATTRIBUTE, vars(self))
@@ -85,6 +86,7 @@ def compile(
         assigns_cores=assigns_cores,
         synchronises_cores=assigns_cores and PassConfigKey.TL_ASCEND_AUTO_CV_SYNC in enabled,
         plans_memory=PassConfigKey.TL_ASCEND_MEMORY_PLANNING in enabled,
+        guards_global=PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS not in enabled,
     )
     return JITKernel(settings.attached_to(func), _positions(out_idx, func, "out_idx"), target="ascend")
 

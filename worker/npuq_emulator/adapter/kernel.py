@@ -1,8 +1,9 @@
 """What stands in for the adapter's compiler: it prepares a traced kernel, and holds it against the chip's memories."""
 
+from dataclasses import replace
 from typing import Any
 
-from npuq_emulator import capacity
+from npuq_emulator import capacity, diagnostics
 from npuq_emulator.adapter import arguments, plan
 from npuq_emulator.adapter.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
 from npuq_emulator.adapter.host import Settings
@@ -11,11 +12,21 @@ from npuq_emulator.adapter.passes.placement import size_of
 from npuq_emulator.adapter.tracing import DIALECT_ATTRIBUTE
 from npuq_emulator.interpreter import ir, reader, scalars
 from npuq_emulator.interpreter.core import Dialect
-from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.kernel import EmulatedKernel
 
 DIALECT = Dialect(Table(scalars.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,))
+
+
+class _NoSource(str):
+    """Scripts may print a kernel's source, but one that searches it needs the real thing."""
+
+    def __contains__(self, text: object) -> bool:
+        diagnostics.fail(Unsupported("the adapter's generated source").diagnostic())
+
+
+_SOURCE = _NoSource("// The emulator traced this kernel. Only the adapter can generate its Ascend C.\n")
 
 
 class Kernel(EmulatedKernel):
@@ -29,7 +40,8 @@ class Kernel(EmulatedKernel):
             self._fail(fault)
         for position in short:
             arguments.accept_any_length(program, position)
-        super().__init__(func, out_idx, DIALECT, memory=usage, workspace_idx=settings.workspaces)
+        dialect = replace(DIALECT, guards_global=settings.guards_global)
+        super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
         self.program = program
         self._variants = {short: self}
 

@@ -11,10 +11,9 @@ from tvm.tirx.script import builder as tir
 from npuq_emulator.adapter import tracing
 from npuq_emulator.adapter.calls import READ, WRITE, Region, constants, encode, is_tile, region
 from npuq_emulator.adapter.chip import CORE_ATTRIBUTE, THREADS_ATTRIBUTE, Unit
-from npuq_emulator.adapter.tracing import macro, prim_func
 
 __all__ = [
-    *("prim_func", "macro", "Tensor", "Buffer", "symbolic", "Kernel", "Scope", "Parallel", "Pipelined", "Persistent"),
+    *("Tensor", "Buffer", "symbolic", "Kernel", "Scope", "Parallel", "Pipelined", "Persistent"),
     *("alloc_shared", "alloc_fragment", "alloc_ub", "alloc_L1", "alloc_L0A", "alloc_L0B", "alloc_L0C", "alloc_var"),
     *("annotate_address", "annotate_layout", "reinterpretcast", "use_swizzle", "npu_use_swizzle"),
     *("copy", "gemm_v0", "mma", "reduce_sum", "reduce_max", "reduce_min", "set_deq_scale", "printf", "dump_tensor"),

@@ -11,7 +11,7 @@ import tvm
 from tvm.tirx.script import builder as tir
 
 from npuq_emulator import diagnostics
-from npuq_emulator.adapter import autotuner, host, language
+from npuq_emulator.adapter import autotuner, host, language, tracing
 from npuq_emulator.adapter.operations.table import TILE_FUNCTIONS
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.ir import Place
@@ -42,6 +42,8 @@ def activate() -> None:
         **_refusals("T", [*inherited, *_NOT_MODELLED]),
         **{name: getattr(mainline, name, None) or getattr(tir, name) for name in _SHARED},
         **{name: getattr(language, name) for name in language.__all__},
+        "prim_func": tracing.prim_func,
+        "macro": tracing.macro,
         "tile": tile,
         # Mainline's own code still imports its submodules.
         "__path__": mainline.__path__,

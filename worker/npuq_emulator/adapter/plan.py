@@ -8,7 +8,7 @@ from npuq_emulator.adapter.faults import Invalid
 from npuq_emulator.adapter.host import Settings
 from npuq_emulator.adapter.operations.table import OPERATIONS
 from npuq_emulator.adapter.operations.transfers import route_name
-from npuq_emulator.adapter.passes import handover, placement, split, tree
+from npuq_emulator.adapter.passes import handover, loops, placement, split, tree
 from npuq_emulator.adapter.tiles import IS_PTO
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
@@ -45,6 +45,8 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
         _require_halvable(body)
 
     placement.assign_memories(body)
+    loops.require_two_axes(body)
+    body = loops.as_transfers(body)
     use = placement.memory_use(body, settings.plans_memory, threads)
     placement.share_bytes(body)
     body = handover.stage_copies(body)

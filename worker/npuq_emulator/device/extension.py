@@ -22,6 +22,12 @@ def npu_swiglu(x: torch.Tensor, dim: int = -1) -> torch.Tensor:
     return (torch.nn.functional.silu(gate) * value).to(x.dtype)
 
 
+def npu_swiglu_backward(grad: torch.Tensor, x: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    gate, value = x.float().chunk(2, dim)
+    of_gate = torch.ops.aten.silu_backward(grad.float() * value, gate)
+    return torch.cat([of_gate, grad.float() * torch.nn.functional.silu(gate)], dim).to(x.dtype)
+
+
 def npu_gelu_backward(grad: torch.Tensor, x: torch.Tensor, approximate: str = "none") -> torch.Tensor:
     result: torch.Tensor = torch.ops.aten.gelu_backward(grad, x, approximate=approximate)
     return result
@@ -45,7 +51,7 @@ def npu_moe_token_unpermute(
     return copies.to(permuted_tokens.dtype)
 
 
-_OPERATORS = (npu_rms_norm, npu_swiglu, npu_gelu_backward, npu_moe_token_permute, npu_moe_token_unpermute)
+_OPERATORS = {name: function for name, function in globals().items() if name.startswith("npu_")}
 
 
 class _Lacking:
@@ -75,6 +81,6 @@ def modules() -> dict[str, ModuleType]:
     """For `sys.modules`."""
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
     parts = {"npu": runtime, "profiler": _module("torch_npu.profiler"), "contrib": _module("torch_npu.contrib")}
-    operators = {operator.__name__: operator for operator in _OPERATORS}
-    package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **operators)
+    vars(torch.ops)["npu"] = _module("torch.ops.npu", **_OPERATORS)
+    package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **_OPERATORS)
     return {"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()}

@@ -184,6 +184,8 @@ def _compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     packet = func.overloadpacket
     if packet in _PRODUCTS:
         return _product(func, args, kwargs)
+    if packet is aten.copy_ and isinstance(args[1], torch.Tensor) and torch._C._is_alias_of(args[0], args[1]):
+        args = [args[0], args[1].clone(), *args[2:]]  # The NPU does not refuse a source that overlaps the target.
     if packet is aten.nll_loss_forward:
         args = [args[0], args[1].long(), *args[2:]]  # The NPU takes int32 targets too.
     result = func(*args, **kwargs)

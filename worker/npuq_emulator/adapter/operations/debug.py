@@ -14,7 +14,7 @@ def _printf(text: str, *values: Scalar | str) -> None:
     try:
         print(template % values, end="")
     except (TypeError, ValueError) as error:
-        raise Invalid(f"T.printf cannot fill in {text!r}: {error}")
+        raise Invalid(f"T.printf cannot fill in {text!r}: {error}") from None
 
 
 @operation("dump_tensor")

@@ -125,5 +125,5 @@ def _require_reach(stmt: ir.Stmt, unit: Unit) -> None:
     for expression in (child for child in ir.children(stmt) if isinstance(child, ir.Expr)):
         for buffer in ir.buffers(expression):
             if memory_of(buffer).unit not in (None, unit):
-                message = f"The {unit.value} core needs this statement, but cannot reach `{buffer.name}` in {buffer.scope.upper()}."
-                raise Invalid(message, stmt.place)
+                where = f"`{buffer.name}` in {memory_of(buffer).name}"
+                raise Invalid(f"The {unit.value} core needs this statement, but cannot reach {where}.", stmt.place)
