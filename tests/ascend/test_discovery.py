@@ -53,11 +53,10 @@ def test_a_driver_error_is_passed_on():
 
 
 @pytest.mark.parametrize(("present", "expected"), [([1, 2], [1, 2]), ([0, 1], [0, 1]), ([], [1, 2])])
-def test_nodes_follow_the_drivers_numbering(tmp_path, present, expected):
-    for number in present:
-        (tmp_path / f"davinci{number}").touch()
+def test_nodes_follow_the_drivers_numbering(present, expected):
+    nodes = [f"/dev/davinci{number}" for number in present]
     chips = chips_of("950", {"id": 1}, {"id": 2})
-    assert [device_node(chip, chips, tmp_path) for chip in chips] == [f"/dev/davinci{n}" for n in expected]
+    assert [device_node(chip, chips, nodes) for chip in chips] == [f"/dev/davinci{n}" for n in expected]
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Finds the host's chips. It asks npu-smi alone, because opening a device would claim it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,11 +50,15 @@ def survey(run: RunSmi) -> list[Chip]:
     return [_chip(row, ids, place) for place, (row, ids) in enumerate(pairs)]
 
 
-def device_node(chip: Chip, chips: list[Chip], dev: Path = Path("/dev")) -> str:
-    """The chip's `/dev/davinciN`. N is the physical id, unless the nodes show that this driver counts logically."""
+def device_node(chip: Chip, chips: list[Chip], nodes: Collection[str] | None = None) -> str:
+    """The chip's `/dev/davinciN`. N is the physical id, unless the nodes show that this driver counts logically.
+
+    `nodes` are the host's, for a worker that is a container. By default they are those in /dev.
+    """
+    present = set(map(str, Path("/dev").glob("davinci*")) if nodes is None else nodes)
 
     def all_exist(numbers: list[int]) -> bool:
-        return all((dev / f"davinci{number}").exists() for number in numbers)
+        return {f"/dev/davinci{number}" for number in numbers} <= present
 
     logical = not all_exist([each.physical_id for each in chips]) and all_exist([each.logical_id for each in chips])
     return f"/dev/davinci{chip.logical_id if logical else chip.physical_id}"
