@@ -36,7 +36,7 @@ def test_files_and_parameters_come_back_unchanged(store, hand_worker):
         File(path="run.sh", content=b"#!/bin/sh\r\n", executable=True),
         File(path="核.py", content=b"\xef\xbb\xbfprint(1)\r\n"),
     ]
-    params = {"big": 2**70, "exact": 0.1 + 0.2, "empty": [], "none": None, "text": "a/b\"\n\U0001f600", "map": {}}
+    params = {"big": 2**70, "exact": 0.1 + 0.2, "empty": [], "none": None, "text": 'a/b"\n\U0001f600', "map": {}}
     submission = Submission(path="核.py", files=files, params=params)
     job = store.jobs.submit("张三", submission)
 

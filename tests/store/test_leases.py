@@ -30,7 +30,9 @@ def test_a_lost_workers_job_runs_again_and_its_late_writes_are_refused(store, ha
 
     done = store.jobs.get(job.id)
     assert (done.verdict, done.attempts, store.statistics().lost_leases) == ("passed", 2, 1)
-    assert store.jobs.log(job.id)[0] == "\n[npuq] Attempt 1 ended: worker host/emulator0 was lost. The job runs again.\n"
+    assert (
+        store.jobs.log(job.id)[0] == "\n[npuq] Attempt 1 ended: worker host/emulator0 was lost. The job runs again.\n"
+    )
 
 
 def test_a_renewed_lease_lasts(store, hand_worker, job, clock):

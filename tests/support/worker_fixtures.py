@@ -1,0 +1,102 @@
+"""Real `npuq worker` processes around the bare runner, so that they start without importing torch."""
+
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from tests.support.redis_fixtures import clean_environment, script, wait_until
+from tests.support.sandbox_fixtures import BARE_RUNNER
+
+PASS = "reporter.send('check', check={'passed': True}); finish('passed')\n"
+"""The last line of a bare job that passes."""
+
+
+class WorkerProcess:
+    """Keywords are settings. `variables` reach the worker and its jobs."""
+
+    def __init__(self, folder, redis_url, name="host", variables=None, **settings):
+        variables = {"PYTHONPATH": str(BARE_RUNNER)} | (variables or {})
+        defaults = {"sandbox": "process", "emulator_slots": 1, "job_threads": 1, "job_variables": " ".join(variables)}
+        settings = defaults | {"home": folder, "redis_url": redis_url, "worker_name": name} | settings
+        self.environment = clean_environment(**settings) | variables
+        self.name, self.process, self._log = name, None, folder / f"{name}.log"
+
+    def start(self):
+        with self._log.open("a") as log:
+            command = [sys.executable, "-m", "npuq", "worker"]
+            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+        return self
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def records(self, message=""):
+        whole_lines = self.output.split("\n")[:-1]
+        return [record for record in map(json.loads, whole_lines) if record["message"].startswith(message)]
+
+    def stop(self, number=signal.SIGINT):
+        self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(number)
+        return self.process.wait(120)
+
+
+class Bench:
+    """A store, and the workers that a test starts on it."""
+
+    def __init__(self, folder, store):
+        self.folder, self.store, self.workers = folder, store, []
+
+    def launch(self, name="host", **settings):
+        settings = {"redis_url": self.store.settings.redis_url.get_secret_value()} | settings
+        self.workers.append(WorkerProcess(self.folder, name=name, **settings).start())
+        return self.workers[-1]
+
+    def start(self, name="host", **settings):
+        """Returns once the worker's devices have been probed."""
+        worker = self.launch(name, **settings)
+
+        def is_ready():
+            assert worker.process.poll() is None, worker.output
+            states = {device.state for device in self.devices(name).values()}
+            return states and not states & {"starting", "offline"}
+
+        wait_until(is_ready, "the worker", seconds=240)
+        return worker
+
+    def devices(self, name="host"):
+        workers = self.store.pool.workers().workers
+        return {device.name: device for worker in workers if worker.name == name for device in worker.devices}
+
+    def submit(self, source=PASS, **options):
+        return self.store.jobs.submit("ann", script(textwrap.dedent(source), **options)).id
+
+    def result(self, job):
+        return wait_until(lambda: (found := self.store.jobs.get(job)).state == "done" and found, "a verdict", 240)
+
+    def wait_for_output(self, job, text, times=1):
+        return wait_until(lambda: (log := self.store.jobs.log(job)[0]).count(text) >= times and log, repr(text))
+
+    def close(self):
+        for worker in self.workers:
+            worker.stop()
+            print(worker.output)
+
+
+def is_dead(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def bench(tmp_path, store):
+    made = Bench(tmp_path, store)
+    yield made
+    made.close()

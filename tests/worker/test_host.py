@@ -1,0 +1,54 @@
+import sys
+
+import pytest
+
+from npuq.errors import InvalidJob
+from npuq_service.settings import Settings
+from npuq_worker.host import Host
+
+
+@pytest.fixture
+def make_host(npu_smi, monkeypatch):
+    monkeypatch.setenv("PATH", npu_smi.search_path)
+    return lambda **settings: Host(Settings(**{"sandbox": "process", "adapter_python": sys.executable} | settings))
+
+
+def test_each_chip_is_a_device_and_its_ids_stay_distinct(npu_smi, make_host):
+    npu_smi.show("a3", {"id": 4}, {"id": 5}, {"id": 7})
+    host = make_host(devices="5,7", emulator_slots=0)
+    assert [(d.name, d.family, d.card, d.chip, d.physical_id, d.logical_id) for d in host.devices] == [
+        ("npu5", "a3", 2, 1, 5, 1),
+        ("npu7", "a3", 3, 1, 7, 2),
+    ]
+    npu = host.sandbox("adapter", "npu7").spec.device
+    assert (npu.node, npu.logical_id) == ("/dev/davinci7", 2)
+    assert host.sandbox("adapter").spec.device is None
+
+
+def test_a_host_places_jobs_as_a_pool_does(npu_smi, make_host):
+    npu_smi.show("a2", {"id": 0})
+    host = make_host()
+    assert [(each.kind, each.toolchain) for each in host.place("auto", None)] == [("npu", "adapter")]
+    assert [(each.kind, each.toolchain) for each in host.place("cpu", None)] == [("cpu", "emulator")]
+    with pytest.raises(InvalidJob, match=r"This machine has 1 x Ascend910B3.*--device emulator"):
+        host.place("auto", "mainline")
+    assert make_host(devices="none").place("auto", "mainline")[0].kind == "emulator"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"devices": "0,3"}, "names npu3, but this host has npu0"),
+        ({"mainline_python": "/no/python"}, "NPUQ_MAINLINE_PYTHON is /no/python"),
+        ({"sandbox": "docker"}, "NPUQ_MAINLINE_IMAGE.*NPUQ_SANDBOX=process"),
+    ],
+)
+def test_a_bad_host_setting_is_named(make_host, settings, words):
+    with pytest.raises(InvalidJob, match=words):
+        make_host(**settings)
+
+
+def test_a_broken_driver_is_never_replaced_by_the_emulator_in_silence(npu_smi, make_host):
+    npu_smi.show("950", error="dcmi module initialize failed. ret is -8005")
+    with pytest.raises(InvalidJob, match=r"(?s)-8005.*NPUQ_DEVICES=none"):
+        make_host()
