@@ -8,9 +8,13 @@ from contextlib import contextmanager
 from celery import Celery
 
 
+def nothing():
+    pass
+
+
 def make_app(redis_url):
     app = Celery(broker=redis_url, backend=redis_url, set_as_current=False)
-    app.task(lambda: None, name="nothing", shared=False)
+    app.task(nothing, name="nothing", shared=False)
     return app
 
 
