@@ -59,6 +59,12 @@ def set_op_timeout_ms(timeout):
     note("op_timeout", milliseconds=timeout)
 
 
+def set_device(device):
+    init()
+    if device not in (0, "npu", "npu:0"):
+        raise RuntimeError("SetDevice:NPUFunctions.cpp:59 NPU function error: aclrtSetDevice, error code is 107001")
+
+
 def get_device_name(device=None):
     init()
     return setting("soc", "Ascend950PR_9589")
@@ -154,7 +160,7 @@ def _stale(host):
 def install():
     note("load")
     device.register()
-    ours = (init, is_available, synchronize, set_op_timeout_ms, get_device_name, Event, NPUGraph)
+    ours = (init, is_available, synchronize, set_op_timeout_ms, set_device, get_device_name, Event, NPUGraph)
     vars(runtime).update({each.__name__: each for each in ours}, is_initialized=lambda: State.started_in is not None)
     assert callable(tensor._fresh)
     tensor._fresh, tensor._dispatch = _stale, _operate(tensor._dispatch)

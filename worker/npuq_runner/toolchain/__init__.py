@@ -20,7 +20,7 @@ __all__ = ["KernelRecord", "Launch", "Parameter", "RehearsalOver", "parameters_o
 
 def start(request: Request, reporter: Reporter) -> "Toolchain":
     """Hook this process for one job. Call it before any of the user's code."""
-    warm("rehearsal" if request.kind == "npu" and request.mode == "rehearse" else request.kind)
+    warm("emulator" if request.kind != "npu" else "rehearsal" if request.mode == "rehearse" else "npu")
     from npuq_runner.toolchain.core import Toolchain
 
     return Toolchain(request, reporter)

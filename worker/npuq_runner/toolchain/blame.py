@@ -6,7 +6,8 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_emulator.diagnostics import Diagnostic
+from npuq_runner.reporter import Finding, Place, Reporter, Severity
 from npuq_runner.toolchain import ir
 from npuq_runner.toolchain.records import KernelRecord
 from npuq_runner.toolchain.transcript import CompilerRun, Transcript
@@ -17,6 +18,24 @@ _MAX_MESSAGE_CHARACTERS = 1200
 _TRACERS = ("tilelang.language.eager.", "tvm.script.parser.")
 _MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
 _OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")
+_MISSING_TOOL = re.compile(
+    r"Cannot find (?:the bisheng compiler|ld\.lld)|No such file or directory: 'bisheng'"
+    r"|ASCEND_HOME_PATH or ASCEND_HOME is not set|requires a C\+\+ compiler"
+)
+
+
+def diagnosed(diagnostic: Diagnostic, reporter: Reporter) -> Finding:
+    place = reporter.place(diagnostic.file, diagnostic.line) or reporter.user_place()
+    severity: Severity = "error" if diagnostic.verdict else "warning"
+    return Finding(diagnostic.code, diagnostic.message, severity, place, diagnostic.verdict)
+
+
+def missing_tool(error: BaseException) -> Finding | None:
+    """A finding, if the host lacks a program that TileLang runs. That is no fault of the kernel."""
+    if found := _MISSING_TOOL.search(str(error)):
+        message = f"This host cannot build kernels: {found[0]}. `npuq doctor`, run there, says what to install."
+        return Finding("missing_compiler", message, verdict="service_error")
+    return None
 
 
 def compiler_error(kernel: KernelRecord, run: CompilerRun) -> Finding:

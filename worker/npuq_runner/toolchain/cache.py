@@ -1,14 +1,13 @@
-"""The user's build cache: TileLang's own, moved into a folder that outlives the job, kept there and kept small."""
+"""The user's build cache: TileLang's own, moved into a folder that outlives the job. The supervisor bounds its size."""
 
 import hashlib
+import importlib
 import json
 import os
-import re
 import shutil
 import sys
-import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,36 +16,58 @@ from npuq_runner.request import Request
 from npuq_runner.toolchain import environment
 from npuq_runner.toolchain.patching import around
 
-LIMIT_BYTES = 2**30
-_PRUNE_INTERVAL_SECONDS = 60
-_KEY = re.compile(r"[0-9a-f]{64}")
-"""TileLang names the folder of a build by its key. Such a folder is of use only whole."""
+_INCLUDABLE = {".asc", ".c", ".cc", ".cce", ".cpp", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl"}
+
+
+def protect() -> None:
+    """Make TileLang's cache safe for jobs to share: none can empty it, or spoil an entry for the others."""
+    kernel_cache = sys.modules["tilelang.cache.kernel_cache"].KernelCache
+    kernel_cache._clear_disk_cache = lambda cache: None
+    around(kernel_cache, "_load_kernel_from_disk", _loading)
+    if environment.is_adapter():
+        around(kernel_cache, "_save_kernel_to_disk", _saving_atomically)
+    else:
+        importlib.import_module("tilelang.ascend.callback")
 
 
 class BuildCache:
+    """TileLang's keys cover the kernel and its settings. The folder's name covers what they leave out."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
-        # The adapter's keys leave out the compiler's version.
-        versions = environment.ascend_versions() if request.kind == "npu" else {}
-        self._folder = request.cache / f"tilelang-{_digest(versions.get('cann'), versions.get('bisheng'))}"
+        self._files = sorted(path for path in request.root.rglob("*") if path.is_file())
+        self._folder = request.cache
 
     def install(self) -> None:
-        kernel_cache = sys.modules["tilelang.cache.kernel_cache"].KernelCache
-        _point_tilelang_at(self._folder)
-        kernel_cache._clear_disk_cache = lambda cache: None
-        around(kernel_cache, "_load_kernel_from_disk", _loading)
-        if environment.is_adapter():
-            around(kernel_cache, "_save_kernel_to_disk", _saving_atomically)
-        if self._request.kind == "npu":
-            vars(sys.modules["tilelang"])["disable_cache"] = self._keep_to_these_files
+        self._depend_on(path for path in self._files if path.suffix in _INCLUDABLE)
+        if self._request.kind != "npu":
+            return
+        # Such a script distrusts the keys, or outwits them, yet it should not compile while it holds the device.
+        vars(sys.modules["tilelang"])["disable_cache"] = self._depend_on_the_whole_job
+        if callbacks := sys.modules.get("tilelang.ascend.callback"):
+            around(callbacks, "register_ascend_postproc", self._registering_an_edit)
 
-    def _keep_to_these_files(self) -> None:
-        """A script that disables the cache distrusts its keys, yet should not compile while it holds the device."""
-        root = self._request.root
-        files = sorted(path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-        contents = [(str(path.relative_to(root)), hashlib.sha256(path.read_bytes()).hexdigest()) for path in files]
-        job = _digest(contents, self._request.params, self._request.options.args)
-        _point_tilelang_at(self._folder.with_name(f"{self._folder.name}-{job}"))
+    def _registering_an_edit(self, register: Callable[..., None], *args: Any, **options: Any) -> None:
+        self._depend_on_the_whole_job()
+        register(*args, **options)
+
+    def _depend_on_the_whole_job(self) -> None:
+        options = self._request.options
+        self._depend_on(self._files, self._request.params, options.args, options.setup)
+
+    def _depend_on(self, files: Iterable[Path], *more: Any) -> None:
+        contents = [
+            (str(path.relative_to(self._request.root)), hashlib.sha256(path.read_bytes()).hexdigest())
+            for path in files
+            if path.is_file()
+        ]
+        versions = environment.ascend_versions() if self._request.kind == "npu" else {}
+        name = _digest(versions.get("cann"), versions.get("bisheng"), contents, more)
+        self._folder = self._request.cache / f"tilelang-{name}"
+        os.environ["TILELANG_CACHE_DIR"] = str(self._folder)
+        if environment.is_adapter():  # It reads the variable only as it loads.
+            sys.modules["tilelang"].set_cache_dir(self._folder)
+            sys.modules["tilelang.autotuner.tuner"].AutoTuner.cache_dir = self._folder / "autotuner"
 
     def remember(self, source: str, notes: dict[str, Any]) -> None:
         """Keep what TileLang's cache does not: the log and the memory use of the build of this generated code."""
@@ -58,60 +79,13 @@ class BuildCache:
             draft.replace(path)
 
     def recall(self, source: str) -> dict[str, Any]:
-        path = self._notes(source)
         try:
-            os.utime(path)
-            return dict(json.loads(path.read_text()))
+            return dict(json.loads(self._notes(source).read_text()))
         except (OSError, ValueError):
             return {}
 
     def _notes(self, source: str) -> Path:
         return self._folder / "npuq-notes-1" / f"{_digest(source)}.json"
-
-    def make_room(self) -> None:
-        """Call after a build. Walking the folder takes a while, so jobs take turns."""
-        stamp = self._request.cache / "pruned"
-        with suppress(OSError):
-            if not stamp.exists() or time.time() - stamp.stat().st_mtime > _PRUNE_INTERVAL_SECONDS:
-                stamp.touch()
-                prune(self._request.cache, LIMIT_BYTES)
-
-
-def prune(folder: Path, limit: int) -> None:
-    """Remove the entries that were used longest ago, until the rest fit. Other jobs may be at work in the folder."""
-    total = 0
-    for _, size, path in sorted(_entries(folder), reverse=True):
-        total += size
-        if total > limit:
-            with suppress(OSError):
-                _remove(path)
-
-
-def _entries(folder: Path) -> Iterator[tuple[float, int, Path]]:
-    with suppress(OSError):
-        for path in folder.iterdir():
-            with suppress(OSError):
-                if not path.is_dir() or path.is_symlink():
-                    yield path.lstat().st_mtime, path.lstat().st_size, path
-                elif _KEY.fullmatch(path.name):
-                    yield path.stat().st_mtime, sum(file.lstat().st_size for file in path.rglob("*")), path
-                else:
-                    yield from _entries(path)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        # TileLang treats half an entry as an error, so the entry vanishes in one step.
-        shutil.rmtree(path.rename(path.with_name(f".removed-{uuid.uuid4().hex}")))
-    else:
-        path.unlink()
-
-
-def _point_tilelang_at(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    os.environ["TILELANG_CACHE_DIR"] = str(folder)
-    if environment.is_adapter():
-        sys.modules["tilelang"].set_cache_dir(folder)
 
 
 def _entry(cache: Any, key: str) -> Path:
@@ -119,25 +93,24 @@ def _entry(cache: Any, key: str) -> Path:
 
 
 def _loading(load: Callable[..., Any], cache: Any, key: str, *args: Any, **options: Any) -> Any:
-    """Note the entry's use; or drop it, if it is damaged, so that the kernel is built again."""
+    """Drop an entry that is damaged, so that the kernel is built again. TileLang would fail on it for ever."""
     entry = _entry(cache, key)
-    try:
-        kernel = load(cache, key, *args, **options)
-    except ValueError:
-        kernel = None
+    if not entry.exists():
+        return None
+    with suppress(OSError, ValueError):
+        if (kernel := load(cache, key, *args, **options)) is not None:
+            return kernel
     with suppress(OSError):
-        if kernel is None:
-            _remove(entry)
-        else:
-            os.utime(entry)
-    return kernel
+        # In one step, because another job may be looking.
+        shutil.rmtree(entry.rename(entry.with_name(f".damaged-{uuid.uuid4().hex}")))
+    return None
 
 
 def _saving_atomically(save: Callable[..., None], cache: Any, key: str, *args: Any) -> None:
     """The adapter writes an entry in place, over a library that another job may be running."""
     draft = f".draft-{uuid.uuid4().hex}"
-    save(cache, draft, *args)
     try:
+        save(cache, draft, *args)
         _entry(cache, draft).rename(_entry(cache, key))
     except OSError:
         shutil.rmtree(_entry(cache, draft), ignore_errors=True)

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from npuq_emulator.diagnostics import EmulatorError
+from npuq_emulator import diagnostics
 from npuq_runner.reporter import Finding, Place, Reporter
 from npuq_runner.request import Request
-from npuq_runner.toolchain import blame, environment, ir, transcript
+from npuq_runner.toolchain import blame, environment, ir, memory, transcript
 from npuq_runner.toolchain.cache import BuildCache
 from npuq_runner.toolchain.patching import around
 from npuq_runner.toolchain.records import KernelRecord
@@ -40,7 +40,6 @@ class Compiles:
 
     def install(self) -> None:
         self._cache.install()
-        transcript.install()
         kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
         around(kernel_class, "__init__", self._compile)
         around(kernel_class, "from_database", self._load)
@@ -61,10 +60,12 @@ class Compiles:
         with self._compiling(record), transcript.recording() as heard:
             try:
                 initialise(kernel, *args, **options)
+                self._describe(record, kernel, heard.lines)
+                if overflow := memory.overflow(record.function, record.memory):
+                    diagnostics.fail(overflow)
             except Exception as error:
                 self._describe_failure(record, heard, error)
                 raise
-            self._describe(record, kernel, heard.lines)
         self._compiled.append((record, repr(settings)))
         self._built(kernel, record)
 
@@ -137,9 +138,8 @@ class Compiles:
             record.log, record.memory = notes.get("log", ""), notes.get("memory", {})
         else:
             record.log = "\n".join(log)
+            record.memory = memory.measure(kernel) if record.target == "ascend" else {}
             self._cache.remember(source, {"log": record.log, "memory": record.memory})
-        if not record.cached:
-            self._cache.make_room()
 
     def _describe_failure(self, record: KernelRecord, heard: transcript.Transcript, error: Exception) -> None:
         record.failed = True
@@ -150,14 +150,18 @@ class Compiles:
             self.failures.append((error, blame.compiler_error(record, run)))
             return
         record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
-        if not isinstance(error, EmulatorError):
-            self.failures.append((error, blame.lowering_error(record, error, heard)))
+        if isinstance(error, diagnostics.EmulatorError):
+            finding = blame.diagnosed(error.diagnostic, self._reporter)
+        else:
+            finding = blame.missing_tool(error) or blame.lowering_error(record, error, heard)
+        self.failures.append((error, finding))
 
     def _save_source(self, record: KernelRecord, source: str | None) -> None:
         if source:
             record.source = record.save_artifact(".cpp", source.encode(), self._request.out)
 
     def warn_of_swallowed_failures(self) -> None:
+        """A script may expect a kernel not to compile, as an autotuner does."""
         for _, finding in self.failures:
             if finding not in self._reporter.findings:
                 self._reporter.finding(replace(finding, severity="warning", verdict=None))

@@ -9,7 +9,7 @@ from typing import Any
 from npuq_emulator import diagnostics
 from npuq_runner.reporter import Finding, Reporter, Stage
 from npuq_runner.request import Request
-from npuq_runner.toolchain import blame, faults, probe, rehearsal
+from npuq_runner.toolchain import blame, cache, faults, probe, rehearsal, transcript
 from npuq_runner.toolchain.compiles import Compiles
 from npuq_runner.toolchain.device import Device
 from npuq_runner.toolchain.graphs import Graphs
@@ -17,6 +17,13 @@ from npuq_runner.toolchain.launches import Launches, Surrounding
 from npuq_runner.toolchain.measuring import Measurer
 from npuq_runner.toolchain.records import KernelRecord
 from npuq_runner.toolchain.timing import Call
+
+
+def prepare() -> None:
+    """Install the hooks that are the same for every job, and import what TileLang would at its first kernel."""
+    cache.protect()
+    transcript.install()
+    importlib.import_module("multiprocessing.synchronize")
 
 
 class Toolchain:
@@ -106,7 +113,7 @@ class Toolchain:
             importlib.import_module("npuq_emulator.session").begin(
                 dialect=request.dialect,
                 soc=request.soc,
-                cache=request.cache / "lowered",
+                cache=request.cache,
                 rehearse=self._device.rehearsing,
             )
         elif self._device.is_hardware:
@@ -131,12 +138,15 @@ class Toolchain:
         self._reporter.finding(Finding(code, message, severity="note"))
 
     def _explain(self, error: BaseException) -> Finding | None:
+        if failed := next((finding for failure, finding in self._compiles.failures if failure is error), None):
+            return failed
         if isinstance(error, diagnostics.EmulatorError):
             return self._diagnosed.get(error.diagnostic)
-        failed = next((finding for failure, finding in self._compiles.failures if failure is error), None)
+        if rehearsal.is_to_blame(error):
+            return None
         return (
-            failed
-            or self._explain_fault(error)
+            self._explain_fault(error)
+            or blame.missing_tool(error)
             or blame.target_error(error, self._reporter)
             or blame.tracing_error(error, self._reporter)
         )
@@ -145,6 +155,8 @@ class Toolchain:
         fault = faults.recognise(error) if self._device.is_hardware else None
         if fault is None:
             return None
+        if fault.code == "device_unavailable" and self._device.answers():
+            fault = faults.NO_SUCH_DEVICE
         self._faulted = True
         message, place = fault.message, self._reporter.user_place(error)
         if fault.suspect:
@@ -156,13 +168,9 @@ class Toolchain:
         return Finding(fault.code, message, place=place, verdict=fault.verdict)
 
     def _hear(self, diagnostic: diagnostics.Diagnostic) -> None:
-        finding = Finding(
-            diagnostic.code,
-            diagnostic.message,
-            severity="error" if diagnostic.verdict else "warning",
-            place=self._reporter.place(diagnostic.file, diagnostic.line) or self._reporter.user_place(),
-            verdict=diagnostic.verdict,
-        )
+        if diagnostic.verdict == "compile_error" and transcript.current():
+            return  # It is being raised, and counts like any other failed compile.
+        finding = blame.diagnosed(diagnostic, self._reporter)
         self._reporter.finding(self._diagnosed.setdefault(diagnostic, finding))
 
 

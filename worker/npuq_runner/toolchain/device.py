@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -40,11 +41,18 @@ class Device:
             return
         self._opened = True
         self.module.init()
-        # torch_npu's own limit is nine minutes. Older releases cannot change it.
-        if hasattr(self.module, "set_op_timeout_ms"):
+        # torch_npu's own limit is nine minutes. Older releases, of it or of CANN, cannot change that.
+        with suppress(AttributeError, RuntimeError):
             self.module.set_op_timeout_ms(int(max(1.0, self.seconds_left() * OPERATOR_SHARE) * 1000))
         self.soc = self.module.get_device_name()  # npu-smi tells only the family of an A3.
         self.announce()
+
+    def answers(self) -> bool:
+        try:
+            self.module.synchronize(0)
+        except RuntimeError:
+            return False
+        return True
 
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-WarmKind = Literal["npu", "rehearsal", "emulator", "cpu"]
+WarmKind = Literal["npu", "rehearsal", "emulator"]
 
 _CANN_VERSION_FILES = ("compiler/version.info", "*-linux/ascend_*_install.info", "opp/version.info", "version.info")
 _DRIVER_VERSION_FILE = Path("/usr/local/Ascend/driver/version.info")
@@ -19,7 +19,7 @@ _DRIVER_VERSION_FILE = Path("/usr/local/Ascend/driver/version.info")
 
 @functools.cache
 def warm(kind: WarmKind) -> None:
-    """Import what a job will need. It does no device work and starts no thread, so the process can still fork."""
+    """Do all that needs no job. It does no device work and starts no thread, so the process can still fork."""
     if kind == "npu":
         # Otherwise `is_available()`, which TileLang calls as it loads, starts the runtime in the parent.
         os.environ["PYTORCH_HAL_BASED_NPU_CHECK"] = "1"
@@ -32,7 +32,7 @@ def warm(kind: WarmKind) -> None:
         importlib.import_module("npuq_emulator.session").install()
     importlib.import_module("tilelang")
     importlib.import_module("npuq_emulator.annotations").install()
-    importlib.import_module("npuq_runner.toolchain.core")
+    importlib.import_module("npuq_runner.toolchain.core").prepare()
     if kind in ("npu", "rehearsal"):
         ascend_versions()
 

@@ -25,6 +25,7 @@ class Fault:
     """Whether the device should be probed before it serves another job."""
 
 
+NO_SUCH_DEVICE = Fault("no_such_device", "The script asked for an NPU it lacks: a job has only npu:0.", suspect=False)
 _OUT_OF_MEMORY = Fault("npu_out_of_memory", "The NPU ran out of memory.", "out_of_memory", suspect=False)
 _BAD_ACCESS = "usually an address out of bounds, or one that is not aligned to 32 bytes"
 _STUCK = "usually an endless loop, or a wait for a flag that nothing sets"

@@ -3,18 +3,17 @@
 import functools
 import threading
 import time
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from npuq_runner.reporter import Reporter
+from npuq_runner.toolchain.benchmarks import DoBench, Repeats
 from npuq_runner.toolchain.device import Device
 from npuq_runner.toolchain.graphs import Graphs
-from npuq_runner.toolchain.patching import around_everywhere
-from npuq_runner.toolchain.poisoning import PoisonAllocations
+from npuq_runner.toolchain.poisoning import PoisonAllocations, find_unwritten
 from npuq_runner.toolchain.records import Case, KernelRecord, Launch, RehearsalOver, Shapes
 
 Listener = Callable[[Launch], None]
@@ -22,8 +21,6 @@ Surrounding = Callable[[], AbstractContextManager[Any]]
 
 MAX_CASES = 16
 """How many sets of shapes are told apart for one kernel."""
-INSPECTED_REPEATS = 3
-"""More launches than this in a row, on untouched arguments, are taken for the script's own benchmark."""
 
 
 class Launches:
@@ -35,20 +32,20 @@ class Launches:
         self._device = device
         self._graphs = graphs
         self._surrounding = surrounding
-        self._benchmarks = 0
+        self._do_bench = DoBench(reporter)
         self._ours = False
         self._kept_bytes = 0
         self._lock = threading.Lock()
 
     def install(self) -> None:
-        around_everywhere("tilelang.profiler", "do_bench", self._benchmark)
+        self._do_bench.install()
 
     def watch(self, kernel: Any, record: KernelRecord) -> None:
         """The profiler goes to the adapter directly, so both routes are hooked."""
         record.call = kernel.adapter.func
         if self._device.rehearsing and record.reached == "binary":
             record.call = functools.partial(_make_outputs, record, self._device.type)
-        kernel.adapter.func = kernel.torch_function = functools.partial(self._launch, record, _Repeats())
+        kernel.adapter.func = kernel.torch_function = functools.partial(self._launch, record, Repeats())
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
@@ -59,14 +56,7 @@ class Launches:
         finally:
             self._ours = False
 
-    def _benchmark(self, do_bench: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        self._benchmarks += 1
-        try:
-            return do_bench(*args, **options)
-        finally:
-            self._benchmarks -= 1
-
-    def _launch(self, record: KernelRecord, repeats: "_Repeats", *args: Any, **options: Any) -> Any:
+    def _launch(self, record: KernelRecord, repeats: Repeats, *args: Any, **options: Any) -> Any:
         assert record.call is not None
         call = functools.partial(record.call, *args, **options)
         if self._ours:
@@ -74,8 +64,8 @@ class Launches:
         with self._surrounding(), self._graphs.step(call):
             return self._observe(record, repeats, call, args)
 
-    def _observe(self, record: KernelRecord, repeats: "_Repeats", call: Callable[[], Any], args: Any) -> Any:
-        benchmarking = repeats.count(args) > INSPECTED_REPEATS or self._benchmarks > 0
+    def _observe(self, record: KernelRecord, repeats: Repeats, call: Callable[[], Any], args: Any) -> Any:
+        benchmarking = self._do_bench.running > 0 or repeats.look_like_a_benchmark(args)
         self._device.open()
         inspectable = not (benchmarking or self._device.rehearsing or self._device.is_capturing())
         # The adapter appends the symbolic sizes to the arguments.
@@ -85,9 +75,9 @@ class Launches:
         for listener in self.before:
             listener(launch)
 
+        poisoning = inspectable and record.reached == "binary"  # The emulator sees to its own.
         started = time.perf_counter()
         try:
-            poisoning = inspectable and record.reached == "binary"
             with PoisonAllocations(self._device.synchronize) if poisoning else nullcontext():
                 result = call()
             names = [output.name for output in record.outputs]
@@ -96,6 +86,8 @@ class Launches:
                 self._device.synchronize()  # So that a fault is raised at the line that caused it.
         finally:
             self._count(launch, args, time.perf_counter() - started)
+        for finding in find_unwritten(launch) if poisoning else ():
+            self._reporter.finding(finding)
         for listener in self.after:
             listener(launch)
         return result
@@ -122,24 +114,6 @@ class Launches:
         return args
 
 
-class _Repeats:
-    """Counts launches in a row with the very same arguments, without keeping them alive."""
-
-    def __init__(self) -> None:
-        self._tensors: list[weakref.ref[torch.Tensor]] = []
-        self._state: list[Any] = []
-        self._count = 0
-
-    def count(self, args: Sequence[Any]) -> int:
-        state = [_state(value) for value in args]
-        if state == self._state and all(tensor() is not None for tensor in self._tensors):
-            self._count += 1
-        else:
-            self._tensors = [weakref.ref(value) for value in args if isinstance(value, torch.Tensor)]
-            self._state, self._count = state, 1
-        return self._count
-
-
 def _make_outputs(kernel: KernelRecord, device: str, *args: Any, **options: Any) -> Any:
     """Stands in for a launch, where the job only compiles."""
     sizes: dict[int | str, Any] = {}
@@ -153,13 +127,6 @@ def _make_outputs(kernel: KernelRecord, device: str, *args: Any, **options: Any)
             raise RehearsalOver(f"only a launch can make `{output.name}`")
         outputs.append(torch.zeros(shape, dtype=getattr(torch, output.dtype), device=device))
     return outputs[0] if len(outputs) == 1 else outputs
-
-
-def _state(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        # Nothing tells whether an inference tensor has changed, so it never counts as the same.
-        return object() if value.is_inference() else (id(value), value._version)
-    return value if isinstance(value, int | float | None) else object()
 
 
 def _shapes(launch: Launch) -> Shapes:

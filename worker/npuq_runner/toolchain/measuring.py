@@ -43,7 +43,8 @@ class Measurer:
             with self._attempt(f"`{kernel.name}` was not timed", kernel.place):
                 launch = _Relaunch(kernel, case)
                 latency = self._time(launch, timing.KernelClock, case.seconds, launch.restore)
-                case.measured |= {"latency": asdict(latency), "throughput": self._throughput(kernel, case, latency)}
+                case.measured["latency"] = asdict(latency)
+                case.measured["throughput"] = self._throughput(kernel, case, latency)
             if reference and number == 0 and "latency" in case.measured:
                 with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.place):
                     baseline = self._time_callable(reference, timing.KernelClock)

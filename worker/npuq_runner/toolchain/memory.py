@@ -1,16 +1,35 @@
 """On-chip memory of a kernel that a real toolchain built. Neither TileLang checks that it fits."""
 
 import re
+from typing import Any
 
-Memory = dict[str, tuple[int, int]]
-"""Bytes used and bytes available, per core, by the memory's name."""
+from npuq_emulator import capacity
+from npuq_emulator.diagnostics import Diagnostic
+from npuq_runner.toolchain import environment, ir
 
 _DECLARED = re.compile(r"InitBuffer\(ascend_(\w+), (\d+)\)")
 _PLACED = re.compile(r"ascend_(\w+)\.GetWithOffset<([\w:]+)>\((\d+), (\d+)\)")
 _BITS = {"half": 16, "float": 32, "double": 64, "int": 32, "uint": 32, "bool": 8}
 
 
-def of_adapter_source(source: str) -> Memory:
+def measure(kernel: Any) -> capacity.Usage:
+    """Of one of TileLang's kernel objects, freshly compiled."""
+    if environment.is_adapter():
+        return of_adapter_source(kernel.artifact.kernel_source)
+    return capacity.measure(kernel.artifact.device_mod)
+
+
+def overflow(function: ir.Node, usage: capacity.Usage) -> Diagnostic | None:
+    if not environment.is_adapter():
+        return capacity.overflow(function, usage)
+    for name, (used, limit) in usage.items():
+        if used > limit:
+            message = f"The kernel needs {used} bytes of {name.upper()}, and a core has {limit}."
+            return Diagnostic("over_capacity", message, "compile_error")
+    return None
+
+
+def of_adapter_source(source: str) -> capacity.Usage:
     """The adapter's Ascend C declares each memory's size, and then places every buffer at an offset."""
     limits = {name: int(size) for name, size in _DECLARED.findall(source)}
     used: dict[str, int] = {}

@@ -1,12 +1,14 @@
 """Poisons the outputs and workspaces that TileLang allocates, so that stale memory cannot pass for a result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from npuq_emulator.poison import poison_
+from npuq_emulator.poison import is_poisoned, poison_
+from npuq_runner.reporter import Finding
+from npuq_runner.toolchain.records import Launch
 
 
 class DispatchMode(TorchDispatchMode):
@@ -30,3 +32,17 @@ class PoisonAllocations(DispatchMode):
             # torch_npu queues its operators on another thread, and TileLang's launch would overtake this one.
             self._synchronize()
         return result
+
+
+def find_unwritten(launch: Launch) -> Iterator[Finding]:
+    """Outputs that still hold poison. Only a wide float proves it: any other type may hold those bits by right."""
+    for name, output in launch.outputs.items():
+        if not (output.is_floating_point() and output.element_size() > 1):
+            continue
+        poisoned = is_poisoned(output)
+        if poisoned.any():
+            message = (
+                f"`{launch.kernel.name}` left {int(poisoned.sum()):,} of the {output.numel():,} elements of its output "
+                f"`{name}` unwritten, or filled them from memory that was."
+            )
+            yield Finding("output_unwritten", message, place=launch.kernel.place, verdict="mismatch")

@@ -15,8 +15,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from npuq_runner.toolchain import socs
-from npuq_runner.toolchain.patching import around, around_everywhere
+from npuq_runner.toolchain import environment, socs
+from npuq_runner.toolchain.benchmarks import no_time
+from npuq_runner.toolchain.patching import around, around_do_bench
 from npuq_runner.toolchain.records import RehearsalOver
 
 _SMALL = 2**16
@@ -46,16 +47,32 @@ class _Inert:
         return float("nan")
 
 
+class _Properties(types.SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise RehearsalOver(f"only the device knows its {name}")
+
+
+class _Module(types.ModuleType):
+    """A part of torch_npu, of which it has little."""
+
+
+def is_to_blame(error: BaseException) -> bool:
+    """Whether the script only met something that the real torch_npu would have had."""
+    return isinstance(error, AttributeError) and isinstance(error.obj, _Module)
+
+
 def install() -> None:
     """Stand in for torch_npu. TileLang looks for a device as it loads, so this comes first."""
-    npu = types.ModuleType("torch_npu.npu")
+    npu = _Module("torch_npu.npu")
     answers = dict.fromkeys(("synchronize", "set_device", "empty_cache", "manual_seed", "manual_seed_all", "init"))
     answers |= dict.fromkeys(("is_current_stream_capturing", "_is_in_bad_fork", "is_initialized"), False)
     answers |= {"is_available": True, "device_count": 1, "current_device": 0}
     vars(npu).update({name: _answering(answer) for name, answer in answers.items()})
     inert = ("Event", "Stream", "NPUGraph", "graph", "stream", "device", "current_stream", "default_stream")
     vars(npu).update(dict.fromkeys(inert, _Inert))
-    package = types.ModuleType("torch_npu")
+    package = _Module("torch_npu")
     package.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
     vars(package)["npu"] = npu
     sys.modules.update({"torch_npu": package, "torch_npu.npu": npu})
@@ -66,19 +83,22 @@ def install() -> None:
 def begin(soc: str | None) -> None:
     """Everything that enters a cache key must come out as it will on the device."""
     npu = sys.modules["torch_npu.npu"]
-    properties = types.SimpleNamespace(name=soc or "")
+    properties = _Properties(name=soc or "")
     if figures := socs.find(soc):
         vars(properties).update(cube_core_num=figures.cube_cores, vector_core_num=2 * figures.cube_cores)
     vars(npu).update(get_device_name=_answering(properties.name), get_device_properties=_answering(properties))
     # An autotuner would store the winner of a race that was never run.
     os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"
+    if environment.is_adapter():
+        sys.modules["tilelang.autotuner.tuner"].AutoTuner._save_result_to_disk = _answering(None)
+        os.environ.setdefault("TL_PLATFORM", socs.platform(soc))
 
     for owner in (torch.Tensor, torch.nn.Module):
         setattr(owner, "npu", lambda self, *args, **options: self.to("npu"))  # noqa: B010
     setattr(torch.Tensor, "is_npu", property(lambda self: self.is_meta))  # noqa: B010
     around(torch, "set_default_device", lambda set_default, device: set_default(_without_npu(device)))
     vars(torch.testing)["assert_close"] = _answering(None)
-    around_everywhere("tilelang.profiler", "do_bench", _no_benchmark)
+    around_do_bench(_no_benchmark)
     # A kernel's library links to the driver's, which claims every device in sight as it loads.
     around(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", _answering(_Inert()))
     _NoArithmetic().__enter__()
@@ -127,9 +147,9 @@ def _answering(answer: Any) -> Callable[..., Any]:
     return lambda *args, **options: answer
 
 
-def _no_benchmark(_: Any, call: Callable[[], Any], *args: Any, quantiles: Any = None, **options: Any) -> Any:
-    call()
-    return [float("nan")] * len(quantiles) if quantiles and len(quantiles) > 1 else float("nan")
+def _no_benchmark(_: Any, fn: Callable[[], Any], *args: Any, quantiles: Any = None, **options: Any) -> Any:
+    fn()
+    return no_time(quantiles)
 
 
 def _without_npu(value: Any) -> Any:

@@ -66,15 +66,20 @@ def recording() -> Iterator[Transcript]:
         _current.transcript = None
 
 
+def current() -> Transcript | None:
+    """That of the kernel which this thread is building."""
+    return getattr(_current, "transcript", None)
+
+
 def _keep_traceback(to_text: Callable[[Any], str], traceback: TracebackType | None) -> str:
-    if traceback and (transcript := getattr(_current, "transcript", None)):
+    if traceback and (transcript := current()):
         transcript.tracebacks.append(traceback)
     return to_text(traceback)
 
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if transcript := getattr(_current, "transcript", None):
+        if transcript := current():
             transcript.lines.append(f"TileLang {record.levelname.lower()}: {record.getMessage()}")
 
 
@@ -83,7 +88,7 @@ class _Subprocess:
         return getattr(subprocess, name)
 
     def run(self, command: Sequence[str], **options: Any) -> "subprocess.CompletedProcess[Any]":
-        transcript: Transcript | None = getattr(_current, "transcript", None)
+        transcript = current()
         if transcript is None:
             return subprocess.run(command, **options)
         inherited = not options.keys() & {"stdout", "capture_output"}

@@ -1,0 +1,131 @@
+"""The code for real NPUs, on a scripted device: what is timed, and how."""
+
+import itertools
+
+import pytest
+
+from tests.runner.toolchain.scripts import CHECK, line_of, with_add
+
+GRAPH = """
+    add = build()
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        c = add(add(a, b), b).relu()
+    graph.replay()
+    torch.testing.assert_close(c, (a + b + b).relu())
+"""
+
+
+def events(npu, *names):
+    return [entry["event"] for entry in npu.journal(*names)]
+
+
+def test_latency_is_the_kernels_time_alone(npu):
+    npu.script(kernel_us=[100, 110, 120])
+    job = npu.run(with_add())
+    assert job.verdict == "passed", job
+    (kernel,) = job.kernels
+    assert set(kernel.latency.samples_us) == {100, 110, 120}
+    assert (kernel.latency.min_us, kernel.latency.p90_us) == (100, 120)
+    assert kernel.latency.method == "device events around the launch, L2 flushed"
+    assert kernel.throughput.gb_per_s == pytest.approx(3 * 4096 / kernel.latency.median_us / 1e3, rel=1e-3)
+    assert kernel.launches == 1
+    assert job.stages[-1] == "timing"
+
+
+def test_each_sample_follows_a_flush_and_works_on_copies(npu):
+    samples = npu.run(with_add()).kernels[0].latency.samples
+    runs = [event for event, _ in itertools.groupby(events(npu, "flush", "launch"))]
+    assert runs[-2 * samples :] == ["flush", "launch"] * samples
+    assert {entry["bytes"] for entry in npu.journal("flush")} == {256 * 2**20}
+    scripts, *ours = (set(entry["addresses"][:2]) for entry in npu.journal("launch"))
+    assert len(ours) > samples
+    assert not any(scripts & addresses for addresses in ours)
+
+
+def test_a_matrix_product_is_held_against_the_chips_peak(npu, pytestconfig):
+    npu.script(kernel_us=[2], soc="Ascend950DT_9582")
+    job = npu.run(pytestconfig.rootpath / "kernels" / "gemm_relu.py", {"m": 128, "n": 128, "k": 256})
+    assert job.ran_on.soc == "Ascend950DT_9582", job
+    assert job.kernels[0].throughput.model_dump() == pytest.approx(
+        {
+            "tflops": 2 * 128 * 128 * 256 / 2e6,
+            "peak_tflops": 432.5,
+            "gb_per_s": (2 * 128 * 256 * 2 + 128 * 128 * 4) / 2e3,
+            "peak_gb_per_s": 4000,
+        },
+        rel=1e-3,
+    )
+
+
+def test_a_job_short_of_time_keeps_its_verdict_and_goes_untimed(npu):
+    job = npu.run(with_add(CHECK, "import time; now = time.monotonic; time.monotonic = lambda: now() + 239"))
+    assert (job.verdict, job.kernels[0].latency) == ("passed", None), job
+    assert "raise --timeout" in job.finding("not_timed").message
+
+
+def test_the_operator_timeout_comes_from_the_jobs(npu):
+    npu.run(with_add(), timeout=200)
+    (entry,) = npu.journal("op_timeout")
+    assert 0 < entry["milliseconds"] <= 160_000
+
+
+def test_a_profile_gives_the_pipes_and_the_trace_of_one_launch(npu):
+    job = npu.run(with_add(), profile=True)
+    assert job.kernels[0].pipes == {"aiv_vec": 0.25, "aiv_mte2": 0.75}, job
+    assert b"main_kernel" in job.files["add.trace.json"]
+    assert events(npu, "profile", "launch", "flush", "profiled")[-4:] == ["flush", "profile", "launch", "profiled"]
+
+
+def test_an_empty_profile_is_not_taken_for_a_result(npu):
+    npu.script(profile_is_empty=True)
+    job = npu.run(with_add(), profile=True)
+    assert (job.verdict, job.codes, job.kernels[0].pipes) == ("passed", ["not_profiled"], {})
+
+
+def test_a_graphs_replay_is_timed_beside_eager_launches(npu):
+    """The device refuses to synchronise or to be read in a capture, so the job passes only if no hook did either."""
+    job = npu.run(with_add(GRAPH))
+    assert job.verdict == "passed", job
+    (comparison,) = job.comparisons
+    launches, operator, dispatch = 2 * 100, 10, 20
+    assert comparison.name == "graph replay"
+    assert comparison.latency.median_us == launches + dispatch + operator
+    assert comparison.baseline_latency.median_us == launches + 2 * dispatch + operator
+    assert comparison.speedup == pytest.approx(250 / 230, abs=1e-3)
+
+
+def test_a_scripts_own_benchmark_is_not_interrupted(npu):
+    loop = """
+        add = build()
+        for _ in range(20):
+            c = add(a, b)
+        raise SystemExit(1)
+    """
+    assert npu.run(with_add(loop)).kernels[0].launches == 20
+    assert events(npu, "launch", "synchronize")[-18:-1].count("synchronize") <= 1
+
+
+def test_do_bench_on_an_older_cann_costs_only_its_own_figure(npu):
+    benchmark = """
+        import ctypes, tilelang.profiler.torch_bench as bench
+        bench._get_npu_l2_cache_flush = lambda: ctypes.CDLL(None).aclrtDeviceL2CacheFlush
+        print("took", tilelang.profiler.do_bench(lambda: a + b))
+    """
+    source = with_add(CHECK, benchmark)
+    job = npu.run(source)
+    assert (job.verdict, job.kernels[0].latency.median_us) == ("passed", 100), job
+    assert job.finding("do_bench_unavailable").line == line_of("took", source)
+    assert "took nan" in job.log
+
+
+def test_stale_memory_cannot_pass_for_a_result(npu):
+    """The device's fresh memory holds zeros, which here are the right answer."""
+    job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, -a), a - a)"))
+    assert job.verdict == "mismatch", job
+    assert "left 512 of the 1,024 elements of its output `C` unwritten" in job.finding("output_unwritten").message
+
+
+def test_an_unwritten_output_is_found_where_the_script_does_not_look(npu):
+    job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, b)[:512], (a + b)[:512])"))
+    assert (job.verdict, job.codes) == ("mismatch", ["output_unwritten"]), job
