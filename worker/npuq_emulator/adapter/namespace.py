@@ -25,6 +25,7 @@ _SHARED = """
     shift_left shift_right bitwise_and bitwise_or bitwise_xor bitwise_not
 """.split()  # noqa: SIM905
 """Names that mean the same in both TileLangs."""
+_REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
 _NOT_MODELLED = """
     shmem_put_nbi shmem_get_nbi shmem_ub_put_nbi shmem_ub_get_nbi init_flag clear_flag annotate_padding
 """.split()  # noqa: SIM905
@@ -34,9 +35,9 @@ _TILE_NOT_MODELLED = """
 """.split()  # noqa: SIM905
 
 
-def activate() -> None:
-    tile = _module("tilelang.language.tile", {**_refusals("T.tile", _TILE_NOT_MODELLED), **TILE_FUNCTIONS})
-    tile.atomic_add = language.atomic_add  # type: ignore[attr-defined]
+def language_module() -> ModuleType:
+    """The adapter's `tilelang.language`."""
+    tile = {**_refusals("T.tile", _TILE_NOT_MODELLED), **TILE_FUNCTIONS, "atomic_add": language.atomic_add}
     inherited = [name for name in dir(mainline) if not name.startswith("_") and callable(getattr(mainline, name))]
     members = {
         **_refusals("T", [*inherited, *_NOT_MODELLED]),
@@ -44,15 +45,25 @@ def activate() -> None:
         **{name: getattr(language, name) for name in language.__all__},
         "prim_func": tracing.prim_func,
         "macro": tracing.macro,
-        "tile": tile,
+        "tile": _module("tilelang.language.tile", tile),
         # Mainline's own code still imports its submodules.
         "__path__": mainline.__path__,
     }
-    _module("tilelang.language", members)
+    return _module("tilelang.language", members)
+
+
+def activate() -> None:
+    dialect = language_module()
     layouts = dict.fromkeys(("make_zn_layout", "make_nz_layout", "make_col_major_layout"), lambda buffer: buffer)
-    _module("tilelang.intrinsics", layouts)
-    _module("tilelang.utils.target", {"determine_platform": _determine_platform})
-    _module("tilelang.carver.arch.ascend", _refusals("tilelang.carver", ["Ascend"]))
+    for module in (
+        dialect,
+        dialect.tile,
+        _module("tilelang.language.reduce_ascend", {name: getattr(language, name) for name in _REDUCTIONS}),
+        _module("tilelang.intrinsics", layouts),
+        _module("tilelang.utils.target", {"determine_platform": _determine_platform}),
+        _module("tilelang.carver.arch.ascend", _refusals("tilelang.carver", ["Ascend"])),
+    ):
+        _install(module)
 
     tilelang.jit, tilelang.compile, tilelang.autotune = host.jit, host.compile, autotuner.autotune
     tilelang.PassConfigKey = tilelang.transform.PassConfigKey = host.PassConfigKey
@@ -63,12 +74,16 @@ def activate() -> None:
 
 
 def _module(name: str, members: Mapping[str, Any]) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
+    module = ModuleType(name)
     vars(module).update(members)
-    parent, _, child = name.rpartition(".")
+    return module
+
+
+def _install(module: ModuleType) -> None:
+    sys.modules[module.__name__] = module
+    parent, _, child = module.__name__.rpartition(".")
     if parent in sys.modules:
         setattr(sys.modules[parent], child, module)
-    return module
 
 
 def _determine_platform(platform: str = "auto") -> str:

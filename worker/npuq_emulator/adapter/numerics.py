@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from npuq_emulator.interpreter.dtypes import Array, DType, cast, is_float, widen
 
@@ -19,6 +20,13 @@ _TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "TRUNC": np.trunc,
     "ROUND": _away_from_zero,
 }
+
+
+def exp(values: Any) -> Array:
+    """On the chip a kernel and torch's operators share one exponential, and tests count on its last bit."""
+    array = np.array(values, np.float32)
+    torch.from_numpy(array).exp_()
+    return np.where(np.isnan(array), values, array)  # A NaN keeps its tag.
 
 
 def assign(target: Array, values: Array) -> None:

@@ -23,10 +23,8 @@ def _remember(core: Core, region: ir.Region) -> tuple[Any, Any, list[int]]:
 
     A transfer's columns are the last axis, and its rows the nearest before it that is not fixed at 1.
     """
-    starts, extents = (
-        [each.value if isinstance(each, ir.Const) else None for each in part]
-        for part in (region.starts, region.extents)
-    )
+    starts = [each.value if isinstance(each, ir.Const) else None for each in region.starts]
+    extents = [each.value if isinstance(each, ir.Const) else None for each in region.extents]
     last = len(extents) - 1
     spread = [axis for axis in range(last) if extents[axis] != 1]
     axes = [*(spread or range(last))[-1:], last]

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.adapter.numerics import assign, convert, scalar
-from npuq_emulator.adapter.operations.table import Scalar, operation, tile
+from npuq_emulator.adapter.numerics import assign, convert, exp, scalar
+from npuq_emulator.adapter.operations.table import OPERATIONS, Scalar, operation, tile
 from npuq_emulator.adapter.tiles import Tile
+from npuq_emulator.interpreter import access, dtypes, expressions, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import FLOAT16, Array, widen
 from npuq_emulator.interpreter.faults import Unsupported
@@ -24,7 +25,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "pow": np.power,
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {
-    "exp": np.exp,
+    "exp": exp,
     "ln": np.log,
     "abs": np.abs,
     "sqrt": np.sqrt,
@@ -87,6 +88,11 @@ def _div(dst: Tile, src0: Tile, src1: Tile | Scalar) -> None:
     else:
         # The chip cannot divide by a scalar, so the adapter multiplies by its rounded reciprocal.
         _map(np.multiply, dst, src0, float(np.float32(1) / np.float32(src1)))
+
+
+@OPERATIONS.register("tirx.exp", lanewise=True)
+def _exp_of_elements(core: Core, call: ir.Call) -> Any:
+    return access.plain(dtypes.cast(exp(widen(expressions.array(core, call.args[0]))), dtypes.numpy(call.dtype)))
 
 
 @tile("fill")

@@ -66,6 +66,8 @@ def tile(
 
 
 def _argument(name: str, parameter: inspect.Parameter, value: Any) -> Any:
+    if is_tile(value) and parameter.annotation in (Scalar, int):
+        return _only_element(name, parameter.name, region(value))
     if is_tile(value):
         return region(value)
     if parameter.annotation is Tile:
@@ -73,6 +75,12 @@ def _argument(name: str, parameter: inspect.Parameter, value: Any) -> Any:
     if parameter.annotation == Tile | Scalar and isinstance(value, tirx.BufferLoad) and not is_variable(value):
         return _by_first_index(value)
     return value
+
+
+def _only_element(name: str, parameter: str, tile: Region) -> Any:
+    if constants([math.prod(tile.extents)]) != [1]:
+        raise TypeError(f"`{parameter}` of T.tile.{name} must be a scalar, but {tile.buffer.name} is {tile.extents}")
+    return tirx.BufferLoad(tile.buffer, tile.corner)
 
 
 def _by_first_index(load: Any) -> Any:
