@@ -2,9 +2,10 @@
 
 import argparse
 
-from tests.benchmarks import pool
+from tests.benchmarks import pool, store
 
 GROUPS = {group.__name__: group for group in (pool.kernels, pool.overhead, pool.docker, pool.memory)}
+GROUPS |= {group.__name__: group for group in (store.scale, store.throughput, store.size)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))

@@ -131,9 +131,10 @@ class Host:
         if missing := [name for name in named if name not in chips]:
             has = ", ".join(chips) or "no NPU that it can use"
             raise InvalidJob(f"NPUQ_DEVICES names {', '.join(missing)}, but this host has {has}.")
+        nodes = self._docker.device_nodes(self._npu_toolchains[0]) if self._docker and chips else None
         for name, chip in chips.items():
             if name in named or not named:
-                node = discovery.device_node(chip, list(chips.values()))
+                node = discovery.device_node(chip, list(chips.values()), nodes)
                 self._npus[name] = Npu(node, chip.physical_id, chip.logical_id)
                 self.devices.append(_describe(name, chip))
 

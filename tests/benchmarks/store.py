@@ -1,0 +1,151 @@
+"""What the store can bear, with no HTTP and no sandbox. Run as a module, it is a worker whose jobs do no work."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from npuq.models.job import Event
+from npuq.models.outcome import Outcome
+from npuq.models.request import SweepSubmission
+from npuq_service.settings import Settings
+from npuq_service.store import Store
+from npuq_worker.commands.worker import worker
+from npuq_worker.execution import Execution
+from npuq_worker.sandbox import Limits, ProcessSandbox, Spec
+from npuq_worker.slots import device
+from tests.benchmarks.empty_task import empty_task, make_app
+from tests.benchmarks.figures import Figure, milliseconds
+from tests.support.cli_fixtures import KERNELS
+from tests.support.redis_fixtures import HandWorker, RedisServer, clean_environment, script, wait_until
+from tests.support.runner_fixtures import run_in
+
+USERS = [f"user{number}" for number in range(20)]
+SLOTS = 64
+
+
+@contextmanager
+def new_store(durable):
+    with tempfile.TemporaryDirectory() as folder:
+        server = RedisServer(Path(folder), durable).start()
+        try:
+            with closing(Store(Settings(redis_url=server.url, max_waiting_jobs=10**6))) as store:
+                yield store, server
+        finally:
+            server.kill()
+
+
+def submit(store, user, submission):
+    return store.jobs.submit(user, submission, idempotency_key=uuid.uuid4().hex)
+
+
+def scale():
+    """With no append-only file, whose flushes would hide the store's own work."""
+    with new_store(durable=False) as (small, _), new_store(durable=False) as (large, _):
+        pools = [_Crowded(small, finished=10_000, waiting=1_000), _Crowded(large, finished=100_000, waiting=10_000)]
+        for user in USERS * 150:
+            for pool in pools:
+                pool.take_turn(user)
+    for call in pools[0].times:
+        baseline, figure = (statistics.quantiles(pool.times[call], n=100)[-1] * 1000 for pool in pools)
+        yield Figure(f"{call} at p99, 100,000 stored and 10,000 waiting", figure, "us", baseline, "aim <= 1.5")
+
+
+class _Crowded:
+    def __init__(self, store, finished, waiting):
+        self._store, self._worker = store, HandWorker(store)
+        self.times = {"submit": [], "claim": [], "list": [], "filtered list": []}
+        sweep = SweepSubmission(path="k.py", source="", axes={"n": list(range(50))})
+        for user in USERS * ((finished + waiting) // 50 // len(USERS)):
+            store.jobs.sweep(user, sweep)
+        for verdict in itertools.islice(itertools.cycle(["passed"] * 6 + ["mismatch"]), finished):
+            self._worker.run_next(verdict)
+
+    def take_turn(self, user):
+        """One job comes and one goes, so the queue keeps its length."""
+        jobs, leases, submission = self._store.jobs, [], script()
+        calls = {
+            "submit": lambda: submit(self._store, user, submission),
+            "claim": lambda: leases.append(self._worker.claim()),
+            "list": lambda: jobs.list(limit=20),
+            "filtered list": lambda: jobs.list(user=user, verdict="mismatch", limit=20),
+        }
+        for name, call in calls.items():
+            self.times[name].append(milliseconds(call))
+        assert self._worker.finish(*leases)
+
+
+def throughput():
+    """One sender, one message at a time, to one worker process, on a Redis that flushes every write as a pool's does."""
+    count, submission = 1000, script()
+    with new_store(durable=True) as (store, server), empty_task(server.url) as round_trip, _idle_worker(store):
+        app = make_app(server.url)
+
+        def tasks():
+            for _ in range(count):
+                app.send_task("nothing", ignore_result=True)
+            round_trip()
+
+        def jobs():
+            for user in itertools.islice(itertools.cycle(USERS), count):
+                submit(store, user, submission)
+            while not (figures := store.statistics()).submitted == figures.verdicts.get("passed"):
+                time.sleep(0.005)
+
+        def measure(work):
+            before = _cpu_seconds(server)
+            return count / milliseconds(work) * 1000, (_cpu_seconds(server) - before) / count * 1e6
+
+        rounds = [(*measure(tasks), *measure(jobs)) for _ in range(5)]
+        task_rate, task_cpu, job_rate, job_cpu = map(statistics.median, zip(*rounds, strict=True))
+    yield Figure(f"jobs a second, with {SLOTS} slots that do no work", job_rate, "/s", task_rate, "aim >= 0.3")
+    yield Figure("Redis's CPU time for each such job", job_cpu, "us", task_cpu)
+
+
+def _cpu_seconds(server):
+    cpu = server.client.info("cpu")
+    return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
+
+
+@contextmanager
+def _idle_worker(store):
+    def is_ready():
+        return [each.state for host in store.pool.workers().workers for each in host.devices] == ["idle"] * SLOTS
+
+    url = store.settings.redis_url.get_secret_value()
+    environment = clean_environment(redis_url=url, sandbox="process", devices="none", emulator_slots=SLOTS)
+    with subprocess.Popen([sys.executable, "-m", __name__], env=environment, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(is_ready, "the worker")
+            yield
+        finally:
+            process.terminate()
+
+
+def size():
+    """Each job has a source of its own, and what one real run of that source left: outcome, log and artifacts."""
+    jobs = {"an empty script": "", "kernels/gemm_relu.py": (KERNELS / "gemm_relu.py").read_text()}
+    spec = Spec("emulator", limits=Limits(threads=1))
+    with tempfile.TemporaryDirectory() as cache, ProcessSandbox(spec, cache=Path(cache)) as sandbox:
+        runs = {name: run_in(sandbox, source) for name, source in jobs.items()}
+    for name, ran in runs.items():
+        count = 3000
+        events = [Event(type="stage", stage=stage) for stage in ran.stages] + [Event(type="log", text=ran.log)]
+        with new_store(durable=False) as (store, server):
+            host = HandWorker(store)
+            before = server.client.info("memory")["used_memory"]
+            for number in range(count):
+                submit(store, "ann", script(f"{jobs[name]}# {number}"))
+                store.leases.finish(host.claim(), ran.outcome, ran.files, events)
+            used, budgeted = server.client.info("memory")["used_memory"] - before, store.statistics().finished_bytes
+        yield Figure(f"Redis per finished job (baseline: as budgeted): {name}", used / count, "bytes", budgeted / count)
+
+
+if __name__ == "__main__":
+    device.execute = lambda *_: Execution(Outcome(verdict="passed"))
+    worker()
