@@ -21,7 +21,8 @@ def make_app(redis_url):
 @contextmanager
 def empty_task(redis_url):
     """Yields a function that sends the task to a worker process and waits for its result."""
-    with subprocess.Popen([sys.executable, "-m", __name__], env=os.environ | {"REDIS_URL": redis_url}) as worker:
+    environment = os.environ | {"REDIS_URL": redis_url, "PYTHONWARNINGS": "ignore"}
+    with subprocess.Popen([sys.executable, "-m", __name__], env=environment, stdout=subprocess.DEVNULL) as worker:
         try:
             with make_app(redis_url) as app:
 
