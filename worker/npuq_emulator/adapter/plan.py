@@ -8,7 +8,7 @@ from npuq_emulator.adapter.faults import Invalid
 from npuq_emulator.adapter.host import Settings
 from npuq_emulator.adapter.operations.table import OPERATIONS
 from npuq_emulator.adapter.operations.transfers import route_name
-from npuq_emulator.adapter.passes import handover, loops, placement, split, tree
+from npuq_emulator.adapter.passes import handover, loops, placement, products, split, tree
 from npuq_emulator.adapter.tiles import IS_PTO
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
@@ -81,7 +81,7 @@ def _require_halvable(body: ir.Stmt) -> None:
 
 def _finished(program: ir.Stmt) -> ir.Stmt:
     has_pipe_flags = any(tree.calls(program, "wait_flag"))
-    return tree.sequence(_routed(program), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING)
+    return tree.sequence(products.fused(_routed(program)), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING)
 
 
 def _routed(stmt: ir.Stmt) -> ir.Stmt:

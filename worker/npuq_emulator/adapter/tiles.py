@@ -123,6 +123,10 @@ class Tile:
         valid = [max(0, min(self.extents[axis], self.shape[axis] - self.corner[axis])) for axis in self.axes]
         return (1, *valid)[-2], valid[-1]
 
+    def reaches(self, rows: int, columns: int, pitch: int) -> bool:
+        """Whether that much lies within the buffer's memory."""
+        return self.offset >= 0 and self.offset + (rows - 1) * pitch + columns <= self.view.size
+
     def read(self, rows: int, columns: int) -> Array:
         return self.core.read(self._global_window(rows, columns))
 
@@ -135,8 +139,7 @@ class Tile:
         return Window(self.view, self.offset, (rows, columns), (pitch, 1))
 
     def _require_within(self, rows: int, columns: int, pitch: int) -> None:
-        end = self.offset + (rows - 1) * pitch + columns
-        if min(rows, columns, pitch) < 0 or (rows and columns and (self.offset < 0 or end > self.view.size)):
+        if min(rows, columns, pitch) < 0 or (rows and columns and not self.reaches(rows, columns, pitch)):
             raise self._overrun(f"{rows} rows of {columns} elements, {pitch} apart")
 
     def _overrun(self, what: str) -> OutOfBounds:
