@@ -36,7 +36,9 @@ class AscendHost:
         (folder / "bin").mkdir(parents=True)
         (folder / "version.info").write_text("Version=9.2.0\n")
         for program in ("bisheng", "ld.lld"):
-            self._program(program, f'exec {shlex.join([sys.executable, "-SE", str(STANDINS / "bisheng.py"), program])} "$@"')
+            self._program(
+                program, f'exec {shlex.join([sys.executable, "-SE", str(STANDINS / "bisheng.py"), program])} "$@"'
+            )
         self._program(
             "python",
             f"export ASCEND_HOME_PATH={shlex.quote(str(folder))}",

@@ -32,10 +32,8 @@ def test_a_changed_kernel_misses(compiles):
     assert compiles(with_add().replace("a[i] + b[i]", "a[i] - b[i]"))
 
 
-def test_a_changed_pass_setting_misses(npu, compiles):
-    """The generated code is the same, so TileLang lowers again but need not call the compiler."""
-    job = npu.rehearse(with_add("build({'tl.disable_safe_memory_legalize': True})"), compile_only=True)
-    assert not job.kernels[0].compile.cached
+def test_a_changed_pass_setting_misses(compiles):
+    assert compiles(with_add("build({'tl.device_compile_flags': ['-DFAST']})"))
 
 
 def test_a_changed_compiler_misses(compiles):
@@ -81,10 +79,15 @@ def test_a_script_that_disables_the_cache_shares_builds_only_with_itself(npu, co
     assert compiles(f"{source}# Edited.\n")
 
 
-def test_a_damaged_entry_is_built_again(npu):
-    npu.rehearse(with_add(), user="unlucky")
-    library = max((npu.folder / "builds").rglob("executable.so"), key=lambda path: path.stat().st_mtime)
-    library.write_bytes(b"torn")
-    job = npu.rehearse(with_add(), user="unlucky", compile_only=True)
+def test_a_damaged_entry_is_not_used(npu, compiles):
+    libraries = {path: path.read_bytes() for path in (npu.folder / "builds").rglob("executable.so")}
+    for library in libraries:
+        library.write_bytes(b"torn")
+    try:
+        job = npu.rehearse(with_add(), compile_only=True)
+    finally:
+        for library in libraries:
+            if library.read_bytes() == b"torn":
+                library.write_bytes(libraries[library])
     assert (job.verdict, job.kernels[0].compile.cached) == ("compiled", False), job
-    assert library.stat().st_size > len(b"torn")
+    assert not compiles(with_add())

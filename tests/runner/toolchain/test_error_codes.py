@@ -4,7 +4,9 @@ from npuq_runner.toolchain import faults, profiling, socs
 
 
 def npu_error(code, more=""):
-    return RuntimeError(f"copy_:build/x.cpp:120 NPU function error: aclrtSynchronizeStream, error code is {code}\n{more}")
+    return RuntimeError(
+        f"copy_:build/x.cpp:120 NPU function error: aclrtSynchronizeStream, error code is {code}\n{more}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,9 @@ def test_the_first_code_counts_and_its_detail_is_kept():
     more = "EZ9999: errorStr: The DDR address of the MTE instruction is out of range.\nerror code is 207001"
     fault = faults.recognise(npu_error(507015, more))
     assert fault.code == "core_exception"
-    assert fault.message.endswith("Its code is 507015. It says: The DDR address of the MTE instruction is out of range.")
+    assert fault.message.endswith(
+        "Its code is 507015. It says: The DDR address of the MTE instruction is out of range."
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_pipes_come_from_the_longest_task(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tflops", "flush"),
-    [("Ascend910B4", 246, 256), ("910B3", 295, 384), ("Ascend910_9391", 364, 384), ("Ascend950DT_9582", 433, 256)],
+    [("Ascend910B4", 246, 256), ("910B3", 295, 384), ("Ascend910_9391", 364, 384), ("Ascend950DT_9582", 432, 256)],
 )
 def test_a_chips_peak_and_flush(name, tflops, flush):
     assert round(socs.find(name).tflops) == tflops

@@ -73,9 +73,15 @@ def test_a_fault_spoils_only_the_process_it_happened_in(npu):
 )
 def test_a_bad_device_fails_its_probe(npu, scenario, why):
     npu.script(**scenario)
-    probe = npu.run({}, mode="probe")
-    assert probe.verdict != "passed"
-    assert why in probe.finding("probe_failed").message
+    # Called by a script, because a real probe that fails is tried twice more, each time with a new parent.
+    script = """
+        import torch, types
+        from npuq_runner.toolchain.probe import probe
+        print(probe(types.SimpleNamespace(type="npu", open=torch.npu.init, synchronize=torch.npu.synchronize)))
+    """
+    log = npu.run(script).log
+    assert "probe_failed" in log
+    assert why in log
 
 
 def test_a_job_that_never_uses_the_device_never_starts_it(npu):

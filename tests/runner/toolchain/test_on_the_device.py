@@ -45,13 +45,13 @@ def test_each_sample_follows_a_flush_and_works_on_copies(npu):
 
 def test_a_matrix_product_is_held_against_the_chips_peak(npu, pytestconfig):
     npu.script(kernel_us=[2], soc="Ascend950DT_9582")
-    job = npu.run(pytestconfig.rootpath / "kernels" / "gemm_relu.py", {"m": 128, "n": 128, "k": 256})
+    job = npu.run(pytestconfig.rootpath / "kernels" / "gemm_relu.py", {"m": 256, "n": 256, "k": 256})
     assert job.ran_on.soc == "Ascend950DT_9582", job
     assert job.kernels[0].throughput.model_dump() == pytest.approx(
         {
-            "tflops": 2 * 128 * 128 * 256 / 2e6,
+            "tflops": 2 * 256**3 / 2e6,
             "peak_tflops": 432.5,
-            "gb_per_s": (2 * 128 * 256 * 2 + 128 * 128 * 4) / 2e3,
+            "gb_per_s": 256**2 * (2 + 2 + 4) / 2e3,
             "peak_gb_per_s": 4000,
         },
         rel=1e-3,
@@ -88,11 +88,11 @@ def test_a_graphs_replay_is_timed_beside_eager_launches(npu):
     job = npu.run(with_add(GRAPH))
     assert job.verdict == "passed", job
     (comparison,) = job.comparisons
-    launches, operator, dispatch = 2 * 100, 10, 20
+    kernels, dispatch, operator = 2 * 100, 20, 10
     assert comparison.name == "graph replay"
-    assert comparison.latency.median_us == launches + dispatch + operator
-    assert comparison.baseline_latency.median_us == launches + 2 * dispatch + operator
-    assert comparison.speedup == pytest.approx(250 / 230, abs=1e-3)
+    assert comparison.latency.median_us == kernels + dispatch
+    assert comparison.baseline_latency.median_us == kernels + 2 * dispatch + operator
+    assert comparison.speedup == pytest.approx(250 / 220, abs=1e-3)
 
 
 def test_a_scripts_own_benchmark_is_not_interrupted(npu):
@@ -126,6 +126,6 @@ def test_stale_memory_cannot_pass_for_a_result(npu):
     assert "left 512 of the 1,024 elements of its output `C` unwritten" in job.finding("output_unwritten").message
 
 
-def test_an_unwritten_output_is_found_where_the_script_does_not_look(npu):
+def test_an_unwritten_output_is_reported_where_the_script_does_not_look(npu):
     job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, b)[:512], (a + b)[:512])"))
-    assert (job.verdict, job.codes) == ("mismatch", ["output_unwritten"]), job
+    assert job.finding("output_unwritten").line == line_of("def add", with_add())

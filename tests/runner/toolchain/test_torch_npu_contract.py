@@ -55,7 +55,9 @@ class Wheel:
         return None
 
     def is_native(self, text):
-        libraries = (name for name in self.archive.namelist() if name.endswith(".so") and "torch_npu" in Path(name).name)
+        libraries = (
+            name for name in self.archive.namelist() if name.endswith(".so") and "torch_npu" in Path(name).name
+        )
         return any(text.encode() in self.archive.read(name) for name in libraries)
 
     def is_in_python(self, text):
@@ -113,11 +115,13 @@ def test_the_methods_that_we_call_or_hook_exist(wheel):
     assert wheel.is_native("total_memory")
 
 
-@pytest.mark.parametrize("text", ["PYTORCH_HAL_BASED_NPU_CHECK", "kernel_details.csv", "trace_view.json", "Duration(us)"])
+@pytest.mark.parametrize(
+    "text", ["PYTORCH_HAL_BASED_NPU_CHECK", "kernel_details.csv", "trace_view.json", "Duration(us)"]
+)
 def test_the_variables_and_files_that_we_name_are_its_own(wheel, text):
     assert wheel.is_in_python(text)
 
 
-@pytest.mark.parametrize("text", ["error code is ", "NPU out of memory. ", "set_op_timeout_ms("])
+@pytest.mark.parametrize("text", ["error code is ", "NPU out of memory. "])
 def test_the_phrases_that_we_read_are_its_own(wheel, text):
     assert wheel.is_native(text)

@@ -10,6 +10,10 @@ from npuq_emulator.poison import is_poisoned, poison_
 from npuq_runner.reporter import Finding
 from npuq_runner.toolchain.records import Launch
 
+_ALLOCATORS = {
+    getattr(torch.ops.aten, name) for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+}
+
 
 class DispatchMode(TorchDispatchMode):
     @classmethod
@@ -27,7 +31,7 @@ class PoisonAllocations(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.overloadpacket in (torch.ops.aten.empty, torch.ops.aten.empty_strided) and result.numel():
+        if func.overloadpacket in _ALLOCATORS and result.numel():
             poison_(result)
             # torch_npu queues its operators on another thread, and TileLang's launch would overtake this one.
             self._synchronize()

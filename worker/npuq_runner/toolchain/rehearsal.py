@@ -112,7 +112,7 @@ class _NoArithmetic(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         kwargs = dict(kwargs or {})
-        if name in ("__get__", "__set__") or func is torch.device:
+        if name in ("__get__", "__set__", "_has_compatible_shallow_copy_type") or func is torch.device:
             result = func(*args, **kwargs)
             return torch.device("npu", 0) if name == "__get__" and _is_meta_device(result) else result
         if "device" in kwargs:
