@@ -2,10 +2,10 @@
 
 import argparse
 
-from tests.benchmarks import pool, store
+from tests.benchmarks import emulated_gemm, pool, store
 
 GROUPS = {group.__name__: group for group in (pool.kernels, pool.overhead, pool.docker, pool.memory)}
-GROUPS |= {group.__name__: group for group in (store.scale, store.throughput, store.size)}
+GROUPS |= {group.__name__: group for group in (store.scale, store.throughput, store.size, emulated_gemm.emulator)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))

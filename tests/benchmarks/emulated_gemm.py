@@ -1,54 +1,37 @@
-"""A 1024-cubed GEMM on the emulator, against torch's float32 product on the CPU with the same threads.
+"""A GEMM of 1024 cubed on the emulator, against torch's float32 product on the CPU in the same job."""
 
-python -m tests.benchmarks.emulated_gemm
-"""
-
-import argparse
-import runpy
-import statistics
-import time
+import json
+import os
+import tempfile
 from pathlib import Path
 
+from npuq_worker.sandbox import Limits, ProcessSandbox, Spec
+from tests.benchmarks.figures import Figure
+from tests.support.cli_fixtures import KERNELS
+from tests.support.runner_fixtures import run_in
+
+JOB = """
+import json, statistics, timeit
 import torch
+from gemm_relu import gemm_relu
 
-from npuq_emulator import session
+a, b = torch.randn(2, 1024, 1024)
+a_npu, b_npu, a_half, b_half = a.bfloat16().npu(), b.bfloat16().npu(), a.half().npu(), b.half().npu()
+contenders = [lambda: a @ b.T, lambda: gemm_relu(a_npu, b_npu), lambda: a_half @ b_half.T]
+torch.testing.assert_close(gemm_relu(a_npu, b_npu), (a_npu.float() @ b_npu.float().T).relu(), rtol=1e-3, atol=1e-3)
 
-SIZE = 1024
-KERNEL = Path(__file__).parents[2] / "kernels" / "gemm_relu.py"
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=21)
-    args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    session.install()
-    session.begin()
-
-    gemm_relu = runpy.run_path(str(KERNEL))["gemm_relu"]
-    a, b = torch.randn(2, SIZE, SIZE)
-    a16, b16 = a.bfloat16().npu(), b.bfloat16().npu()
-    a_half, b_half = a.half().npu(), b.half().npu()
-    contenders = {
-        "torch, float32 on the CPU": lambda: a @ b.T,
-        "kernels/gemm_relu.py": lambda: gemm_relu(a16, b16),
-        "a script's own float16 product": lambda: a_half @ b_half.T,
-    }
-    torch.testing.assert_close(gemm_relu(a16, b16), (a16.float() @ b16.float().T).relu(), rtol=1e-3, atol=1e-3)
-
-    # Turn about, so that a change in the machine's load touches all alike.
-    rounds = [[seconds(work) for work in contenders.values()] for _ in range(args.rounds)]
-    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-    for name, median in zip(contenders, medians, strict=True):
-        print(f"{name:32}{median * 1000:8.1f} ms{median / medians[0]:7.2f}x")
+# Turn about, so that a change in the machine's load touches all alike.
+rounds = [[timeit.timeit(each, number=1) * 1000 for each in contenders] for _ in range(21)]
+print(json.dumps([statistics.median(times) for times in zip(*rounds)]))
+"""
 
 
-if __name__ == "__main__":
-    main()
+def emulator():
+    for threads in sorted({1, min(len(os.sched_getaffinity(0)), 8)}):
+        spec = Spec("emulator", limits=Limits(threads=threads))
+        with tempfile.TemporaryDirectory() as cache, ProcessSandbox(spec, cache=Path(cache)) as sandbox:
+            ran = run_in(sandbox, JOB, files={"gemm_relu.py": KERNELS / "gemm_relu.py"})
+        assert ran.verdict == "passed", ran
+        baseline, kernel, halves = json.loads(ran.log.splitlines()[-1])
+        yield Figure(f"Emulated 1024-cubed GEMM, threads={threads}", kernel, "ms", baseline, "at most 3x")
+        yield Figure(f"A script's float16 product of that size, threads={threads}", halves, "ms", baseline, "about 1x")

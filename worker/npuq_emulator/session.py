@@ -50,13 +50,15 @@ def begin(
 ) -> None:
     """`cache` is a folder for lowered kernels. A rehearsal compiles, but neither runs kernels nor multiplies."""
     from npuq_emulator import adapter, timers
-    from npuq_emulator.device import chips, tensor
+    from npuq_emulator.device import chips, runtime, tensor
 
-    _job.cache = cache and cache / "lowered"
+    _job.cache = cache
     tensor.skip_arithmetic = rehearse
     chip = chips.ASCEND_A2 if dialect == "adapter" else chips.ASCEND_950
     chips.current = replace(chip, name=soc) if soc and soc.startswith("Ascend") else chip
     timers.replace_do_bench()
+    # TileLang looked for a device before there was one. Its profiler puts inputs where this says.
+    vars(importlib.import_module("tilelang.utils.device")).update(IS_NPU=True, IS_CUDA=False, Event=runtime.Event)
     if dialect == "adapter":
         adapter.activate()
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tilelang.profiler
 import tilelang.profiler.bench
+from tilelang.autotuner import AutoTuner
 
 from npuq_emulator.device import runtime
 
@@ -47,3 +48,5 @@ def do_bench(
 
 def replace_do_bench() -> None:
     tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = do_bench
+    # An autotuner's winner was not timed, and has no binary.
+    AutoTuner._save_result_to_disk = lambda *args: None

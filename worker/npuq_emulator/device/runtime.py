@@ -111,10 +111,17 @@ def is_current_stream_capturing() -> bool:
     return capture.recording is not None
 
 
+class _NoTime(float):
+    """NaN, except that it beats an infinite best time: a search for the quickest candidate keeps its first."""
+
+    def __lt__(self, other: float) -> bool:
+        return other == math.inf
+
+
 def not_measured() -> float:
     """What every timer gives."""
     diagnostics.report(Diagnostic("not_timed", "The emulator measures no time: the script's timers give NaN."))
-    return math.nan
+    return _NoTime(math.nan)
 
 
 @dataclass(frozen=True)

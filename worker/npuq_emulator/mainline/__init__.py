@@ -13,7 +13,7 @@ _MODULES = (scalars, copies, cube, debug, products, simd, sync, threads, tiles)
 DIALECT = Dialect(
     Table({name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()}),
     cores.plan,
-    shared_scopes=(*cores.CUBE_SCOPES, "shared.ss"),
+    shared_scopes=cores.CUBE_SCOPES,
     guards_global=True,
 )
 

@@ -1,7 +1,7 @@
 """`T.copy` and `T.dual_copy`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from npuq_emulator.interpreter import dtypes, ir, registers
@@ -47,6 +47,14 @@ def _side(core: Core, region: ir.Region) -> _Side:
     return _Side(tile, [skipped + axis for axis, is_sized in enumerate(sized) if is_sized])
 
 
+def _physical(side: _Side) -> _Side:
+    """DMA to and from global memory goes by a buffer's strides, and knows nothing of its layout."""
+    view = side.tile.view
+    if view.buffer.layout is None:
+        return side
+    return _Side(replace(side.tile, view=replace(view, buffer=replace(view.buffer, layout=None))), side.axes)
+
+
 def _option(core: Core, call: ir.Call, name: str) -> int:
     return core.integer(call.annotations[name]) if name in call.annotations else 0
 
@@ -56,6 +64,8 @@ def _copy(core: Core, call: ir.Call) -> None:
     for name in call.annotations.keys() - _KNOWN:
         raise Unsupported(f"T.copy with {name}")
     source, target = _side(core, call.args[0]), _side(core, call.args[1])
+    if not core.axes and "global" in (source.scope, target.scope):
+        source, target = _physical(source), _physical(target)
     split = _option(core, call, "dual_dst_ctl")
     if source.scope.startswith("shared.l0c") and target.scope in _UB:
         for vector in core.block.vectors if split else [core.block.vectors[_option(core, call, "sub_blockid")]]:
@@ -138,7 +148,10 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
         if "pad" not in core.modes:
             raise Fault("uninitialised_memory", "This copy pads with a value that was never set.")
         window = filled.window()
-        if window.get().flags.c_contiguous and source.resized(shape).window().get().flags.c_contiguous:
+        assert window.strides is not None
+        if window.strides[-1] != 1:
+            padded = tile.view.window(window.offset, (*window.shape, per_block), (*window.strides, 1))
+        elif window.get().flags.c_contiguous and source.resized(shape).window().get().flags.c_contiguous:
             padded = tile.view.window(window.offset, (-(-math.prod(shape) // per_block) * per_block,))
         else:
             padded = tile.view.window(window.offset, rounded.extents, window.strides)

@@ -11,6 +11,7 @@ from typing import Any
 
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
+from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.mainline.products import fused
 
 CUBE_SCOPES = ("shared.l1", "shared.l0")
@@ -37,6 +38,10 @@ def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
 
 @lru_cache(maxsize=256)
 def _divide(body: ir.Stmt) -> _Programs:
+    # Which core reads it is for the compiler to choose.
+    for buffer in ir.buffers(body):
+        if buffer.scope == "shared.ss":
+            raise Unsupported("T.alloc_ss", buffer.place)
     nodes = list(ir.walk(body))
     scopes = {node.name for node in nodes if isinstance(node, ir.Scope)}
     counts = [_constant(node.extent) for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"]
