@@ -81,7 +81,9 @@ def _require_halvable(body: ir.Stmt) -> None:
 
 def _finished(program: ir.Stmt) -> ir.Stmt:
     has_pipe_flags = any(tree.calls(program, "wait_flag"))
-    return tree.sequence(products.fused(_routed(program)), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING)
+    return tree.sequence(
+        products.fused(_routed(program)), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING
+    )
 
 
 def _routed(stmt: ir.Stmt) -> ir.Stmt:
