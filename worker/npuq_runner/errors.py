@@ -37,13 +37,13 @@ class RefusedArguments(SystemExit):
         self.finding = finding
 
 
-def print_traceback(error: BaseException) -> None:
+def print_traceback(error: BaseException, root: Path) -> None:
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     for part in pending:
         part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_HIDDEN)]
         pending += filter(None, [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or [])])
-    print("".join(report.format()), end="", file=sys.__stderr__)
+    print("".join(report.format()).replace(f'File "{root}/', 'File "'), end="", file=sys.__stderr__)
 
 
 def explain(error: BaseException, reporter: Reporter, tools: Toolchain) -> Finding:

@@ -69,7 +69,7 @@ def _report(job: Job, error: BaseException) -> bool:
     if job.request.mode == "rehearse" and not is_final:
         return False
     if not isinstance(error, Stop | SystemExit | RehearsalOver):
-        print_traceback(error)
+        print_traceback(error, job.reporter.root)
     launched_dry = job.dry and any(kernel.launches for kernel in job.tools.kernels)
     if finding is None or (launched_dry and finding.verdict == "runtime_error"):
         message = "The script could not go on without its kernels' results, so any later kernel was not compiled."

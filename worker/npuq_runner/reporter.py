@@ -42,8 +42,8 @@ class Reporter:
         self._lock = threading.Lock()
         self.root = root.resolve()
         self.findings: list[Finding] = []
-        self.intercept: Callable[[Finding], bool] = lambda finding: False
-        """Sees each finding first, and says whether it has taken it over."""
+        self.interceptors: list[Callable[[Finding], bool]] = []
+        """Each sees a finding first, and says whether it has taken it over."""
         self._user_files: dict[str | None, str | None] = {}
 
     def send(self, type: str, **fields: Any) -> None:
@@ -56,7 +56,11 @@ class Reporter:
         self.send("stage", stage=stage)
 
     def finding(self, finding: Finding) -> None:
-        if self.intercept(finding) or finding in self.findings:
+        if not any(intercept(finding) for intercept in self.interceptors):
+            self.publish(finding)
+
+    def publish(self, finding: Finding) -> None:
+        if finding in self.findings:
             return
         self.findings.append(finding)
         document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}

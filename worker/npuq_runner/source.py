@@ -13,7 +13,7 @@ from typing import Any
 
 from npuq_runner.errors import Invalid
 
-Edit = Callable[[ast.Module, Path], None]
+Edit = Callable[[ast.Module, Path, bytes], None]
 
 
 def expose(name: str, hook: Callable[..., Any]) -> str:
@@ -50,12 +50,12 @@ class Loader:
 
     def compile(self, path: Path) -> CodeType:
         tree = self.parse(path)
-        self.edit(tree, path)
+        self.edit(tree, path, self.sources[path])
         return compile(tree, str(path), "exec", dont_inherit=True, optimize=0)
 
-    def edit(self, tree: ast.Module, path: Path) -> None:
+    def edit(self, tree: ast.Module, path: Path, source: bytes) -> None:
         for edit in self.edits:
-            edit(tree, path)
+            edit(tree, path, source)
 
     def mentions(self, *words: bytes) -> int:
         return sum(source.count(word) for source in self.sources.values() for word in words)

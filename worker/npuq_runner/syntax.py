@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
 def last_name(node: ast.AST) -> str:
@@ -35,13 +36,33 @@ def is_main_guard(node: ast.AST) -> bool:
     )
 
 
+def statements(scope: ast.AST, *, as_main: bool = True) -> Iterator[ast.AST]:
+    """The statements and clauses that run in this module or function itself, not in those that it defines."""
+    for block in _BLOCKS:
+        for child in getattr(scope, block, ()):
+            if as_main or not is_main_guard(child):
+                yield child
+                if not isinstance(child, _SCOPES):
+                    yield from statements(child, as_main=as_main)
+
+
+def all_functions(scope: ast.AST) -> Iterator[Function]:
+    for node in statements(scope):
+        if isinstance(node, Function):
+            yield node
+        if isinstance(node, _SCOPES):
+            yield from all_functions(node)
+
+
 def in_scope(scope: ast.AST, *, as_main: bool = True) -> Iterator[ast.AST]:
-    """The nodes that run in this module or function itself, not in the functions that it defines."""
-    for child in ast.iter_child_nodes(scope):
-        if as_main or not is_main_guard(child):
-            yield child
-            if not isinstance(child, _SCOPES):
-                yield from in_scope(child, as_main=as_main)
+    """The statements of a scope, with their expressions."""
+    pending = list(ast.iter_child_nodes(scope))[::-1]
+    while pending:
+        node = pending.pop()
+        if as_main or not is_main_guard(node):
+            yield node
+            if not isinstance(node, _SCOPES):
+                pending += reversed(list(ast.iter_child_nodes(node)))
 
 
 def with_callees(nodes: Iterable[ast.AST], tree: ast.Module) -> Iterator[ast.AST]:

@@ -8,7 +8,8 @@ from npuq_runner import toolchain
 def warm(kind: str) -> None:
     """Import and exercise what jobs use. Children are forked from here, so: no device work, and no threads."""
     toolchain.warm(kind)
-    importlib.import_module("npuq_runner.flow")
+    for module in ("npuq_runner.flow", "numpy.random"):
+        importlib.import_module(module)
 
     import torch
 

@@ -16,7 +16,7 @@ import torch
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
 from npuq_runner.checks.provenance import Line, Origin, merged
-from npuq_runner.checks.reading import Reading, Relation, relation
+from npuq_runner.checks.reading import Reading, Relation, is_masking, relation
 from npuq_runner.reporter import Finding, Place, Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call, lines_of
@@ -38,6 +38,8 @@ class Operand:
 @dataclass
 class Compared:
     relation: Relation
+    distances: list[bool]
+    """For each operand, whether it is the size of a difference."""
     operands: dict[int, Operand] = field(default_factory=dict)
     """Those of its latest evaluation, by position."""
 
@@ -53,6 +55,12 @@ class Compared:
         # `error <= rtol * out.abs()` has the output on both sides, and still tests it.
         return (first, merged(rest)) if self.relation.is_equality else (merged([first, *rest]), {})
 
+    def exceeds_its_limit(self) -> bool:
+        numbers = self.numbers()
+        if len(numbers) != 2 or self.distances not in ([True, False], [False, True]):
+            return False
+        return numbers[self.distances.index(True)] > numbers[self.distances.index(False)]
+
     def numbers(self) -> list[float]:
         return [float(operand.number) for operand in self.operands.values() if operand.number is not None]
 
@@ -65,6 +73,8 @@ class Assertion:
     comparisons: list[Compared]
     lines: set[Line]
     """The lines that compute what it tests."""
+    is_masked: bool
+    """Whether it may leave some of the compared elements out."""
 
 
 class Asserts:
@@ -78,15 +88,21 @@ class Asserts:
         self._test_hook = expose("asserted", self._asserted)
         self._operand_hook = expose("compared", self._compared)
 
-    def edit(self, tree: ast.Module, path: Path) -> None:
-        reading, file = Reading(tree), str(path)
+    def edit(self, tree: ast.Module, path: Path, source: bytes) -> None:
+        reading, file = Reading(tree, source), str(path)
         self._judge.read(reading, file)
         # Read everything first: the edits change the tree.
         claims = [
             (claim, list(reading.feeding(claim)), ast.unparse(claim.statement.test)) for claim in reading.claims()
         ]
         relations = {node: found for _, nodes, _ in claims for node in nodes if (found := relation(node))}
-        comparisons = {node: self._watch(found) for node, found in relations.items()}
+        distances = {
+            node: [reading.is_distance(each, claim.scope) for each in (node.left, *node.comparators)]
+            for claim, nodes, _ in claims
+            for node in nodes
+            if isinstance(node, ast.Compare)
+        }
+        comparisons = {node: self._watch(Compared(found, distances.get(node, []))) for node, found in relations.items()}
         for claim, nodes, text in claims:
             statement = claim.statement
             self._assertions.append(
@@ -96,22 +112,23 @@ class Asserts:
                     claim.wanted,
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
+                    any(map(is_masking, nodes)),
                 )
             )
             statement.test = hook_call(self._test_hook, len(self._assertions) - 1, statement.test, at=statement.test)
 
-    def read(self, tree: ast.Module, path: Path) -> None:
+    def read(self, tree: ast.Module, path: Path, source: bytes) -> None:
         """In the place of `edit`, for assertions that pytest will rewrite: only note which lines feed them."""
-        reading, file = Reading(tree), str(path)
+        reading, file = Reading(tree, source), str(path)
         self._judge.read(reading, file)
         for claim in reading.claims():
             nodes = list(reading.feeding(claim))
             if any(map(relation, nodes)):
                 self.lines_read |= {(file, line) for node in nodes for line in lines_of(node)}
 
-    def _watch(self, found: Relation) -> Compared:
-        index, node = len(self._comparisons), found.node
-        self._comparisons.append(Compared(found))
+    def _watch(self, compared: Compared) -> Compared:
+        index, node = len(self._comparisons), compared.relation.node
+        self._comparisons.append(compared)
 
         def watched(position: int, operand: ast.expr) -> ast.expr:
             if isinstance(operand, ast.Starred):
@@ -124,7 +141,7 @@ class Asserts:
             node.args[:2] = [watched(*each) for each in enumerate(node.args[:2], start=1)]
             if isinstance(node.func, ast.Attribute):  # `a.isclose(b)`; the `torch` of `torch.isclose` is no operand.
                 node.func.value = watched(0, node.func.value)
-        return self._comparisons[index]
+        return compared
 
     def _compared(self, index: int, position: int, value: Any) -> Any:
         if isinstance(value, int | float | list | np.generic | np.ndarray | torch.Tensor):
@@ -167,9 +184,15 @@ class Asserts:
         held = truth == assertion.wanted
         numbers = " and ".join(f"{number:.7g}" for number in comparisons[0].numbers())
         remark = f"`{assertion.text}` is {truth}" + (f", with {numbers}." if numbers else ".")
+        hides_nan = any(operand.hides_nan for each in comparisons for operand in each.operands.values())
         if any(math.isnan(number) for each in comparisons for number in each.numbers()):
             held, remark = False, f"{remark} No comparison holds with NaN, which is what unwritten memory holds."
-        elif held and any(operand.hides_nan for each in comparisons for operand in each.operands.values()):
+        elif held and all(each.exceeds_its_limit() for each in comparisons):
+            self._judge.ledger.discounted = "it only showed that some values differ"
+            return
+        elif held and hides_nan and not assertion.is_masked:
+            held, remark = False, f"{remark} But its values hold NaN, which never exceeds a limit."
+        elif held and hides_nan:
             message = f"`{assertion.text}` was not counted: its values hold NaN, which never exceeds a limit."
             self._reporter.finding(Finding("nan_ignored", message, "warning", assertion.place))
             self._judge.ledger.discounted = "its comparison is blind to the NaN in its values"

@@ -40,7 +40,9 @@ class Element:
 
 def blocks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """The elements in order, as flat CPU tensors of at most `BLOCK`, whatever the tensor's device and strides."""
-    if tensor.numel() <= BLOCK:
+    if tensor.dtype == torch.bool:  # Copying it as such would turn the poison into true.
+        yield from (block.view(torch.bool) for block in blocks(tensor.view(torch.uint8)))
+    elif tensor.numel() <= BLOCK:
         yield tensor.detach().cpu().reshape(-1)
     elif (step := BLOCK * len(tensor) // tensor.numel()) > 0:
         for start in range(0, len(tensor), step):
@@ -99,7 +101,7 @@ class Difference:
         elif stored.dtype == stored_expected.dtype == torch.int64 and tolerance.atol == tolerance.rtol == 0:
             right = stored == stored_expected  # A double cannot tell the largest integers apart.
         if stored.dtype == torch.bool:
-            right &= ~unwritten(stored)  # The poison would pass for true.
+            right &= ~unwritten(stored)
         if not math.isnan(largest_error):
             self.max_abs_error = max(self.max_abs_error or 0.0, largest_error)
         self.largest_expected = max(self.largest_expected, magnitude.max().item())

@@ -1,7 +1,7 @@
 """The checks that count towards the verdict."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from npuq_runner.checks.difference import Difference
@@ -11,6 +11,7 @@ from npuq_runner.toolchain.core import Toolchain
 
 # A loop may check a million times. All of them count, and this many are listed.
 _MOST_LISTED = {True: 500, False: 50}
+_OF_UNWRITTEN_MEMORY = ("output_unwritten", "uninitialised_memory")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Ledger:
         self._failed_at: set[tuple[str, Place | None]] = set()
         self._untraced: list[Check] = []
         self._of_kernels = 0
+        self._gaps: dict[Finding, None] = {}
         self._held_back: list[Check] | None = None
         self.discounted: str | None = None
         """Why the last comparison that held was not counted."""
@@ -79,6 +81,16 @@ class Ledger:
         else:
             self._report(check)
 
+    def allow_gaps(self) -> None:
+        """Masked and paged outputs are legal, so what a launch leaves unwritten is an error only if a check fails."""
+
+        def defer(finding: Finding) -> bool:
+            if is_gap := finding.code in _OF_UNWRITTEN_MEMORY and finding.severity == "error":
+                self._gaps[finding] = None
+            return is_gap
+
+        self._reporter.interceptors.append(defer)
+
     def hold(self) -> None:
         """Keep failed checks back until it is known how the running test ends."""
         self._held_back = []
@@ -91,6 +103,8 @@ class Ledger:
         return [check.finding() for check in checks]
 
     def close(self) -> None:
+        for gap in self._gaps:
+            self._reporter.publish(replace(gap, severity="warning", verdict=None))
         if not self._tools.kernels:
             for check in self._untraced:
                 self._report(check)
@@ -102,7 +116,9 @@ class Ledger:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
         elif self._list(check) and not check.passed and (check.name, check.place) not in self._failed_at:
             self._failed_at.add((check.name, check.place))
-            self._reporter.finding(check.finding())
+            for finding in (*self._gaps, check.finding()):
+                self._reporter.publish(finding)
+            self._gaps.clear()
 
     def _list(self, check: Check) -> bool:
         """Count the check, and send it if there is room."""

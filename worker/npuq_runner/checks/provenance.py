@@ -120,7 +120,7 @@ class Provenance(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self.paused:
+        if torch.compiler.is_dynamo_compiling() or self.paused:
             return func(*args, **kwargs)
         # A custom operator or a backward pass launches its kernels out of this mode's sight.
         launches: list[Origin] = []

@@ -4,8 +4,12 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from npuq_runner.syntax import Function, calls, functions, in_scope, last_name, lines_of
+from npuq_runner.syntax import Function, all_functions, calls, functions, in_scope, last_name, lines_of, statements
+
+Definitions = dict[tuple[ast.AST, str], list[ast.expr]]
+"""By scope and name, the expressions that the name's value comes from."""
 
 # What these say of a tensor is not its values, so nothing behind them is a comparison of values.
 _METADATA = {
@@ -13,6 +17,8 @@ _METADATA = {
     *("is_contiguous", "isfinite", "isinf", "isnan", "stride", "type"),
 }
 _EQUALITY_CALLS = {"eq", "isclose", "ne"}
+_UNSIGNING = {"abs", "norm", "square"}
+_REDUCING = {"float", "item", "max", "mean", "sqrt", "sum"}
 _EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "raises"}
 
 
@@ -39,17 +45,24 @@ class Relation:
 
 
 class Reading:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, source: bytes) -> None:
+        """The source's text only tells which searches of the tree can be spared."""
+        self._source = source
         self._tree = tree
         self._functions = functions(tree)
-        self._scopes: list[ast.AST] = [tree, *(node for node in ast.walk(tree) if isinstance(node, Function))]
-        self._definitions: dict[tuple[ast.AST, str], list[ast.expr]] = defaultdict(list)
+        self._scopes: list[ast.AST] = [tree, *all_functions(tree)]
+
+    @cached_property
+    def _definitions(self) -> Definitions:
+        definitions: Definitions = defaultdict(list)
         for scope in self._scopes:
-            self._note_definitions(scope, scope, [])
+            for name, values in _definitions_in(scope, []):
+                definitions[scope, name] += values
+        return definitions
 
     def claims(self) -> Iterator[Claim]:
         for scope in self._scopes:
-            for node in in_scope(scope):
+            for node in statements(scope):
                 if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _fails(node.body)):
                     yield Claim(node, scope)
 
@@ -70,17 +83,28 @@ class Reading:
             if not (isinstance(node, ast.Compare) and _is_against_none(node)):
                 pending += [(child, scope) for child in _operands(node)]
 
+    def is_distance(self, node: ast.expr, scope: ast.AST, unsigned: bool = False) -> bool:
+        """Whether this is plainly the size of a difference, as `(a - b).abs().max()` is."""
+        match node:
+            case ast.Name(id=name) if len(values := self._definitions.get((scope, name), [])) == 1:
+                return self.is_distance(values[0], values[0], unsigned)  # No further name is followed.
+            case ast.Call(func=function, args=arguments) if last_name(node) in _UNSIGNING | _REDUCING:
+                inner = [*arguments[:1], *([function.value] if isinstance(function, ast.Attribute) else [])]
+                return any(self.is_distance(each, scope, unsigned or last_name(node) in _UNSIGNING) for each in inner)
+        return unsigned and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub)
+
     def doubted_lines(self) -> set[int]:
         """Where the script wants a comparison to be false, or allows it to be."""
         tests = [(claim.statement.test, claim.wanted, claim.scope) for claim in self.claims()]
-        for scope in self._scopes:
+        for scope in self._scopes if b"assertFalse" in self._source else ():
             denials = [call for call in calls(in_scope(scope)) if last_name(call) == "assertFalse" and call.args]
             tests += [(call.args[0], False, scope) for call in denials]
         return {line for test in tests for node in self._doubted(*test) for line in lines_of(node)}
 
     def lines_expected_to_raise(self) -> set[int]:
         nodes: list[ast.expr | ast.stmt] = []
-        for node in ast.walk(self._tree):
+        has_signs = any(word in self._source for word in (b"raises", b"Raises", b"except"))
+        for node in ast.walk(self._tree) if has_signs else ():
             match node:
                 case ast.Call() if last_name(node) in _EXPECTING_AN_ERROR:
                     nodes.append(node)
@@ -109,15 +133,14 @@ class Reading:
             case ast.Call() if not wanted:
                 yield test
 
-    def _note_definitions(self, node: ast.AST, scope: ast.AST, conditions: list[ast.expr]) -> None:
-        """A name, or the returned value, depends on what it is given and on the `if`s around that."""
-        for child in ast.iter_child_nodes(node):
-            for name, value in _defined_by(child):
-                self._definitions[scope, name] += [value, *(conditions if isinstance(value, ast.Constant) else [])]
-            if isinstance(child, ast.stmt | ast.ExceptHandler) and not isinstance(child, Function):
-                self._note_definitions(
-                    child, scope, [*conditions, child.test] if isinstance(child, ast.If) else conditions
-                )
+
+def _definitions_in(node: ast.AST, conditions: list[ast.expr]) -> Iterator[tuple[str, list[ast.expr]]]:
+    """A name, or the returned value, depends on what it is given and on the `if`s around that."""
+    for child in ast.iter_child_nodes(node):
+        for name, value in _defined_by(child):
+            yield name, [value, *(conditions if isinstance(value, ast.Constant) else [])]
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and not isinstance(child, Function):
+            yield from _definitions_in(child, [*conditions, child.test] if isinstance(child, ast.If) else conditions)
 
 
 def relation(node: ast.expr) -> Relation | None:
@@ -132,6 +155,17 @@ def relation(node: ast.expr) -> Relation | None:
     if all(isinstance(operator, ast.Lt | ast.LtE) for operator in node.ops):
         return Relation(node, is_equality=False, greater_side=len(node.ops))
     return None
+
+
+def is_masking(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.BitAnd)
+    return isinstance(node, ast.Subscript) or last_name(node) in (
+        "logical_and",
+        "masked_fill",
+        "masked_select",
+        "where",
+    )
 
 
 def _is_sanity_test(node: ast.Compare) -> bool:

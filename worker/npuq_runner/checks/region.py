@@ -29,7 +29,11 @@ class Ranges:
         cuts = np.sort(cuts[np.argsort(-gaps[cuts], kind="stable")[: MOST_RANGES - 1]])
         self.spans = list(zip(starts[np.append(0, cuts + 1)].tolist(), ends[np.append(cuts, -1)].tolist(), strict=True))
 
-    def describe(self, noun: str) -> str:
+    def describe(self, noun: str, length: int) -> str:
+        """`length` is that of the axis. A tail is the commonest fault, so it is called one."""
+        first, last = self.spans[0]
+        if 0 < first < last == length - 1:
+            return f"the last {length - first} {noun}s ({first}-{last})"
         words = [str(first) if first == last else f"{first}-{last}" for first, last in self.spans]
         if len(words) > _RANGES_IN_WORDS:
             words[_RANGES_IN_WORDS - 1 : -1] = ["..."]
@@ -41,7 +45,7 @@ class Region:
     def __init__(self, shape: Sequence[int]) -> None:
         self._rank = len(shape)
         self._width = max(shape[-1], 1) if shape else 1
-        height = max(math.prod(shape[:-1]), 1)
+        self._height = height = max(math.prod(shape[:-1]), 1)
         self._cell = (math.ceil(height / _MAP_ROWS), math.ceil(self._width / _MAP_COLUMNS))
         self._map = np.full(
             (math.ceil(height / self._cell[0]), math.ceil(self._width / self._cell[1])), _RIGHT, np.uint8
@@ -63,8 +67,8 @@ class Region:
         if self._rank == 0:
             return ""
         if self._rank == 1:
-            return f", at {self.columns.describe('position')}"
-        return f", in {self.rows.describe('row')} and {self.columns.describe('column')}"
+            return f", at {self.columns.describe('position', self._width)}"
+        return f", in {self.rows.describe('row', self._height)} and {self.columns.describe('column', self._width)}"
 
     def document(self) -> dict[str, Any]:
         picture = ["".join(_SYMBOLS[cell] for cell in row) for row in self._map]

@@ -17,6 +17,7 @@ class Watch:
         self._asserts = Asserts(self.judge, job.reporter)
         job.loader.edits.append(self._asserts.read if job.request.options.pytest else self._asserts.edit)
         if not job.dry:
+            job.ledger.allow_gaps()
             self.provenance.install()
             job.tools.around_launch = self.provenance.pause
             job.tools.after_launch.append(self.provenance.launched)

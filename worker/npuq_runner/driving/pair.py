@@ -50,6 +50,7 @@ class Pair:
                 for group in self._make_groups():
                     self._candidate.call(*copied(group, job.tools.device))
                 return
+            job.ledger.allow_gaps()
             job.tools.around_launch = self._provenance.pause
             job.tools.after_launch.append(self._provenance.launched)
             self._rounds.run(self._measure)

@@ -22,7 +22,10 @@ def reseed(seed: int) -> None:
     seed %= 2**32
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    # `torch.manual_seed` takes milliseconds, for the stack traces that it saves for devices which are not here.
+    torch.default_generator.manual_seed(seed)
+    if device := getattr(torch, "npu", None):
+        device.manual_seed_all(seed)
 
 
 class Rounds:

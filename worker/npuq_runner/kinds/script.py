@@ -14,7 +14,7 @@ from typing import Any
 
 from npuq_runner.checks.watch import Watch
 from npuq_runner.context import Job
-from npuq_runner.errors import Invalid, print_traceback
+from npuq_runner.errors import Invalid, explain, print_traceback
 from npuq_runner.kinds import survey
 from npuq_runner.parameters.routing import arguments_for, named_parameters, require, route
 from npuq_runner.reporter import Finding, Place
@@ -71,6 +71,7 @@ def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] 
 
 def _run_watched(job: Job, body: Callable[[], None]) -> None:
     watch = Watch(job)
+    threading.excepthook = lambda raised: _report_from_thread(job, raised.exc_value)
     _run_to_exit(job, body)
     job.parameters.refuse_unreached()
     if not job.dry:
@@ -88,6 +89,15 @@ def finish(job: Job, watch: Watch) -> None:
         if not job.failed():
             watch.warn_of_unchecked_kernels()
             job.tools.measure()
+
+
+def _report_from_thread(job: Job, error: BaseException | None) -> None:
+    """Python would carry on and exit with 0, though the checks that this thread had left to make are lost."""
+    if error is None or isinstance(error, SystemExit):
+        return
+    print_traceback(error, job.reporter.root)
+    if not job.dry and not job.failed():
+        job.reporter.finding(explain(error, job.reporter, job.tools))
 
 
 def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
@@ -112,7 +122,7 @@ def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
             status = 0
         except Exception as error:
             if os.getpid() != process:
-                print_traceback(error)
+                print_traceback(error, job.reporter.root)
             raise
         finally:
             if os.getpid() != process:  # The script forked, and this is its child. The verdict is not its to give.

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection
 
-from npuq_runner.syntax import Function, calls, functions, in_scope, is_main_guard, last_name, with_callees
+from npuq_runner.syntax import Function, calls, functions, in_scope, is_main_guard, last_name, statements, with_callees
 
 REFERENCE_NAMES = ("ref_program", "reference")
 _KERNEL_DECORATORS = {"autotune", "jit", "lazy_jit", "prim_func"}
@@ -16,8 +16,8 @@ def kernel_definitions(tree: ast.Module) -> dict[str, Function]:
 
 
 def _is_kernel(function: Function) -> bool:
-    inner = {node.name for node in in_scope(function) if isinstance(node, Function) and _is_decorated(node)}
-    returned = [node.value for node in in_scope(function) if isinstance(node, ast.Return) and node.value]
+    inner = {node.name for node in statements(function) if isinstance(node, Function) and _is_decorated(node)}
+    returned = [node.value for node in statements(function) if isinstance(node, ast.Return) and node.value]
     names = {node.id for value in returned for node in ast.walk(value) if isinstance(node, ast.Name)}
     return _is_decorated(function) or bool(inner & names)
 
@@ -37,8 +37,10 @@ def reference_name(tree: ast.Module) -> str | None:
 
 def undriven_kernel(tree: ast.Module) -> str | None:
     """The file's only kernel, if it has a reference, and nothing in the file would run it."""
+    if any(map(is_main_guard, statements(tree))):
+        return None
     kernels = list(kernel_definitions(tree))
-    if len(kernels) != 1 or not reference_name(tree) or any(map(is_main_guard, in_scope(tree))):
+    if len(kernels) != 1 or not reference_name(tree):
         return None
     top_level = [node for statement in tree.body if not isinstance(statement, Function) for node in ast.walk(statement)]
     used = any(isinstance(node, ast.Name) and node.id == kernels[0] for node in with_callees(top_level, tree))

@@ -6,14 +6,14 @@ from typing import Any
 
 from npuq_runner.parameters.pool import Parameters, like
 from npuq_runner.source import expose
-from npuq_runner.syntax import calls, hook_call, in_scope, last_name
+from npuq_runner.syntax import calls, hook_call, last_name, statements
 
 # A value made by any other call is an object, such as a tensor or a parser, not a setting.
 _PLAIN_CALLS = {"bool", "ceildiv", "float", "get", "getenv", "int", "len", "max", "min", "pow", "sqrt", "str", "tuple"}
 
 
 def constant_names(tree: ast.Module, *, as_main: bool) -> list[str]:
-    return [name for statement in in_scope(tree, as_main=as_main) for name in _constants_set_by(statement)]
+    return [name for statement in statements(tree, as_main=as_main) for name in _constants_set_by(statement)]
 
 
 def replace_constants(tree: ast.Module, chosen: Mapping[str, str], parameters: Parameters) -> None:
@@ -28,7 +28,7 @@ def replace_constants(tree: ast.Module, chosen: Mapping[str, str], parameters: P
                 assignment = ast.Assign([ast.Name(name, ast.Store())], value)
                 yield ast.fix_missing_locations(ast.copy_location(assignment, statement))
 
-    for node in [tree, *in_scope(tree)]:
+    for node in [tree, *statements(tree)]:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             for _, block in ast.iter_fields(node):
                 if isinstance(block, list):

@@ -29,7 +29,7 @@ def route(
     as the text shows them; a script has none, and runs as `__main__`.
     """
     parameters = job.parameters
-    options = declared_options(running)
+    options = declared_options(running) if parameters.values else []
     constants = [name for tree in trees.values() for name in constant_names(tree, as_main=arguments is None)]
     tiers = {"argument": arguments or (), "option": options, "constant": constants}
     parameters.offer(name for names in tiers.values() for name in names)
@@ -38,7 +38,7 @@ def route(
     def bound_for(*wanted: str | None) -> list[str]:
         return [parameter for parameter, tier in goes_to.items() if tier in wanted]
 
-    def edit(tree: ast.Module, path: Path) -> None:
+    def edit(tree: ast.Module, path: Path, source: bytes) -> None:
         if path in trees:
             replace_constants(tree, chosen, parameters)
 

@@ -52,7 +52,7 @@ def _specialise(name: str, found: Any, values: Values, make_inputs: MakeInputs |
     sizes = survey.size_names(ast.parse(textwrap.dedent(jit.func_source)), {"const"})
     if make_inputs and len(values.given(sizes)) < len(sizes):
         values.known |= values.given(sizes)
-        tensors = [each for each, declared in launched_with.items() if ir.kind(declared) != "Var"]
+        tensors = [each for each, declared in launched_with.items() if not _is_scalar(declared)]
         return found.compile(**_by_name(make_inputs(), tensors), **values.given(sizes), **arguments)
     chosen = values.needed(name, sizes)
     require_sizes(chosen)
@@ -64,6 +64,11 @@ def require_sizes(sizes: Mapping[str, Any]) -> None:
     for name, size in sizes.items():
         if type(size) is not int or size < 0:
             raise Invalid("bad_parameter", f"{name} is a size, so it must be a whole number, not {size!r}.")
+
+
+def _is_scalar(declared: ir.Node) -> bool:
+    """A tensor that the function's body declares is only a handle until then."""
+    return ir.kind(declared) == "Var" and str(declared.dtype) != "handle"
 
 
 def _tuned_names(found: Any) -> set[str]:

@@ -100,7 +100,7 @@ class Launcher:
         return dict(zip(names, given, strict=True)) | dict(zip(self._scalar_names, scalars, strict=False))
 
     def _contents(self, seed: int) -> tuple[Tensors, dict[str, Any]]:
-        """What each passed tensor holds before a launch, and each scalar."""
+        """What the passed tensors hold before a launch, but for those to be poisoned; and the scalars."""
         reseed(seed)
         made, contents = self._made(), {}
         for name, layout in self._layouts.items():
@@ -111,8 +111,6 @@ class Launcher:
                 contents[name] = tensors.random_tensor(layout, self._index_limit)
             elif is_used:
                 contents[name] = torch.zeros(layout.shape, dtype=layout.dtype, device="cpu")
-            else:
-                contents[name] = tensors.unwritten_tensor(layout)
         return contents, self._scalars | {name: made[name] for name in self._scalar_names if name in made}
 
     def play(self, seed: int) -> Iterator[Trial]:
@@ -121,7 +119,7 @@ class Launcher:
         expected = self._expected(contents, scalars, trial)
 
         device = self._job.tools.device
-        placed = {name: tensors.Placed(contents[name], layout, device) for name, layout in self._layouts.items()}
+        placed = {name: tensors.Placed(contents.get(name), layout, device) for name, layout in self._layouts.items()}
         actual = {name: each.tensor for name, each in placed.items()}
         result = self._kernel(*((scalars | actual)[each.name] for each in self.record.passed))
         self._job.tools.synchronize()

@@ -100,18 +100,18 @@ def random_tensor(layout: Layout, index_limit: int | None) -> torch.Tensor:
     return torch.randint(low, high + 1, shape, device="cpu").to(dtype)
 
 
-def unwritten_tensor(layout: Layout) -> torch.Tensor:
-    return poison.poison_(torch.empty(layout.shape, dtype=layout.dtype, device="cpu"))
-
-
 class Placed:
     """A tensor on the device between two bands of known bytes, which show a write that misses it."""
 
-    def __init__(self, contents: torch.Tensor, layout: Layout, device: str) -> None:
+    def __init__(self, contents: torch.Tensor | None, layout: Layout, device: str) -> None:
+        """With no contents, it is poisoned."""
         span = 1 + sum((size - 1) * stride for size, stride in zip(layout.shape, layout.strides, strict=True))
-        size = span * layout.dtype.itemsize if contents.numel() else 0
+        size = span * layout.dtype.itemsize if all(layout.shape) else 0
         staged = torch.full((size + 2 * _BAND_BYTES,), _BAND_FILLING, dtype=torch.uint8, device="cpu")
-        _between_bands(staged, layout).copy_(contents)
+        if contents is None:
+            poison.poison_(_between_bands(staged, layout))
+        else:
+            _between_bands(staged, layout).copy_(contents)
         self._memory = staged.to(device)
         self.tensor = _between_bands(self._memory, layout)
 

@@ -37,11 +37,12 @@ class Results:
         self._job = job
         self._watch = watch
         self._test: _Test | None = None
+        self._interrupted = False
         self._counts: Counter[str] = Counter()
         self._failures: list[tuple[str, Finding]] = []
-        job.reporter.intercept = self._hold
+        job.reporter.interceptors.append(self._hold)
 
-    def ending(self, status: int) -> Ending:
+    def ending(self, status: int) -> Ending | None:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self._counts.items())
         tally = f"{counted(self._counts.total(), 'test')}: {counts}."
         if self._failures:
@@ -50,7 +51,9 @@ class Results:
             cause = of_errors([finding])
             assert cause is not None
             return Ending(cause.verdict, f"{tally} {name} failed at {cause.summary}")
-        if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        if self._job.failed():
+            return None
+        if self._interrupted or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             return Ending("runtime_error", f"pytest ended early, with status {int(status)}. Its reason is in the log.")
         if self._counts["passed"]:
             return Ending("passed", tally)
@@ -94,6 +97,9 @@ class Results:
             self._test.error = self._test.error or error
         else:
             self._close(_Test(report.nodeid, "error", message=report.longreprtext, error=error))
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._interrupted = True
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
@@ -143,7 +149,7 @@ class Results:
                 causes.insert(len(test.faults), self._cause(test))
             self._failures.append((test.name, causes[0]))
             for finding in causes:
-                job.reporter.finding(finding)
+                job.reporter.publish(finding)
             if failed_checks:
                 test.message = f"{failed_checks[0].message}\n\n{test.message}"
         elif test.outcome == "passed":

@@ -78,7 +78,7 @@ def _edit_before_pytest_does(job: Job) -> None:
 
     def edit_and_rewrite(tree: ast.Module, source: bytes, file: str, *args: Any, **kwargs: Any) -> None:
         if job.reporter.place(file, None):
-            job.loader.edit(tree, Path(file))
+            job.loader.edit(tree, Path(file), source)
         rewrite(tree, source, file, *args, **kwargs)
 
     rewriting.rewrite_asserts = edit_and_rewrite

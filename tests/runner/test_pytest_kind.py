@@ -1,0 +1,153 @@
+"""`--pytest`: a result for each test, and a verdict to gate on."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+HEADER = "import pytest, torch\nONE = torch.ones(4)\n"
+PASSES = "def test_good(): torch.testing.assert_close(ONE, ONE)\n"
+
+
+@pytest.fixture
+def run_tests(run_job):
+    def run(text, params=None, args=(), **options):
+        source = {"test_it.py": HEADER + textwrap.dedent(text).lstrip()} if isinstance(text, str) else text
+        # The plugins of our own test suite take seconds to load.
+        return run_job(source, params, pytest=True, args=["--disable-plugin-autoload", *args], **options)
+
+    return run
+
+
+def outcomes(job):
+    return {test.name.rpartition("::")[2]: test.outcome for test in job.tests}
+
+
+def test_the_example_passes(run_tests):
+    job = run_tests({name: KERNELS / name for name in ("test_axpy.py", "axpy.py")})
+    assert (job.verdict, job.summary, job.codes) == ("passed", "3 tests: 3 passed.", []), job
+    assert job.kernels[0].checked
+
+
+def test_each_test_has_its_result(run_tests):
+    job = run_tests("""
+        def test_bad(): torch.testing.assert_close(ONE, 2 * ONE)
+        def test_good(): assert 1 + 1 == 2
+        def test_skipped(): pytest.skip("no card")
+        @pytest.mark.xfail
+        def test_known(): assert torch.equal(ONE, -ONE)
+        @pytest.fixture
+        def broken(): raise OSError("no data")
+        def test_error(broken): pass
+    """)
+    assert list(outcomes(job).values()) == ["failed", "passed", "skipped", "skipped", "error"]
+    assert (job.verdict, job.codes, len(job.checks)) == ("mismatch", ["check_failed", "exception"], 1), job
+    assert "test_it.py::test_bad failed at test_it.py:3" in job.summary
+    assert "4 of 4 elements" in job.tests[0].message
+    assert job.tests[2].message == "Skipped: no card"
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("", "unverified"),
+        ("def test_it(): pytest.skip()", "unverified"),
+        ("pytest.importorskip('no_such_module')", "unverified"),
+        (PASSES + "def test_it(): assert 1 == 2", "mismatch"),
+        (PASSES + "def test_it(): pytest.fail('no')", "mismatch"),
+        (PASSES + "def test_it(): 1 / 0", "runtime_error"),
+        (PASSES + "def test_it(): pytest.exit('enough', 0)", "runtime_error"),
+        (PASSES + "import no_such_module", "runtime_error"),
+        (PASSES + "def test_it(:", "compile_error"),
+    ],
+)
+def test_the_verdict(run_tests, text, verdict):
+    job = run_tests(text)
+    assert job.verdict == verdict, job
+
+
+def test_a_failed_comparison_in_a_passing_test_is_a_warning_unless_it_is_meant(run_tests):
+    job = run_tests("""
+        def test_printed(): print(torch.allclose(ONE, -ONE))
+        def test_denied(): assert not torch.allclose(ONE, -ONE)
+        def test_raises():
+            with pytest.raises(AssertionError):
+                torch.testing.assert_close(ONE, -ONE)
+    """)
+    assert (job.verdict, [(each.code, each.line) for each in job.findings]) == ("passed", [("failed_check_ignored", 3)])
+
+
+COPY = """
+import tilelang
+import tilelang.ascend.language as T
+
+@tilelang.jit(target="ascend")
+def build(n):
+    @T.prim_func
+    def main(X: T.Tensor((n,), "float32"), Y: T.Tensor((n,), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((n,), "float32")
+            T.copy(X, tile)
+            T.copy(tile, Y)
+    return main
+"""
+
+
+def test_a_test_may_expect_a_compile_error(run_tests):
+    expected = "def test_expected():\n    with pytest.raises(Exception):\n        build(2**20)\n"
+    job = run_tests(COPY + expected + "def test_unexpected(): build(2**20)")
+    assert (job.verdict, outcomes(job)) == ("compile_error", {"test_expected": "passed", "test_unexpected": "failed"})
+
+
+def test_a_kernel_that_the_emulator_shows_wrong_fails_its_test(run_tests):
+    racing = COPY.replace("Kernel(1)", "Kernel(2) as core").replace("copy(X,", "copy(X[core * n],")
+    racing = racing.replace("X: T.Tensor((n,)", "X: T.Tensor((2 * n,)")
+    job = run_tests(racing + "def test_it(): build(64)(torch.randn(128).npu(), torch.randn(64).npu())")
+    assert (job.verdict, outcomes(job)) == ("mismatch", {"test_it": "failed"}), job
+
+
+def test_a_kernel_is_checked_by_a_tests_own_assertion(run_tests):
+    test = "def test_it():\n    y = ONE.new_empty(64).npu()\n    build(64)(y.new_ones(64), y)\n    assert (y - 1).abs().max() < 1e-6"
+    job = run_tests(COPY + test)
+    assert (job.verdict, job.codes, job.kernels[0].checked) == ("passed", [], True), job
+    assert run_tests(COPY + test, compile_only=True).verdict == "compiled"
+
+
+def test_a_rehearsal_leaves_even_a_compile_error_to_the_run(run_tests):
+    job = run_tests(COPY + "def test_it(): build(2**20)", mode="rehearse")
+    assert (job.verdict, job.tests, len(job.kernels)) == (None, [], 1), job
+
+
+def test_a_crash_names_its_test_and_keeps_the_finished_ones(run_tests):
+    job = run_tests(PASSES + "def test_crash(): import ctypes; ctypes.string_at(0)")
+    assert (job.verdict, outcomes(job)) == ("runtime_error", {"test_good": "passed", "test_crash": "crashed"})
+
+
+def test_arguments_go_to_pytest_and_bad_ones_are_invalid(run_tests):
+    assert run_tests(PASSES + "def test_bad(): assert 0", args=["-k", "good"]).verdict == "passed"
+    job = run_tests(PASSES, args=["--no-such-flag"])
+    assert job.verdict == "invalid"
+    assert "--no-such-flag" in job.summary
+
+
+def test_the_tests_stay_in_this_process_under_xdist(run_tests):
+    text = "def test_it(): assert ONE.npu().device.type == 'npu'"
+    assert run_tests(text, args=["-p", "xdist.plugin", "-n", "2"]).verdict == "passed"
+
+
+SUITE = {
+    "suite/conftest.py": "def pytest_addoption(parser): parser.addoption('--block-m', type=int, default=1)",
+    "suite/test_it.py": "M = 1\ndef test_it(request): assert (M, request.config.option.block_m) == (2, 3)",
+}
+
+
+def test_parameters_reach_a_folders_constants_and_options(run_tests):
+    assert run_tests(SUITE, {"m": 2, "block_m": 3}, path="suite").verdict == "passed"
+    job = run_tests(SUITE, {"m": 2, "block": 3}, path="suite")
+    assert (job.verdict, job.codes, job.tests) == ("invalid", ["unknown_parameter"], [])
+
+
+def test_a_broken_conftest_is_shown_at_its_line(run_tests):
+    job = run_tests(SUITE | {"suite/conftest.py": "import os\n1 / 0"}, path="suite")
+    assert (job.verdict, job.summary[:21]) == ("runtime_error", "suite/conftest.py:2: "), job
