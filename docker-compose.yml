@@ -99,6 +99,7 @@ services:
       NPUQ_EMULATOR_IMAGE: ${COMPOSE_PROJECT_NAME}-runner-cpu
       NPUQ_MAINLINE_IMAGE: ""
       NPUQ_ADAPTER_IMAGE: ""
+      NPUQ_DEVICES: none
     depends_on:
       redis: {condition: service_healthy}
       runner: {condition: service_completed_successfully}
