@@ -180,6 +180,14 @@ def test_a_wrong_password_is_named_and_not_shown(redis_server):
     assert "hunter2" not in str(raised.value)
 
 
+def test_a_redis_that_would_lose_jobs_is_pointed_out(store, own_redis):
+    assert ["appendonly yes" in hazard for hazard in store.hazards()] == [True]
+    durable = Store(Settings(redis_url=own_redis.url))
+    assert durable.hazards() == []
+    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+    assert ["noeviction" in hazard for hazard in durable.hazards()] == [True]
+
+
 def test_jobs_outlive_a_killed_redis(own_redis):
     store = Store(Settings(redis_url=own_redis.url))
     worker = HandWorker(store)

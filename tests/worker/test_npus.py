@@ -61,6 +61,9 @@ def test_only_a_failed_probe_quarantines(bench, start, tmp_path):
     printed = bench.result(bench.submit("print('NPU function error: error code is 507010'); finish('runtime_error')"))
     assert (printed.verdict, probes.read_text()) == ("runtime_error", "0")
 
+    unlucky = bench.result(bench.submit("reporter.send('suspect'); finish('service_error')"))
+    assert (unlucky.verdict, unlucky.attempts) == ("service_error", 3)
+
     for source, options, verdict in (
         ("reporter.send('suspect'); finish('runtime_error')", {}, "runtime_error"),
         ("os.kill(os.getpid(), 9)", {}, "runtime_error"),
@@ -87,7 +90,7 @@ def test_a_device_in_use_or_unhealthy_is_not_handed_out(bench, start, npu_smi):
     assert (worker.devices[0].soc, worker.toolchains["mainline"]) == ("Ascend950PR_9589", {"cann": "9.2.0"})
 
 
-def test_a_drained_devices_sandbox_gives_up_its_card(bench, start):
+def test_a_sandbox_gives_up_its_card_when_drained(bench, start):
     start()
     parent = parent_of_a_job(bench)
     assert parent_of_a_job(bench) == parent
@@ -97,7 +100,7 @@ def test_a_drained_devices_sandbox_gives_up_its_card(bench, start):
     assert parent_of_a_job(bench) != parent
 
 
-def test_an_idle_sandbox_gives_up_its_card(bench, start):
+def test_a_sandbox_gives_up_its_card_when_idle(bench, start):
     start(sandbox_idle_seconds=0.1)
     parent = parent_of_a_job(bench)
     wait_until(lambda: is_dead(parent))

@@ -57,6 +57,8 @@ class Worker:
             _in_background(self._keep_surveying)
         self._advertise(is_joining=True)
         logger.info("worker joined", extra={"worker": self._host.name, "slots": [slot.name for slot in self._slots]})
+        for hazard in self._store.hazards():
+            logger.warning("%s", hazard)
         self._context.wakeups.start()
         self._store.housekeeping.start()
         _in_background(self._hear_cancellations)

@@ -29,6 +29,10 @@ class Store:
         """Raise `Unavailable` unless Redis answers, and holds a format that this release reads."""
         self._connection.check()
 
+    def hazards(self) -> list[str]:
+        """The ways in which Redis is set up to lose jobs, each with its remedy."""
+        return self._connection.hazards()
+
     def statistics(self) -> Statistics:
         return read_statistics(self._connection)
 

@@ -93,6 +93,15 @@ class Connection:
         if found is not None and found.decode() != FORMAT:
             raise _other_format(found.decode())
 
+    def hazards(self) -> list[str]:
+        with self.client() as client:
+            info = client.info()
+        hazards = {
+            "Redis has no append-only file, so a restart loses jobs. Set `appendonly yes`.": not info["aof_enabled"],
+            "Redis may evict jobs. Set `maxmemory-policy noeviction`.": info["maxmemory_policy"] != "noeviction",
+        }
+        return [hazard for hazard, is_present in hazards.items() if is_present]
+
     def listen(self, channel: str) -> Iterator[str | None]:
         """Yield None once subscribed, and then each message. Ends only by raising `Unavailable`."""
         with self.client() as client, client.pubsub() as subscription:

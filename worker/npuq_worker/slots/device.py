@@ -114,6 +114,9 @@ class DeviceSlot(Slot):
             if self._quarantine:
                 uplink.release("failed", f"{slot} failed its probe afterwards, and is quarantined")
                 return
+            if execution.outcome.verdict == Verdict.SERVICE_ERROR:
+                uplink.release("failed", f"{slot} had a fault of its own ({execution.outcome.summary.rstrip('.')})")
+                return
         self._finish(lease, uplink, execution, placement)
 
     def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
