@@ -11,6 +11,7 @@ from npuq.models.outcome import ErrorMap
 
 HISTOGRAM_BINS = 60
 MAX_MAP_SIDE = 128
+_STAGES = ("queued", "rehearsal", "starting", "setup", "compiling", "running", "timing", "profiling")
 
 
 def percent(part: float, whole: float) -> float:
@@ -106,6 +107,8 @@ class Span:
 
 
 def draw_timeline(timings: Mapping[str, float]) -> list[Span]:
+    """A job goes back and forth between stages, and has only a total for each. They are drawn in the usual order."""
+    timings = {stage: timings[stage] for stage in _STAGES if stage in timings} | dict(timings)
     total = sum(timings.values())
     starts = itertools.accumulate(timings.values(), initial=0.0)
     return [

@@ -17,7 +17,9 @@ _PACKAGE = Path(__file__).parents[1]
 _SHIPPED, _IN_CHECKOUT = _PACKAGE / "examples", _PACKAGE.parents[1] / "kernels"
 _FIRST = "gemm_relu.py"
 _FLAGS = {f"--{name.replace('_', '-')}": field for name, field in Options.model_fields.items()}
-_TAKES_VALUE = {"-p": True, "--sweep": True} | {flag: field.annotation is not bool for flag, field in _FLAGS.items()}
+_TAKES_VALUE = dict.fromkeys(("-p", "--sweep", "--junit"), True) | {
+    flag: field.annotation is not bool for flag, field in _FLAGS.items()
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Example:
         options = {
             flag[2:].replace("-", "_"): values if _FLAGS[flag].default == [] else values[0]
             for flag, values in given.items()
+            if flag in _FLAGS
         }
         complete = Options.model_validate(options | {"args": script_arguments})
         return build_submission(self.path, complete, params, axes or None, Limits())
@@ -45,16 +48,15 @@ class Example:
 
 @cache
 def examples() -> dict[str, Example]:
-    """By name, the simplest first. A file that another's command names, such as a reference model, is not one."""
+    """By name. A file in a subfolder is one only if it has a command: the others there are its parts."""
     folder = _SHIPPED if _SHIPPED.is_dir() else _IN_CHECKOUT
-    found = [_read(path) for path in sorted(folder.rglob("*.py"), key=lambda path: (path.name != _FIRST, path.name))]
-    named = {word for example in found for word in example.arguments}
-    return {example.path.name: example for example in found if example.path.name not in named}
-
-
-def _read(path: Path) -> Example:
-    text = ast.get_docstring(ast.parse(path.read_bytes())) or ""
-    command = re.search(r"^ *npuq (?:submit|run) \S+(.*)", text, re.MULTILINE)
-    words = shlex.split(command[1], comments=True) if command else []
-    about = " ".join(text.partition("\n\n")[0].split())
-    return Example(path, about, [Path(word).name if word.endswith(".py") else word for word in words])
+    found = {}
+    for path in sorted(folder.rglob("*.py"), key=lambda path: (path.name != _FIRST, path.name[:3] == "a2_", path)):
+        text = ast.get_docstring(ast.parse(path.read_bytes())) or ""
+        command = re.search(r"^npuq submit (.+)", text, re.MULTILINE)
+        if command or path.parent == folder:
+            words = [word.rpartition("/")[2] for word in shlex.split(command[1] if command else "")]
+            about = " ".join(text.partition("\n\n")[0].split())
+            arguments = [word for word in words if word != path.name]
+            found[path.relative_to(folder).as_posix()] = Example(path, about, arguments)
+    return found

@@ -54,6 +54,7 @@ def pool() -> str:
         queue=queue,
         waiting=waiting,
         users=users,
+        recent_seconds=sum(sum(usage.recent_seconds.values()) for usage in users),
     )
 
 

@@ -11,7 +11,7 @@ from npuq_service.pages import charts, compare, job, lists, signin, submit, swee
 
 _FILTERS = (
     *(wording.ago, wording.command, wording.count, wording.duration, wording.latency, wording.number, wording.ranges),
-    *(wording.shape, wording.size, wording.status, wording.terminal, wording.tone),
+    *(wording.prose, wording.shape, wording.size, wording.status, wording.terminal, wording.tone),
 )
 _FUNCTIONS = (
     *(charts.draw_error_map, charts.draw_latencies, charts.draw_timeline, charts.percent),

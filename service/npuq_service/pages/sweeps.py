@@ -23,7 +23,7 @@ def median_latency(job: Result) -> float | None:
 def memory_share(job: Result) -> float | None:
     """The percentage in use of the fullest on-chip memory. It passes 100 where a kernel does not fit."""
     uses = [use for kernel in job.kernels for use in kernel.memory.values()]
-    return max((100 * use.used / use.limit for use in uses if use.limit > 0), default=None)
+    return max((100 * use.used / use.limit for use in uses if use.limit > 0 and 0 <= use.used < 2**63), default=None)
 
 
 class Sweep:
@@ -36,6 +36,7 @@ class Sweep:
         self.tally = Counter(map(status, jobs))
         self.is_done = all(job.state == "done" for job in jobs)
         self.is_emulated = any(job.ran_on and job.ran_on.kind == "emulator" for job in jobs)
+        self.has_memory = any(memory_share(job) is not None for job in jobs)
         timed = [job for job in jobs if job.verdict == Verdict.PASSED and median_latency(job)]
         self.fastest = min(timed, key=lambda job: median_latency(job) or math.inf, default=None)
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from datetime import datetime, timezone
 
+from markupsafe import Markup, escape
 from pydantic import JsonValue
 
 from npuq.models.job import Result
@@ -13,10 +14,11 @@ _TONES = {
     "good": ["passed", "compiled", "idle"],
     "warn": ["unverified", "unsupported", "warning", "drained", "unavailable"],
     "quiet": ["cancelled", "service_error", "note", "skipped", "offline", "queued"],
-    "active": ["compiling", "running", "busy"],
+    "active": ["compiling", "running", "busy", "starting"],
 }
 # The same as in live.js, which shows the output that arrives later.
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r+(?=\n)")
+_QUOTED = re.compile(r"`([^`\n]{1,200})`")
 
 
 def tone(word: str) -> str:
@@ -26,6 +28,11 @@ def tone(word: str) -> str:
 
 def status(job: Result) -> str:
     return str(job.verdict or job.state)
+
+
+def prose(text: str) -> Markup:
+    """A message, with what it has between backticks set as code."""
+    return Markup(_QUOTED.sub(r"<code>\1</code>", escape(text)))
 
 
 def size(count: int) -> str:
@@ -86,7 +93,7 @@ def command(job: Result) -> str:
     words = ["npuq", "submit", f"./{job.path}" if job.path.startswith("-") else job.path]
     for name, value in job.params.items():
         words += ["-p", f"{name}={format_value(value)}"]
-    options = job.options | {"seed": job.seed}
+    options = job.options | ({"seed": job.seed} if job.seed else {})
     arguments = options.pop("args", [])
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")

@@ -18,18 +18,24 @@ function swapIn(page) {
     const shown = document.getElementById(section.id);
     const isSame = received.get(section.id) === section.outerHTML;
     if (shown && (isSame || section.hasAttribute("data-keep"))) {
-      previous = shown;
+      previous = place(shown, previous);
       continue;
     }
     received.set(section.id, section.outerHTML);
     if (shown) replace(shown, section);
-    else if (previous) previous.after(section);
-    else main.prepend(section);
-    previous = section;
+    previous = place(section, previous);
   }
   if (document.title !== page.title) document.querySelector("#announcer").textContent = document.title = page.title;
   for (const name of ["data-events", "data-poll"]) if (!fresh.hasAttribute(name)) main.removeAttribute(name);
   revealFirstFinding();
+}
+
+// Moving a section loses its focus and scroll, so one that is in its place is left alone.
+function place(section, previous) {
+  if (section.parentElement === main && section.previousElementSibling === previous) return section;
+  if (previous) previous.after(section);
+  else main.prepend(section);
+  return section;
 }
 
 function replace(shown, section) {
@@ -38,7 +44,9 @@ function replace(shown, section) {
   const focused = controls(shown).indexOf(document.activeElement);
   const offsets = scrollers(shown).map((box) => [box.scrollLeft, box.scrollTop]);
   const ticked = new Set([...shown.querySelectorAll(":checked")].map((box) => box.value));
+  const opened = [...shown.querySelectorAll("details")].map((details) => details.open);
   shown.replaceWith(section);
+  section.querySelectorAll("details").forEach((details, index) => (details.open ||= opened[index]));
   for (const box of section.querySelectorAll("[type=checkbox]")) box.checked = ticked.has(box.value);
   scrollers(section).forEach((box, index) => offsets[index] && box.scrollTo(...offsets[index]));
   // Focus goes back only to the same kind of control: "Cancel" must not turn into "Run again" under a key press.

@@ -1,0 +1,41 @@
+"""The system's Chromium, driven by Playwright."""
+
+import shutil
+
+import pytest
+
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while it is open, Playwright holds this thread's event loop."""
+    from playwright.sync_api import expect, sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("needs Chromium on PATH (apt install chromium)")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """The test fails if the page logs an error or a warning, opens a dialog, or asks anything of another host."""
+    complaints = []
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE_MS)
+        tab = context.new_page()
+        tab.on("console", lambda message: message.type in ("error", "warning") and complaints.append(message.text))
+        tab.on("pageerror", complaints.append)
+        tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        tab.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or complaints.append(request.url))
+        yield tab
+    assert complaints == []
+
+
+def sign_in(page, url, token):
+    """By the link that `npuq up` prints."""
+    page.goto(f"{url}/login#token={token}")
+    page.wait_for_url(f"{url}/")
