@@ -44,16 +44,16 @@ def submit(store, user, submission):
     return store.jobs.submit(user, submission, idempotency_key=uuid.uuid4().hex)
 
 
-def scale():
+def scale(finished=100_000, waiting=10_000):
     """With no append-only file, whose flushes would hide the store's own work."""
     with new_store(durable=False) as (small, _), new_store(durable=False) as (large, _):
-        pools = [_Crowded(small, finished=10_000, waiting=1_000), _Crowded(large, finished=100_000, waiting=10_000)]
+        pools = [_Crowded(small, finished // 10, waiting // 10), _Crowded(large, finished, waiting)]
         for user in USERS * 150:
             for pool in pools:
                 pool.take_turn(user)
     for call in pools[0].times:
         baseline, figure = (statistics.quantiles(pool.times[call], n=100)[-1] * 1000 for pool in pools)
-        yield Figure(f"{call} at p99, 100,000 stored and 10,000 waiting", figure, "us", baseline, "aim <= 1.5")
+        yield Figure(f"{call} at p99, {finished:,} stored and {waiting:,} waiting", figure, "us", baseline, "aim <= 1.5")
 
 
 class _Crowded:
@@ -80,9 +80,9 @@ class _Crowded:
         assert self._worker.finish(*leases)
 
 
-def throughput():
-    """One sender, one message at a time, to one worker process, on a Redis that flushes every write as a pool's does."""
-    count, submission = 1000, script()
+def throughput(count=1000):
+    """One sender, one message at a time, to one worker process, on a Redis that flushes every write, like a pool's."""
+    submission = script()
     with new_store(durable=True) as (store, server), empty_task(server.url) as round_trip, _idle_worker(store):
         app = make_app(server.url)
 
@@ -94,7 +94,7 @@ def throughput():
         def jobs():
             for user in itertools.islice(itertools.cycle(USERS), count):
                 submit(store, user, submission)
-            while not (figures := store.statistics()).submitted == figures.verdicts.get("passed"):
+            while (figures := store.statistics()).submitted != figures.verdicts.get("passed"):
                 time.sleep(0.005)
 
         def measure(work):
@@ -127,14 +127,13 @@ def _idle_worker(store):
             process.terminate()
 
 
-def size():
+def size(count=3000):
     """Each job has a source of its own, and what one real run of that source left: outcome, log and artifacts."""
     jobs = {"an empty script": "", "kernels/gemm_relu.py": (KERNELS / "gemm_relu.py").read_text()}
     spec = Spec("emulator", limits=Limits(threads=1))
     with tempfile.TemporaryDirectory() as cache, ProcessSandbox(spec, cache=Path(cache)) as sandbox:
         runs = {name: run_in(sandbox, source) for name, source in jobs.items()}
     for name, ran in runs.items():
-        count = 3000
         events = [Event(type="stage", stage=stage) for stage in ran.stages] + [Event(type="log", text=ran.log)]
         with new_store(durable=False) as (store, server):
             host = HandWorker(store)

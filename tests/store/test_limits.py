@@ -121,7 +121,7 @@ def test_as_redis_fills_admission_stops_then_output_and_never_a_verdict(store, r
     worker, client = HandWorker(store, devices=["emulator"] * 2), redis_server.client
     for _ in range(3):
         store.jobs.submit("ann", script())
-    client.set("ballast", bytes(20 * MIB))
+    client.setrange("ballast", 20 * MIB, "x")
 
     def fill(share):
         client.config_set("maxmemory", int(client.info("memory")["used_memory"] / share))

@@ -74,8 +74,10 @@ def test_a_misspelt_name_gets_a_warning(monkeypatch, caplog):
     assert "Did you mean NPUQ_LEASE_SECONDS?" in caplog.text
 
 
-def test_a_log_record_is_one_line_with_its_fields_and_no_secret(monkeypatch, capsys):
+def test_a_log_record_is_one_line_with_its_fields_and_no_secret(monkeypatch, capsys, caplog):
     monkeypatch.setattr(logging.root, "handlers", [])
+    for name in (None, "npuq_service", "npuq_worker"):
+        caplog.set_level(logging.WARNING, name)  # for its restoring of the level
     configure_logging(Settings())
     token = "npuq_" + "ab" * 24
     error = ValueError("redis://host?password=hunter2")

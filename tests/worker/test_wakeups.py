@@ -38,8 +38,8 @@ def test_a_submit_wakes_a_slot_through_celery_also_after_a_cut_connection(hand_w
     ("url", "expected"),
     [
         ("redis://:p%40ss@host:7000/2", {"broker_url": "redis://:p%40ss@host:7000/2"}),
-        ("redis://host?db=3&password=p", {"broker_url": "redis://host/3", "broker_password": "p"}),
-        ("unix:///run/redis.sock?db=1", {"broker_url": "redis+socket:///run/redis.sock?virtual_host=1"}),
+        ("redis://host?db=3&password=p", {"broker_url": "redis://:p@host/3"}),
+        ("unix:///redis.sock?db=1&password=%40", {"broker_url": "redis+socket://:%40@/redis.sock?virtual_host=1"}),
         (
             "rediss://host/0?ssl_ca_certs=/ca.crt",
             {

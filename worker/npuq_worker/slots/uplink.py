@@ -86,10 +86,9 @@ class Uplink(Observer):
     def _offer_fresh(self) -> None:
         with self._heard:
             fresh, self._fresh = self._fresh, []
-        for is_log, events in groupby(fresh, key=lambda event: event.type == "log"):
-            self._offered += (
-                [Event(type="log", text="".join(event.text or "" for event in events))] if is_log else events
-            )
+        for is_log, run in groupby(fresh, key=lambda event: event.type == "log"):
+            events = list(run)
+            self._offered += [Event(type="log", text="".join(each.text or "" for each in events))] if is_log else events
 
     def _last_events(self) -> tuple[list[Event], int]:
         with self._sending:
