@@ -40,12 +40,12 @@ def scalar(value: Any, dtype: DType) -> Any:
 
 def convert(values: Array, dtype: DType, rounding: str) -> Array:
     """`values`, rounded so that storing them as `dtype` does the rest. Integers saturate."""
-    source, values = values.dtype, widen(values)
+    source, values = values.dtype, np.asarray(widen(values))
     if not is_float(dtype):
         if is_float(source):
             values = _TO_INTEGER.get(rounding, np.rint)(np.nan_to_num(values.astype(np.float64)))
         limits = np.iinfo(dtype)
-        return np.clip(values if is_float(source) else values.astype(np.int64), limits.min, limits.max)
+        return np.asarray((values if is_float(source) else values.astype(np.int64)).clip(limits.min, limits.max))
     if source == dtype and rounding != "NONE":
         return _TO_INTEGER.get(rounding, np.rint)(values)
     if rounding in ("NONE", "RINT"):

@@ -42,7 +42,8 @@ class Tile:
         self.view = view = core.view(region.buffer)
         self.dtype = view.dtype
         self.itemsize = view.dtype.itemsize
-        corner, extents, self.axes = core.launch.state.get(region) or _remember(core, region)
+        corner, extents, axes = core.launch.state.get(region) or _remember(core, region)
+        self.axes: list[int] = axes
         self.corner: tuple[int, ...] = corner or tuple(map(core.integer, region.starts))
         self.extents: tuple[int, ...] = extents or tuple(map(core.integer, region.extents))
         self.offset: int = view.offset + sum(map(operator.mul, self.corner, view.strides))

@@ -83,7 +83,7 @@ class Tracer(eager.Builder):  # type: ignore[misc]
         return self._define(name, value if in_macro else self.prim_func_arg(name, value))
 
     def rval(self, name: str | None, value: Any) -> Any:
-        if name in self._visible:
+        if name and name in self._visible:
             return self._visible[name]
         if name in self._assigned:
             raise NameError(f"`{name}` is used outside the block that assigns it; declare it with T.alloc_var")
@@ -100,7 +100,7 @@ class Tracer(eager.Builder):  # type: ignore[misc]
         if isinstance(value, tirx.Buffer):
             IRBuilder.name(name, self.with_buffer_span(value))
             return self._define(name, value[0] if value.scope() == "local.var" else value)
-        current = self._visible.get(name)
+        current: Any = self._visible.get(name)
         if is_variable(current) and not loop_target:
             tir.buffer_store(current.buffer, value, [0])
             return current

@@ -1,7 +1,6 @@
 """Matrix multiplication on the cube core."""
 
 from collections import defaultdict
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from npuq_emulator.adapter.calls import PREFIX
 from npuq_emulator.adapter.operations.table import OPERATIONS, operation
 from npuq_emulator.adapter.tiles import Tile
-from npuq_emulator.interpreter import ir, statements
+from npuq_emulator.interpreter import ir, lanes, statements
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.lanes import Affine
 from npuq_emulator.interpreter.matmul import multiply
 
 
@@ -44,46 +44,63 @@ def _multiply(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, i
 def _product_loop(core: Core, call: ir.Call) -> Steps:
     """One product of long strips is quicker than its steps, and sums in the same order as torch's, as on the chip."""
     loop = call.args[0]
-    products = _as_strips(core, loop)
-    if not products:
+    start, count = core.integer(loop.start), core.integer(loop.extent)
+    simple = count > 1 and core.integer(loop.step) == 1 and _is_steady(core, loop, start, count)
+    if not simple or not (products := _as_strips(core, loop, start, count)):
         yield from statements.run(core, loop)
         return
     for operands in products:
         multiply(*operands)
     # The last step's tiles stay in L1.
-    yield from statements.run(core, ir.Seq(loop.place, tuple(each for each in loop.body.body if not _is_product(each))))
+    _enter(core, loop, start + count - 1)
+    yield from statements.run(core, ir.Seq(loop.place, tuple(_calls(loop, products=False))))
 
 
-def _is_product(stmt: ir.Stmt) -> bool:
-    return isinstance(stmt, ir.Evaluate) and stmt.call.name == f"{PREFIX}gemm_v0"
+def _calls(loop: Any, *, products: bool) -> list[ir.Evaluate]:
+    """The loop's products, or its loads."""
+    calls = [each for each in loop.body.body if isinstance(each, ir.Evaluate)]
+    return [each for each in calls if (each.call.name == f"{PREFIX}gemm_v0") == products]
 
 
-def _as_strips(core: Core, loop: Any) -> list[tuple[Any, ...]]:
+def _enter(core: Core, loop: Any, counter: int | Affine) -> None:
+    core.env[loop.var] = counter
+    for stmt in loop.body.body:
+        if isinstance(stmt, ir.Bind):
+            core.env[stmt.var] = core.eval(stmt.value)
+
+
+def _is_steady(core: Core, loop: Any, start: int, count: int) -> bool:
+    """Whether each load moves on by the same distance in every step, and no step but the first clears its total."""
+    _enter(core, loop, Affine(start, {0: (1, count)}))
+    sources = [each.call.args[0] for each in _calls(loop, products=False)]
+    clears = [lanes.wide(core.eval(each.call.args[5])) for each in _calls(loop, products=True)]
+    return (
+        all(isinstance(core.eval(each), int | Affine) for source in sources for each in source.starts)
+        and all(isinstance(core.eval(each), int) for source in sources for each in source.extents)
+        and not any(np.broadcast_to(each, count)[1:].any() for each in clears)
+    )
+
+
+def _as_strips(core: Core, loop: Any, start: int, count: int) -> list[tuple[Array, Array, Array, bool]]:
     """The operands of each product, or nothing if the steps do not simply move on along K."""
-    sources: defaultdict[ir.Buffer, list[Tile]] = defaultdict(list)
-    clears: defaultdict[ir.Evaluate, list[bool]] = defaultdict(list)
-    start, extent = core.integer(loop.start), core.integer(loop.extent)
-    for counter in range(start, start + extent, core.integer(loop.step)):
-        core.env[loop.var] = counter
-        for stmt in loop.body.body:
-            core.place = stmt.place
-            if isinstance(stmt, ir.Bind):
-                core.env[stmt.var] = core.eval(stmt.value)
-            elif _is_product(stmt):
-                clears[stmt].append(bool(core.eval(stmt.call.args[5])))
-            else:
-                sources[stmt.call.args[1].buffer].append(Tile(core, stmt.call.args[0]))
-    if any(not _is_inside(each, core.view(buffer).shape) for buffer, tiles in sources.items() for each in tiles):
-        return []
+    ends: defaultdict[ir.Buffer, list[Tile]] = defaultdict(list)
+    for counter in (start + count - 1, start):
+        _enter(core, loop, counter)
+        for load in _calls(loop, products=False):
+            source, target = load.call.args[:2]
+            ends[target.buffer].append(tile := Tile(core, source))
+            if not _is_inside(tile, core.view(target.buffer).shape):
+                return []
     products = []
-    for stmt, (clear, *later) in clears.items():
-        a, b, c, transpose_a, transpose_b = stmt.call.args[:5]
+    for stmt in _calls(loop, products=True):
+        a, b, c, transpose_a, transpose_b, clear = stmt.call.args
         core.place = stmt.place
-        left, right = _strip(sources[a.buffer], transpose_a.value), _strip(sources[b.buffer], not transpose_b.value)
+        left = _strip(ends[a.buffer], count, transpose_a.value)
+        right = _strip(ends[b.buffer], count, not transpose_b.value)
         total = _total(Tile(core, c))
-        if any(later) or left is None or right is None or total.shape != (len(left), len(right)):
+        if left is None or right is None or total.shape != (len(left), len(right)):
             return []
-        products.append((left, right.T, total, clear))
+        products.append((left, right.T, total, bool(core.eval(clear))))
     return products
 
 
@@ -91,11 +108,11 @@ def _is_inside(source: Tile, shape: tuple[int, ...]) -> bool:
     return source.clipped() == shape and source.reaches(*shape, source.view.strides[source.axes[0]])
 
 
-def _strip(tiles: list[Tile], downwards: bool) -> Array | None:
-    """The tiles as one matrix with K along its rows, if each takes up where the last left off."""
-    first = tiles[0]
+def _strip(ends: list[Tile], count: int, downwards: bool) -> Array | None:
+    """All the tiles as one matrix with K along its rows, if each takes up where the one before left off."""
+    last, first = ends
     rows, columns = first.clipped()
     step = rows * first.view.strides[first.axes[0]] if downwards else columns
-    if any(after.offset - before.offset != step for before, after in pairwise(tiles)):
+    if last.offset - first.offset != step * (count - 1):
         return None
-    return first.read(rows * len(tiles), columns).T if downwards else first.read(rows, columns * len(tiles))
+    return first.read(rows * count, columns).T if downwards else first.read(rows, columns * count)

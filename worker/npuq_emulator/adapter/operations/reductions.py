@@ -41,7 +41,7 @@ def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) 
 def _masked(source: Tile, mask: int, repeats: int, block_stride: int, repeat_stride: int) -> Array:
     """The first `mask` elements of each repeat."""
     positions = _repeats(source, repeats, block_stride, repeat_stride).reshape(repeats, -1)
-    return widen(source.aligned().pick(positions[:, :mask]))
+    return np.asarray(widen(source.aligned().pick(positions[:, :mask])))
 
 
 def _define_block_reduce(kind: str, reducer: np.ufunc) -> None:
@@ -51,7 +51,7 @@ def _define_block_reduce(kind: str, reducer: np.ufunc) -> None:
     ) -> None:
         values = _masked(src, mask, repeat, srcBlkStride, srcRepStride)
         result = reducer.reduceat(values, np.arange(0, mask, BLOCK_BYTES // src.itemsize), axis=1)
-        assign(dst.rows(*result.shape, dstPepStride * _BLOCKS_PER_REPEAT), result)
+        assign(dst.rows(repeat, result.shape[1], dstPepStride * _BLOCKS_PER_REPEAT), result)
 
 
 def _define_whole_reduce(kind: str, locate: Callable[..., Any]) -> None:
@@ -72,7 +72,7 @@ def _define_whole_reduce(kind: str, locate: Callable[..., Any]) -> None:
             "INDEX": locate(values, axis=1).astype(f"u{dst.itemsize}").view(dst.dtype),
         }
         result = np.stack([fields[word] for word in ReduceOrder.split("_") if word in fields], axis=1)
-        dst.rows(*result.shape, dstrepstride * result.shape[1])[...] = result
+        dst.rows(repeattimes, result.shape[1], dstrepstride * result.shape[1])[...] = result
 
 
 for _kind, _reducer in _REDUCERS.items():

@@ -32,7 +32,8 @@ def _only_multiplies(body: ir.Seq) -> bool:
             totals.append(result.buffer)
         if not fits or not _is_whole(result):
             return False
-    return bool(totals) and len({*tiles, *totals}) == len(tiles) + len(totals)
+    reads_elements = any(isinstance(node, ir.Load) for node in ir.walk(body))
+    return bool(totals) and not reads_elements and len({*tiles, *totals}) == len(tiles) + len(totals)
 
 
 def _is_whole(region: ir.Region) -> bool:
