@@ -42,6 +42,12 @@ def test_a_fault_after_the_last_check_is_no_pass(npu, launch, after):
     assert "core_exception" in job.codes
 
 
+def test_a_fault_is_noticed_in_a_job_that_fails_for_another_reason(npu):
+    npu.script(fault=507035, fault_at_launch=9)
+    job = npu.run(with_add("add = build()\nfor _ in range(9): add(a, b)\nraise ValueError"))
+    assert (job.codes, job.suspect) == (["exception", "core_exception"], True), job
+
+
 def test_a_faulty_memory_is_not_the_users_fault(npu):
     npu.script(fault=507054)
     job = npu.run(with_add())

@@ -58,6 +58,15 @@ def test_a_matrix_product_is_held_against_the_chips_peak(npu, pytestconfig):
     )
 
 
+def test_a_reference_is_timed_in_the_same_way(npu):
+    source = with_add("def reference(A, B):\n    return A + B\n")
+    job = npu.run(source, kernel="build", reference="reference")
+    assert job.verdict == "passed", job
+    (kernel,) = job.kernels
+    assert (kernel.latency.median_us, kernel.reference_latency.median_us, kernel.speedup) == (100, 10, 0.1)
+    assert kernel.reference_latency.method == kernel.latency.method
+
+
 def test_a_job_short_of_time_keeps_its_verdict_and_goes_untimed(npu):
     job = npu.run(with_add(CHECK, "import time; now = time.monotonic; time.monotonic = lambda: now() + 239"))
     assert (job.verdict, job.kernels[0].latency) == ("passed", None), job
@@ -103,7 +112,7 @@ def test_a_scripts_own_benchmark_is_not_interrupted(npu):
         raise SystemExit(1)
     """
     assert npu.run(with_add(loop)).kernels[0].launches == 20
-    assert events(npu, "launch", "synchronize")[-18:-1].count("synchronize") <= 1
+    assert events(npu, "launch", "synchronize")[-18:] == ["launch"] * 17 + ["synchronize"]
 
 
 def test_do_bench_on_an_older_cann_costs_only_its_own_figure(npu):

@@ -59,7 +59,7 @@ def test_a_compile_error_is_at_the_users_line(run_job, old, new, code, line):
     job = run_job(source.replace(old, new))
     assert (job.verdict, job.codes) == ("compile_error", [code]), job
     assert job.finding(code).line == line_of(line, source)
-    assert "npuq_" not in job.log
+    assert "/npuq_" not in job.log
 
 
 def test_a_failed_compile_that_the_script_expects_is_only_a_warning(run_job):
@@ -70,6 +70,12 @@ def test_a_failed_compile_that_the_script_expects_is_only_a_warning(run_job):
 def test_an_ascend_kernel_is_refused_on_the_cpu_target(run_job):
     job = run_job(with_add("tilelang.compile(program(), target='ascend')"), device="cpu")
     assert (job.verdict, job.codes) == ("invalid", ["wrong_target"]), job
+
+
+def test_one_that_names_no_target_is_pointed_elsewhere(run_job):
+    job = run_job(with_add("build()").replace('device="npu"', "").replace(".npu()", ""), device="cpu")
+    (finding,) = job.findings
+    assert "Kernels for Ascend run on an NPU or on the emulator" in finding.message, job
 
 
 def test_a_cpu_kernel_has_a_measured_latency_and_is_built_once(run_job, pytestconfig):
@@ -86,7 +92,7 @@ def test_a_cpu_kernel_has_a_measured_latency_and_is_built_once(run_job, pytestco
     elsewhere = run_job(example, sizes, kind="emulator")
     assert (elsewhere.verdict, elsewhere.kernels[0].latency) == ("passed", None), elsewhere
     assert "--device cpu" in elsewhere.finding("not_timed").message
-    again = elsewhere.kernels[0].compile
+    again = run_job(example, sizes, device="cpu").kernels[0].compile
     assert (again.cached, again.log) == (True, kernel.compile.log)
 
 

@@ -29,6 +29,8 @@ def test_the_device_run_compiles_nothing_and_still_has_the_whole_record(npu):
         assert "warning: unused variable 'tile'" in kernel.compile.log
         assert (kernel.memory["ub"].used, kernel.memory["ub"].limit) == (4096, 216 * 1024)
         assert b"add_kernel" in job.files[kernel.source]
+    asking = "import torch\nprint(torch.npu.get_device_properties(0).L2_cache_size)"
+    assert npu.rehearse(asking, user=user).log == f"{128 * 2**20}\n"
     versions = ran.ran_on.versions
     assert (versions["cann"], versions["bisheng"]) == ("9.2.0", "stand-in clang version 15.0.5")
 
@@ -104,7 +106,7 @@ def test_a_rehearsal_gets_past_what_scripts_do_before_a_kernel(npu, before):
         with_add("torch_npu.npu_rms_norm(a, b)"),
         with_add("raise ValueError"),
         with_add("import os; os.abort()"),
-        with_add().replace("T.Kernel(blocks)", "T.Kernel(torch.npu.get_device_properties(0).L2_cache_size)"),
+        with_add().replace("T.Kernel(blocks)", "T.Kernel(torch.npu.get_device_properties(0).clock_rate)"),
         with_add().replace("T.Kernel(blocks)", "T.Kernel(torch.npu.get_device_limit(0)['cube_core_num'])"),
     ],
     ids=["an integer of the device's", "an operator", "an exception", "a crash", "a property", "a query"],

@@ -1,4 +1,4 @@
-"""Every name, argument and phrase of torch_npu's that we rely on is in the real wheel, which is read, never imported."""
+"""Every name, argument and phrase of torch_npu's that we rely on is in the real wheel. It is read, not imported."""
 
 import ast
 import os

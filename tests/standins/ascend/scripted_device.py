@@ -10,7 +10,7 @@ from scenario import FOLDER, logical_device, note, setting
 from npuq_emulator import device
 from npuq_emulator.device import capture, runtime, tensor
 
-OPERATOR_US, FLUSH_US, DISPATCH_US = 10, 5000, 20
+OPERATOR_US, FLUSH_US, DISPATCH_US = 10, 10**6, 20
 """What a torch operator and a flush take on the device, and how long the device waits for an eager launch."""
 _FLUSH_BYTES = 2**27
 _FAULT = (
@@ -26,7 +26,7 @@ class State:
     now_us = 0.0
     fault = None
     replaying = False
-    busy_until_us = 0.0
+    flushing = False
     launches = itertools.count(1)
 
 
@@ -50,7 +50,7 @@ def synchronize(device=None):
     init()
     capture.forbid("Synchronising the device")
     note("synchronize")
-    State.busy_until_us = State.now_us
+    State.flushing = False
     _raise_fault()
 
 
@@ -75,19 +75,14 @@ def launch(run, **facts):
     number = next(State.launches)
     note("launch", **facts)
     times = setting("kernel_us", [100])
-    State.now_us += times[(number - 1) % len(times)] + DISPATCH_US * _waits_for_the_host()
-    scripted = number == setting("fault_at_launch", 1) and logical_device() in setting(
-        "fault_devices", [logical_device()]
-    )
-    if code := (scripted and setting("fault")) or run():
+    timed, State.flushing = State.flushing, False
+    # The device waits for the host, unless it is still at a flush or has been given a whole graph.
+    State.now_us += times[(number - 1) % len(times)] + (0 if timed or State.replaying else DISPATCH_US)
+    here = logical_device() in setting("fault_devices", [logical_device()])
+    scripted = here and number == setting("fault_at_launch", 1) and setting("fault")
+    # Nothing reads what a timed launch computes, and the tests are quicker without it.
+    if code := scripted or (not timed and run()):
         _fail(code)
-
-
-def _waits_for_the_host():
-    """Unless the device is still at a flush, or has been given a whole graph."""
-    waits = not State.replaying and State.busy_until_us <= State.now_us
-    State.busy_until_us = State.now_us
-    return waits
 
 
 def _fail(code):
@@ -138,7 +133,7 @@ def _operate(dispatch):
         if packet is aten.zero_ and args[0].nbytes >= _FLUSH_BYTES:
             note("flush", bytes=args[0].nbytes)
             State.now_us += FLUSH_US
-            State.busy_until_us = float("inf")
+            State.flushing = True
             return args[0]
         if packet is aten._to_copy and str(kwargs.get("device")) == "cpu":
             _raise_fault()

@@ -71,21 +71,29 @@ class BuildCache:
 
     def remember(self, source: str, notes: dict[str, Any]) -> None:
         """Keep what TileLang's cache does not: the log and the memory use of the build of this generated code."""
-        path = self._notes(source)
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_text(json.dumps(notes))
-            draft.replace(path)
+        write_notes(self._notes(source), notes)
 
     def recall(self, source: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._notes(source).read_text()))
-        except (OSError, ValueError):
-            return {}
+        return read_notes(self._notes(source))
 
     def _notes(self, source: str) -> Path:
         return self._folder / "npuq-notes-1" / f"{_digest(source)}.json"
+
+
+def write_notes(path: Path, notes: dict[str, Any]) -> None:
+    """A cache that cannot be written costs time, not the job."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        draft.write_text(json.dumps(notes))
+        draft.replace(path)
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text()))
+    except (OSError, ValueError):
+        return {}
 
 
 def _entry(cache: Any, key: str) -> Path:

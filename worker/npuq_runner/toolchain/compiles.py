@@ -36,7 +36,7 @@ class Compiles:
         self._cache = BuildCache(request)
         self._lock = threading.Lock()
         self._under_way = 0
-        self._compiled: list[tuple[KernelRecord, str]] = []
+        self._compiled: dict[str, KernelRecord] = {}
 
     def install(self) -> None:
         self._cache.install()
@@ -49,10 +49,13 @@ class Compiles:
         if given.get("from_database"):
             initialise(kernel, *args, **options)
             return
+        if context := given.get("backend_context"):
+            given["target"] = context.target
         if self._request.kind == "cpu" and "ascend" in str(given.get("target")):
             self._refuse_ascend(given["func"])
-        settings = [given.get(name) for name in _SETTINGS]
-        if twin := self._twin(given["func"], settings):
+        # The same kernel is compiled twice only where TileLang's cache is off, as in the emulator.
+        identity = repr([given["func"].script(show_meta=True), *map(given.get, _SETTINGS)])
+        if twin := self._compiled.get(identity):
             initialise(kernel, *args, **options)
             self._built(kernel, twin)
             return
@@ -62,11 +65,11 @@ class Compiles:
                 initialise(kernel, *args, **options)
                 self._describe(record, kernel, heard.lines)
                 if overflow := memory.overflow(record.function, record.memory):
-                    diagnostics.fail(overflow)
+                    raise memory.OverCapacity(overflow)
             except Exception as error:
                 self._describe_failure(record, heard, error)
                 raise
-        self._compiled.append((record, repr(settings)))
+        self._compiled[identity] = record
         self._built(kernel, record)
 
     def _load(self, load: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -86,12 +89,6 @@ class Compiles:
         error = ValueError(message)
         self.failures.append((error, Finding("wrong_target", message, place=self._place(function), verdict="invalid")))
         raise error
-
-    def _twin(self, function: ir.Node, settings: list[Any]) -> KernelRecord | None:
-        """The same kernel, compiled before. That happens only where TileLang's cache is off, as in the emulator."""
-        alike = (record for record, built_with in self._compiled if built_with == repr(settings))
-        name = function.attrs["global_symbol"]
-        return next((record for record in alike if record.name == name and ir.equal(record.function, function)), None)
 
     def _add(self, function: ir.Node) -> KernelRecord:
         name, place = str(function.attrs["global_symbol"]), self._place(function)
@@ -163,5 +160,5 @@ class Compiles:
     def warn_of_swallowed_failures(self) -> None:
         """A script may expect a kernel not to compile, as an autotuner does."""
         for _, finding in self.failures:
-            if finding not in self._reporter.findings:
+            if not any((told.code, told.place) == (finding.code, finding.place) for told in self._reporter.findings):
                 self._reporter.finding(replace(finding, severity="warning", verdict=None))

@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from npuq_emulator import diagnostics
@@ -61,7 +62,10 @@ class Toolchain:
 
     def explain(self, error: BaseException) -> Finding | None:
         """What the error means, if it or its cause came from TileLang, the emulator or the device."""
-        return next(filter(None, map(self._explain, _causes(error))), None)
+        finding = next(filter(None, map(self._explain, _causes(error))), None)
+        if finding and finding.verdict == "compile_error" and self.device == "cpu" and self._request.dialect:
+            return replace(finding, message=f"{finding.message}\n{blame.WRONG_TARGET}")
+        return finding
 
     def measure(self, references: Mapping[KernelRecord, Call] | None = None) -> None:
         """Time each launched kernel, its reference if it has one, and each graph; and profile, if that was asked."""
@@ -98,11 +102,21 @@ class Toolchain:
 
     def close(self) -> None:
         """Send what is still unsent. Call it after reporting the error that ended the job, if one did."""
+        if not self._faulted:
+            self._look_for_a_late_fault()
         self._compiles.warn_of_swallowed_failures()
         for record in self.kernels:
             record.publish()
         if self._plog:
             self._plog.close(keep=self._faulted)
+
+    def _look_for_a_late_fault(self) -> None:
+        """A job that failed for another reason may have left one, which the next job should not inherit."""
+        try:
+            self.synchronize()
+        except RuntimeError as error:
+            if finding := self._explain_fault(error):
+                self._reporter.finding(finding)
 
     def _install(self) -> None:
         request = self._request
@@ -119,7 +133,7 @@ class Toolchain:
         elif self._device.is_hardware:
             self._graphs.install(self._device.module)
         else:
-            rehearsal.begin(request.soc)
+            rehearsal.begin(self._device.properties_from_afar())
         self._compiles.install()
         self._launches.install()
 

@@ -9,7 +9,7 @@ import torch
 
 from npuq_runner.reporter import Reporter
 from npuq_runner.request import Request
-from npuq_runner.toolchain import environment
+from npuq_runner.toolchain import cache, environment, socs
 
 OPERATOR_SHARE = 0.8
 """Of the job's remaining time, for one operator: a stuck kernel then fails while the job can still say so."""
@@ -28,6 +28,7 @@ class Device:
         self._reporter = reporter
         self._deadline = time.monotonic() + request.timeout
         self._opened = False
+        self._notes = request.cache / "device-1.json"
 
     def announce(self) -> None:
         versions = environment.python_versions()
@@ -46,6 +47,15 @@ class Device:
             self.module.set_op_timeout_ms(int(max(1.0, self.seconds_left() * OPERATOR_SHARE) * 1000))
         self.soc = self.module.get_device_name()  # npu-smi tells only the family of an A3.
         self.announce()
+        properties = self._properties()
+        values = {name: getattr(properties, name) for name in dir(properties) if not name.startswith("_")}
+        cache.write_notes(self._notes, {name: value for name, value in values.items() if isinstance(value, int)})
+
+    def properties_from_afar(self) -> dict[str, Any]:
+        """What can be said of the device without it: what it told this user's last job, or else its SoC's figures."""
+        figures = socs.find(self.soc)
+        cores = {"cube_core_num": figures.cube_cores, "vector_core_num": 2 * figures.cube_cores} if figures else {}
+        return {"name": self.soc or "", **cores, **cache.read_notes(self._notes)}
 
     def answers(self) -> bool:
         try:
@@ -69,5 +79,8 @@ class Device:
     def spare_bytes(self) -> int:
         """How much memory may be tied up in arguments that wait to be timed."""
         if self.is_hardware:
-            return int(self.module.get_device_properties(self.module.current_device()).total_memory) // 4
+            return int(self._properties().total_memory) // 4
         return min(2**30, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8)
+
+    def _properties(self) -> Any:
+        return self.module.get_device_properties(self.module.current_device())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ class Graphs:
     def __init__(self) -> None:
         self.captured: list[Graph] = []
         self._recorder: _Recorder | None = None
+        self._recording = ExitStack()
 
     def install(self, device_module: Any) -> None:
         if graph_class := getattr(device_module, "NPUGraph", None):
@@ -53,13 +54,11 @@ class Graphs:
         self._forget(handle)
         begin(handle, *args, **options)
         if len(self.captured) < MAX_GRAPHS:
-            self._recorder = _Recorder(Graph(handle))
-            self._recorder.__enter__()
+            self._recorder = self._recording.enter_context(_Recorder(Graph(handle)))
 
     def _end(self, end: Callable[..., None], handle: Any) -> None:
         recorder, self._recorder = self._recorder, None
-        if recorder:
-            recorder.__exit__(None, None, None)
+        self._recording.close()
         end(handle)
         if recorder and recorder.graph.steps:
             self.captured.append(recorder.graph)

@@ -25,10 +25,6 @@ def nodes(root: Node) -> list[Node]:
     return found
 
 
-def equal(one: Node, other: Node) -> bool:
-    return bool(one.script(show_meta=True) == other.script(show_meta=True))
-
-
 def operation(call: Node) -> str:
     """What a call does, without its namespace: `gemm`, `ascend_copy`, or an external function's name."""
     name = str(getattr(call.op, "name", ""))

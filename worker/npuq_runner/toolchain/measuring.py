@@ -59,7 +59,7 @@ class Measurer:
     def compare(self, name: str, run: Call, baseline: str, run_baseline: Call) -> None:
         with self._attempt(f"`{name}` was not timed"):
             latency = self._time_callable(run, timing.CallClock)
-            comparison = {"name": name, "latency": asdict(latency), "baseline": baseline}
+            comparison: dict[str, Any] = {"name": name, "latency": asdict(latency), "baseline": baseline}
             with self._attempt(f"`{baseline}` was not timed"):
                 slower = self._time_callable(run_baseline, timing.CallClock)
                 comparison |= {"baseline_latency": asdict(slower), "speedup": _speedup(latency, slower)}

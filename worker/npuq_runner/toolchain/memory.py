@@ -4,12 +4,16 @@ import re
 from typing import Any
 
 from npuq_emulator import capacity
-from npuq_emulator.diagnostics import Diagnostic
+from npuq_emulator.diagnostics import Diagnostic, EmulatorError
 from npuq_runner.toolchain import environment, ir
 
 _DECLARED = re.compile(r"InitBuffer\(ascend_(\w+), (\d+)\)")
 _PLACED = re.compile(r"ascend_(\w+)\.GetWithOffset<([\w:]+)>\((\d+), (\d+)\)")
 _BITS = {"half": 16, "float": 32, "double": 64, "int": 32, "uint": 32, "bool": 8}
+
+
+class OverCapacity(EmulatorError):
+    pass
 
 
 def measure(kernel: Any) -> capacity.Usage:

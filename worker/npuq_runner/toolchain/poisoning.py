@@ -16,6 +16,9 @@ _ALLOCATORS = {
 
 
 class DispatchMode(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first operator imports torch's compiler, which takes seconds."""

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.backend_registration import rename_privateuse1_backend
 
 from npuq_runner.toolchain import environment, socs
 from npuq_runner.toolchain.benchmarks import no_time
@@ -76,22 +77,21 @@ def install() -> None:
     package.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
     vars(package)["npu"] = npu
     sys.modules.update({"torch_npu": package, "torch_npu.npu": npu})
-    torch.utils.rename_privateuse1_backend("npu")
+    rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu)
+    torch.empty(1, device="meta").add(1)  # The first such operator imports a second's worth of torch.
 
 
-def begin(soc: str | None) -> None:
+def begin(known: dict[str, Any]) -> None:
     """Everything that enters a cache key must come out as it will on the device."""
     npu = sys.modules["torch_npu.npu"]
-    properties = _Properties(name=soc or "")
-    if figures := socs.find(soc):
-        vars(properties).update(cube_core_num=figures.cube_cores, vector_core_num=2 * figures.cube_cores)
+    properties = _Properties(**known)
     vars(npu).update(get_device_name=_answering(properties.name), get_device_properties=_answering(properties))
     # An autotuner would store the winner of a race that was never run.
     os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"
     if environment.is_adapter():
         sys.modules["tilelang.autotuner.tuner"].AutoTuner._save_result_to_disk = _answering(None)
-        os.environ.setdefault("TL_PLATFORM", socs.platform(soc))
+        os.environ.setdefault("TL_PLATFORM", socs.platform(properties.name))
 
     for owner in (torch.Tensor, torch.nn.Module):
         setattr(owner, "npu", lambda self, *args, **options: self.to("npu"))  # noqa: B010
@@ -101,7 +101,7 @@ def begin(soc: str | None) -> None:
     around_do_bench(_no_benchmark)
     # A kernel's library links to the driver's, which claims every device in sight as it loads.
     around(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", _answering(_Inert()))
-    _NoArithmetic().__enter__()
+    _NoArithmetic().__enter__()  # type: ignore[no-untyped-call]
 
 
 class _NoArithmetic(TorchFunctionMode):

@@ -36,9 +36,9 @@ def find(name: str | None) -> Soc | None:
     return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names), None)
 
 
-def platform(name: str | None) -> str:
+def platform(name: str) -> str:
     """The adapter's name for the chip's generation. npu-smi calls an A3 plain `Ascend910`."""
-    return "A5" if "950" in (name or "") else "A2" if "910B" in (name or "") else "A3"
+    return "A5" if "950" in name else "A2" if "910B" in name else "A3"
 
 
 def flush_bytes(name: str | None) -> int:

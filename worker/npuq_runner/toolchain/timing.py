@@ -104,7 +104,12 @@ class CallClock(KernelClock):
     def span(self, call: Call) -> Reading:
         self._flush.zero_()
         self.wait()
-        return self._between_events(lambda: (call(), self.wait()))
+
+        def call_and_wait() -> None:
+            call()
+            self.wait()
+
+        return self._between_events(call_and_wait)
 
 
 def measure(call: Call, clock: Clock, seconds: float, prepare: Call = lambda: None) -> Latency:
