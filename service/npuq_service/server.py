@@ -76,6 +76,13 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
 
     def handle_exit(self, number: int, frame: FrameType | None) -> None:
         super().handle_exit(number, frame)
+        self._send_waiters_away()
+
+    def handle_quit(self, number: int, frame: FrameType | None) -> None:
+        self._send_waiters_away()
+        super().handle_quit(number, frame)
+
+    def _send_waiters_away(self) -> None:
         if app := getattr(self, "wsgi", None):
             app.extensions["npuq"].waiters.stop()
 

@@ -157,13 +157,16 @@ def test_a_client_that_hangs_up_on_a_long_poll_gives_its_place_back(http, job):
     wait_until(lambda: waiting(http) == 0, "the place to come free", seconds=30)
 
 
-def test_sigterm_answers_those_who_wait_and_leaves_no_process(make_server, redis_server, tokens, job, background):
-    server = make_server(redis_server.url, web_processes=1).start()
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_answers_those_who_wait_and_leaves_no_process(
+    make_server, redis_server, tokens, job, background, number
+):
+    server = make_server(redis_server.url).start()
     children = psutil.Process(server.process.pid).children()
     with server.http(tokens["ada"]) as http:
         replies = [background(http.get, f"{JOBS}/{job.id}{suffix}") for suffix in ("?wait=60", "/events")]
         wait_until(lambda: waiting(http) == 2)
-        server.process.terminate()
+        server.process.send_signal(number)
         assert [reply.result(30).status_code for reply in replies] == [200, 200]
     assert server.process.wait(30) == 0
     assert not any(child.is_running() for child in children)

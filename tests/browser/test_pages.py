@@ -28,6 +28,8 @@ LEAST_CONTRAST = """() => {
       return [Math.max(ratio, 1 / ratio), element.outerHTML.slice(0, 200)];
     }).sort((a, b) => a[0] - b[0])[0];
 }"""
+TOO_WIDE = """[...document.querySelectorAll("main *:not(.code *)")]
+  .filter((box) => box.getBoundingClientRect().right > innerWidth).map((box) => box.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture
@@ -54,17 +56,17 @@ def test_markup_stays_text_on_every_page(page, server, signed_in, store, hand_wo
         assert MARKUP in " ".join([page.locator("main").text_content(), *fields]), path
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_page_is_legible_and_fits_a_phone(page, server, signed_in, store, hand_worker, scheme):
-    page.emulate_media(color_scheme=scheme)
+def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(page, server, signed_in, store, hand_worker):
     page.set_viewport_size({"width": 360, "height": 740})
     for path in [*every_page(store, hand_worker, "long_name_" * 12), "/login"]:
         page.goto(server.url + path)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
-        contrast, element = page.evaluate(LEAST_CONTRAST)
-        assert contrast >= 4.5, (path, element)
-    red = int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
-    assert (red < 128) == (scheme == "dark")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, (path, page.evaluate(TOO_WIDE))
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            red = int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
+            assert (red < 128) == (scheme == "dark")
+            contrast, element = page.evaluate(LEAST_CONTRAST)
+            assert contrast >= 4.5, (path, scheme, element)
 
 
 def test_the_live_log_has_no_gap_or_repeat_and_stays_text(page, server, signed_in, store, hand_worker):

@@ -31,8 +31,9 @@ _MORE_OPTIONS = ("entry", "kernel", "reference", "output", "model", "timeout", "
 
 @routes.get("/submit")
 def form() -> str:
-    start = _starting_point(request.args)
-    return _render(_draft_of(start) | request.args.to_dict() if start else {})
+    origin = {name: request.args.get(name, "") for name in ("job", "example")}
+    start = _starting_point(origin)
+    return _render(_draft_of(start) | origin if start else {})
 
 
 @routes.post("/submit")
