@@ -95,6 +95,11 @@ def test_the_main_job_passes(pool, main_job, tmp_path):
     assert [worker.sandbox for worker in pool.admin.workers()] == ["docker"]
 
 
+def test_no_part_lacks_a_library(pool, main_job):
+    # Slots also poll, so jobs would pass, slowly, with Celery dead.
+    assert "Traceback" not in pool.compose("logs")
+
+
 def test_a_kernel_for_the_cpu_is_compiled_and_timed(pool):
     result = pool.admin.submit(CHECKOUT / "kernels/cpu_matmul.py", options=Options(device="cpu")).result(PATIENCE)
     assert result.verdict == "passed", result.summary

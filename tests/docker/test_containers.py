@@ -134,9 +134,18 @@ def test_a_rehearsal_has_the_drivers_files_and_no_device(make_container, ascend_
     assert run_in(sandbox, SURVEY, kind="npu", mode="rehearse").log == "\nVersion=25.2.0 True\n"
 
 
-def test_devices_are_found_through_containers_that_do_not_last(ascend_host, bare_image):
+def test_devices_are_found_through_containers_that_do_not_last(ascend_host, bare_image, monkeypatch):
+    # Not every engine may start a privileged container, and the stand-in npu-smi needs none.
+    create, asked = ascend_host.create, []
+
+    def create_unprivileged(image, command, host_config, **config):
+        asked.append(host_config.pop("privileged", False))
+        return create(image, command, host_config, **config)
+
+    monkeypatch.setattr(ascend_host, "create", create_unprivileged)
     chips = discovery.survey(lambda arguments: ascend_host.run_npu_smi(bare_image, arguments))
     assert [(chip.family, chip.physical_id) for chip in chips] == [("950", 4), ("950", 5)]
+    assert asked == [False, True, True]  # The search for the driver's files, and npu-smi twice.
     assert {"/dev/davinci4", "/dev/davinci5"} <= ascend_host.device_nodes(bare_image)
     assert not containers(ascend_host.worker)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_MADV_COLLAPSE = 25
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -30,6 +31,15 @@ def die_with_parent() -> None:
 def own_proc_files() -> None:
     """A change of uid leaves /proc/self to root; take it back."""
     _prctl(_PR_SET_DUMPABLE, 1)
+
+
+def gather_into_huge_pages() -> None:
+    """A fork copies, and an exit frees, one entry for each page. Linux 6.1 and later can make them 512 times fewer."""
+    for mapping in Path("/proc/self/maps").read_bytes().splitlines():
+        span, access, _, _, _, *name = mapping.split()
+        if access == b"rw-p" and name in ([], [b"[heap]"]):
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 @dataclass(frozen=True)

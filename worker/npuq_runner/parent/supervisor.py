@@ -63,7 +63,6 @@ class Supervisor:
             pid = self._next_process()
 
     def _next_process(self) -> int:
-        self._parent.send({"type": "fork"})
         # The toolchain may take minutes to load, and the worker may leave meanwhile.
         poll = select.poll()
         poll.register(self._parent, select.POLLIN)
@@ -121,13 +120,12 @@ class Supervisor:
             pass
 
     def _watch(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
-        kills = processes.out_of_memory_kills()
         watch = Watch(self._worker, self._parent, pid, account, folder, self._settings.limits)
         watch.run(job["request"]["timeout"])
         return {
             "status": watch.status,
             "stopped_for": watch.stopped_for,
-            "memory_ran_out": processes.out_of_memory_kills() > kills,
+            "memory_ran_out": watch.watchdog.memory_ran_out(),
             "place": stacks.user_place(watch.stacks, folder.root),
             **self._send_artifacts(folder.out),
         }

@@ -23,7 +23,7 @@ class WarmParentGone(Exception):
 class WarmParent:
     """The supervisor's handle on it. For each job, these messages pass in order:
 
-    supervisor: `fork`; child: `waiting`; supervisor: the order; child: `started`; parent: `exited`, then `empty`.
+    child: `waiting`; supervisor: the order; child: `started`; parent: `exited`, then `empty`.
     """
 
     def __init__(self, settings: Settings, forget: Callable[[], None]) -> None:
@@ -99,7 +99,8 @@ def _serve(settings: Settings, line: socket.socket) -> None:
         child.load_toolchain(settings)
     # A collection in a child would write to every object's page, and so copy them all.
     gc.freeze()
-    while line.recv(_MESSAGE_BYTES):
+    processes.gather_into_huge_pages()
+    while True:  # Until the supervisor's end takes this process along.
         job = _fork(wait_for_job)
         while (ended := os.wait())[0] != job:
             pass

@@ -30,7 +30,7 @@ class Watch:
         self._account, self._folder, self._limits = account, folder, limits
         self._log = BoundedLog(limits.log_bytes)
         self._event_room = limits.event_bytes
-        self._watchdog = Watchdog(limits, parent.pid, folder.path, account.cache)
+        self.watchdog = Watchdog(limits, parent.pid, folder.path, account)
         self._pipes: dict[int, Callable[[bytes], None]] = {}
         self._poll = select.poll()
         self._alarms: dict[Callable[[], None], float] = {}
@@ -121,7 +121,7 @@ class Watch:
 
     def _patrol(self) -> None:
         began = time.thread_time()
-        if limit := self._watchdog.broken_limit():
+        if limit := self.watchdog.broken_limit():
             self._stop(limit, grace=_DUMP_SECONDS / 10)
         else:
             # On a host with thousands of processes, looking takes a while.

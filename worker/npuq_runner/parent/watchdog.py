@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from npuq_runner.parent import processes
+from npuq_runner.parent.accounts import Account
 from npuq_runner.parent.folders import BYTES_PER_FILE, disk_bytes
 from npuq_runner.parent.settings import Limits
 
@@ -35,18 +36,24 @@ class DiskGauge:
 
 
 class Watchdog:
-    def __init__(self, limits: Limits, ancestor: int, folder: Path, cache: Path) -> None:
+    def __init__(self, limits: Limits, ancestor: int, folder: Path, account: Account) -> None:
         self._limits = limits
         self._ancestor = ancestor
-        self._folder, self._cache = folder, cache
-        self._gauges = [DiskGauge(path.parent, limits.scratch_bytes // 16) for path in (folder, cache)]
+        self._folder, self._cache = folder, account.cache
+        self._has_own_container = account.uid is not None
+        self._kills = processes.out_of_memory_kills()
+        self._gauges = [DiskGauge(path.parent, limits.scratch_bytes // 16) for path in (folder, account.cache)]
         self._measured = time.monotonic()
+
+    def memory_ran_out(self) -> bool:
+        """Whether the kernel has had to kill a process. Outside a container, that need not be one of this job's."""
+        return processes.out_of_memory_kills() > self._kills
 
     def broken_limit(self) -> str | None:
         tree = processes.descendants(self._ancestor)
         if sum(process.threads for process in tree) > self._limits.processes:
             return "processes"
-        if self._holds_too_much_memory(tree):
+        if self._holds_too_much_memory(tree) or (self._has_own_container and self.memory_ran_out()):
             return "memory"
         if self._holds_too_much_disk(tree):
             return "disk"

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
@@ -35,6 +36,7 @@ class DockerHost:
     def __init__(self, worker: str, *, root: str = "/") -> None:
         """`worker` must be unique among the workers of one engine. The driver's files are sought below `root`."""
         self.worker = worker
+        self._plain_name = re.sub(r"[^\w.-]", "-", worker, flags=re.ASCII)
         self._root = PurePosixPath(root)
         self._found: set[str] | None = None
         with engine_errors("be reached"):
@@ -44,8 +46,7 @@ class DockerHost:
     @property
     def cache_volume(self) -> str:
         """Holds the build caches of all this worker's sandboxes."""
-        readable = re.sub(r"[^\w.-]", "-", self.worker, flags=re.ASCII)
-        return f"npuq-builds-{readable}-{hashlib.sha256(self.worker.encode()).hexdigest()[:8]}"
+        return f"npuq-builds-{self._plain_name}-{hashlib.sha256(self.worker.encode()).hexdigest()[:8]}"
 
     def remove_leftovers(self) -> None:
         """Remove the containers that an earlier run of this worker left, and no others."""
@@ -60,6 +61,7 @@ class DockerHost:
         created = self.client.api.create_container(
             image,
             list(command),
+            name=f"npuq-sandbox-{self._plain_name}-{secrets.token_hex(4)}",
             labels={OWNER_LABEL: self.worker},
             host_config=self.client.api.create_host_config(**host_config),
             **config,
