@@ -3,11 +3,13 @@
     python -m tests.conformance.run FOLDER...
 
 A file is run if it defines a kernel, or if `cases/*.json` names it. A case maps the end of a path to the job's
-`params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run.
+`params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run. `from` is the
+folder, relative to the file's, that the job is submitted from.
 """
 
 import argparse
 import json
+import os
 import re
 import tempfile
 import time
@@ -59,11 +61,21 @@ def examples(path):
     ]
 
 
+def packed(file, folder, options):
+    here = Path.cwd()
+    os.chdir(folder)
+    try:
+        return pack(file.relative_to(folder), options, BundleLimits())
+    finally:
+        os.chdir(here)
+
+
 def run(sandbox, file, name, dialect, timeout):
     case = {key: value for key, value in (case_of(file) or {}).items() if key != "library"}
     params = case.pop("params", {})
     is_test = file.name.startswith("test_") and bool(_TEST.search(file.read_bytes()))
-    bundle = pack(file, Options(**{"pytest": is_test} | case), BundleLimits())
+    folder = (file.parent / case.pop("from", ".")).resolve()
+    bundle = packed(file, folder, Options(**{"pytest": is_test} | case))
     dialect = dialect or detect_dialect(bundle["files"], bundle["path"])
     recorder, start = Recorder(), time.monotonic()
     task = Task(kind="emulator", user="conformance", dialect=dialect, params=params, timeout=timeout, **bundle)

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+from collections import Counter
 from dataclasses import dataclass
 
 _OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.FloorDiv: ast.Mod}
@@ -29,22 +30,24 @@ _WITHIN_A_CORE = ("T.barrier_all",)
 @dataclass(frozen=True)
 class Mutant:
     change: str
-    line: int
-    source: str
+    tree: ast.Module
+    right: ast.AST
+    wrong: ast.AST
 
-    def __str__(self):
-        return f"line {self.line}: {self.change}"
+    @property
+    def source(self):
+        return ast.unparse(copy.deepcopy(self.tree, {id(self.right): self.wrong}))
 
 
 def mutants(source):
     tree = ast.parse(source)
     kernels = [node for node in ast.walk(tree) if isinstance(node, ast.With) and "Kernel(" in _head(node)]
     sites = [node for kernel in kernels for statement in kernel.body for node in _walk(statement)]
-    return [
-        Mutant(f"{_head(node)} -> {_head(wrong)}", node.lineno, _replaced(tree, node, wrong))
-        for node in sites
-        for wrong in _alternatives(node)
-    ]
+    seen = Counter()
+    for node in sites:
+        for wrong in _alternatives(node):
+            seen[change := f"{_head(node)} -> {_head(wrong)}"] += 1
+            yield Mutant(change + (f" ({seen[change]})" if seen[change] > 1 else ""), tree, node, wrong)
 
 
 def _head(node):
@@ -90,7 +93,3 @@ def _alternatives(node):
             yield _changed(node, slice=ast.Tuple([_plus(first, 1), *others], ast.Load()))
         case ast.Subscript(slice=ast.Name() as index):
             yield _changed(node, slice=_plus(index, 1))
-
-
-def _replaced(tree, node, wrong):
-    return ast.unparse(copy.deepcopy(tree, {id(node): wrong}))

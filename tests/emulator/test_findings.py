@@ -100,7 +100,7 @@ def test_a_vector_load_that_is_not_aligned(run_kernel):
             T.simd.vsts(spare[0], T.simd.vld(row[1]))  # here
         T.copy(spare, B[block, :])
     """
-    assert "index [1] of `row`" in blamed(run_kernel(body), "runtime_error", "misaligned")
+    assert "index [1] of `row`" in blamed(run_kernel(body), "runtime_error", "misaligned_access")
 
 
 def test_tiles_that_hang_over_every_edge_are_clipped_and_no_fault(run_job):
@@ -200,3 +200,14 @@ def test_a_mismatch_within_one_rounding_step_says_so(run_kernel):
     ran = run_kernel(body, check="torch.testing.assert_close(b, torch.nextafter(a, 2 * a), rtol=0, atol=0)")
     assert ran.verdict == "mismatch"
     assert any("within one rounding step of float32" in finding.message for finding in ran.findings), ran
+
+
+def test_an_atomic_mode_that_outlives_its_kernel_gets_a_warning(run_kernel):
+    body = """
+        T.copy(A[block, :], row)
+        T.copy(row, B[block, :])
+        T.set_atomic("add", "float32")  # here
+        T.copy(row, B[block, :])
+    """
+    ran = run_kernel(body, check="torch.testing.assert_close(b, 2 * a)")
+    assert (ran.verdict, ran.finding("atomic_left_on").line) == ("passed", ran.here), ran

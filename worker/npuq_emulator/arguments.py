@@ -28,17 +28,20 @@ def bind(
     sizes = [
         (expr, size)
         for buffer, value in tensors.items()
-        for expr, size in [*zip(buffer.shape, value.shape, strict=True), *zip(buffer.strides, value.stride(), strict=False)]
+        for expr, size in [
+            *zip(buffer.shape, value.shape, strict=True),
+            *zip(buffer.strides, value.stride(), strict=False),
+        ]
     ]
     for expr, size in sorted(sizes, key=lambda pair: not isinstance(pair[0], ir.Var)):
         _solve(host, expr, size)
     for buffer, value in tensors.items():
         _check_geometry(program, host, buffer, value)
     for index in allocated:
-        buffer = program.params[index]
-        if not isinstance(buffer, ir.Buffer):
-            raise ValueError(f"Kernel {program.name}: the output {buffer.name} is not a tensor.")
-        tensors[buffer] = tensor.empty([host.integer(size) for size in buffer.shape], _torch_dtype(buffer))
+        output = program.params[index]
+        if not isinstance(output, ir.Buffer):
+            raise ValueError(f"Kernel {program.name}: the output {output.name} is not a tensor.")
+        tensors[output] = tensor.empty([host.integer(size) for size in output.shape], _torch_dtype(output))
     return host.env, tensors
 
 

@@ -47,7 +47,9 @@ def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | N
         lowered = Lowered(str(artifact.kernel_source), capacity.measure(artifact.device_mod), cached=False)
         if path:
             log.seek(0)
-            _save(path, {"source": lowered.source, "memory": lowered.memory, "log": log.read().decode(errors="replace")})
+            _save(
+                path, {"source": lowered.source, "memory": lowered.memory, "log": log.read().decode(errors="replace")}
+            )
     return lowered
 
 

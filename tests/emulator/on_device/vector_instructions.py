@@ -47,7 +47,7 @@ def check(cases, a, b):
 def named(predicate):
     """TileLang generates code only for predicates that are bound to a name."""
     bound = predicate
-    return bound
+    return bound  # noqa: RET504
 
 
 def first(count):

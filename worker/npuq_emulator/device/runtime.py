@@ -231,6 +231,7 @@ def _no_bytes(device: Any = None) -> int:
 manual_seed_all = manual_seed
 is_available = is_initialized = is_bf16_supported = _yes
 init = empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = set_compile_mode = set_option = _nothing
+set_op_timeout_ms = _nothing
 memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
 config = SimpleNamespace(allow_internal_format=False)
 matmul = SimpleNamespace(allow_hf32=False)

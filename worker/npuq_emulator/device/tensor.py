@@ -13,10 +13,8 @@ from npuq_emulator.poison import poison_
 
 aten = torch.ops.aten
 
-_PRODUCTS = {
-    getattr(aten, name)
-    for name in "addbmm addmm addmv baddbmm bmm convolution convolution_backward dot mm mv vdot".split()
-}
+_PRODUCTS = {aten.dot, aten.vdot, aten.mv, aten.addmv, aten.mm, aten.addmm, aten.bmm, aten.addbmm, aten.baddbmm}
+_PRODUCTS |= {aten.convolution, aten.convolution_backward}
 _UNINITIALISED = {aten.empty_like, aten.new_empty, aten.new_empty_strided}
 _CROSS_DEVICE = {aten.copy_, aten._to_copy}
 _INDEXED = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -29,10 +27,10 @@ skip_arithmetic = False
 class NpuTensor(torch.Tensor):
     host: torch.Tensor
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, host: torch.Tensor) -> "NpuTensor":  # noqa: PLW0211
+    def __new__(cls, host: torch.Tensor) -> "NpuTensor":
         # A view is an inference tensor only if its base is, and torch compares the wrappers' kinds.
         with torch.inference_mode(host.is_inference()):
             self = torch.Tensor._make_wrapper_subclass(
@@ -42,7 +40,7 @@ class NpuTensor(torch.Tensor):
         return self
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         return _dispatch(func, args, dict(kwargs or {}))
 
     @property
@@ -50,7 +48,7 @@ class NpuTensor(torch.Tensor):
         return self.detach()
 
     @data.setter
-    def data(self, other: "NpuTensor") -> None:
+    def data(self, other: Any) -> None:
         torch._C.TensorBase.data.__set__(self, other)  # type: ignore[attr-defined]
         self.host = other.host
 
@@ -81,7 +79,7 @@ class NpuTensor(torch.Tensor):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.dim() == 0 else object.__format__(self, spec)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"{repr(self.detach().cpu())[:-1]}, device='npu:0')"
 
 
@@ -131,7 +129,7 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs["device"] = torch.device("cpu")
     host_args, host_kwargs = _host(args), {name: _host(value) for name, value in kwargs.items()}
     written = _written(func, args, kwargs)
-    if packet is aten.copy_ and not isinstance(args[0], NpuTensor) or (packet is aten._to_copy and not stays):
+    if (packet is aten.copy_ and not isinstance(args[0], NpuTensor)) or (packet is aten._to_copy and not stays):
         capture.forbid("Copying to the host")
     if packet is aten._to_copy and stays and not isinstance(args[0], NpuTensor):
         host_kwargs["pin_memory"] = None
@@ -184,7 +182,7 @@ def _compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     packet = func.overloadpacket
     if packet in _PRODUCTS:
         return _product(func, args, kwargs)
-    if packet is aten.copy_ and isinstance(args[1], torch.Tensor) and torch._C._is_alias_of(args[0], args[1]):
+    if packet is aten.copy_ and isinstance(args[1], torch.Tensor) and torch._C._is_alias_of(args[0], args[1]):  # type: ignore[attr-defined]
         args = [args[0], args[1].clone(), *args[2:]]  # The NPU does not refuse a source that overlaps the target.
     if packet is aten.nll_loss_forward:
         args = [args[0], args[1].long(), *args[2:]]  # The NPU takes int32 targets too.
@@ -204,7 +202,11 @@ def _product(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.get("out")
     options = {name: value for name, value in kwargs.items() if name != "out"}
     wide = func.overloadpacket.default(*tree_map_only(torch.Tensor, torch.Tensor.float, args[:]), **options)
-    return tree_map_only(torch.Tensor, lambda each: each.to(dtype), wide) if out is None else out.resize_(wide.shape).copy_(wide)
+    return (
+        tree_map_only(torch.Tensor, lambda each: each.to(dtype), wide)
+        if out is None
+        else out.resize_(wide.shape).copy_(wide)
+    )
 
 
 def _record(func: Any, args: Any, kwargs: dict[str, Any], written: list[Any]) -> Any:

@@ -66,7 +66,9 @@ def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tup
     values = [core.eval(index) for index in indices]
     vectors = [dtypes.split(index.dtype)[1] > 1 for index in indices]
     if depth := int(any(vectors)):
-        values = [v if vector else np.asarray(lanes.wide(v))[..., None] for v, vector in zip(values, vectors, strict=True)]
+        values = [
+            v if vector else np.asarray(lanes.wide(v))[..., None] for v, vector in zip(values, vectors, strict=True)
+        ]
         mask = None if mask is None else mask[..., None]
     if buffer.scope == "global" and core.launch.dialect.guards_global:
         mask = _guard(core, view, values, mask)

@@ -57,7 +57,8 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind == "b":
         return 0, 1
     if is_float(dtype):
-        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        return float(info.min), float(info.max)
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
@@ -86,7 +87,7 @@ def cast(values: Any, dtype: DType) -> Array:
     array = np.asarray(values)
     if array.dtype == dtype:
         return array
-    array = widen(array)
+    array = np.asarray(widen(array))
     if not is_narrow_float(dtype):
         return array.astype(dtype, copy=False)
     array = array.astype(FLOAT32, copy=False)

@@ -168,7 +168,8 @@ class Program:
 
 
 def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
-    for name in _field_names(type(node)):
+    kind: type = type(node)
+    for name in _field_names(kind):
         value = getattr(node, name)
         if isinstance(value, dict):
             value = tuple(value.values())

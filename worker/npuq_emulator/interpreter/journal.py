@@ -55,7 +55,7 @@ class Journal:
     def save(self, window: Window) -> None:
         if self.on_trial:
             ledger = window.view.storage.ledger
-            self._saved.append((window, window.get().copy(order="K"), ledger and ledger.save(window)))
+            self._saved.append((window, window.get().copy(order="K"), ledger.save(window) if ledger else None))
 
     def note_register_read(self, key: Key) -> None:
         if key not in self._replaced:

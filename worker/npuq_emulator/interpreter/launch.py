@@ -101,9 +101,11 @@ def _describe_unwritten(name: str, unwritten: Array) -> str:
     count = f"{int(unwritten.sum())} of its {unwritten.size} elements"
     for axis in range(unwritten.ndim):
         others = tuple(other for other in range(unwritten.ndim) if other != axis)
-        whole = unwritten.all(others)
+        whole = np.asarray(unwritten.all(others))
         if (whole == unwritten.any(others)).all():
-            unit = {1: ["elements"], 2: ["rows", "columns"]}.get(unwritten.ndim, [f"slices of axis {axis}"] * (axis + 1))
+            unit = {1: ["elements"], 2: ["rows", "columns"]}.get(
+                unwritten.ndim, [f"slices of axis {axis}"] * (axis + 1)
+            )
             last = "the last " if whole[whole.argmax() :].all() else ""
             where = f"{last}{int(whole.sum())} {unit[axis]} ({_ranges(whole)})"
             return f"Of the output `{name}`, {where} were never written: {count}."

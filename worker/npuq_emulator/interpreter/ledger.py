@@ -56,7 +56,7 @@ class Ledger:
             self._elements(window).put(0 if writers is None else writers, self._shadow, _ID)
 
     def read(self, core: "Core", window: Window) -> Array:
-        """The elements. Those that another core may not have written yet are spoilt, so that no result rests on them."""
+        """The elements. Those that another core may not have written yet are spoilt, so no result rests on them."""
         values = window.get()
         if self._shadow is None:
             return values

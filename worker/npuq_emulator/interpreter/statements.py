@@ -14,7 +14,8 @@ from npuq_emulator.interpreter.lanes import Affine, Axis
 
 
 def run(core: Core, stmt: Any) -> Steps:
-    for each in stmt.body if type(stmt) is ir.Seq else (stmt,):
+    body: tuple[Any, ...] = stmt.body if type(stmt) is ir.Seq else (stmt,)
+    for each in body:
         core.place = each.place
         kind = type(each)
         if kind is ir.Bind:

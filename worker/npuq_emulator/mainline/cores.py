@@ -13,6 +13,7 @@ from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.mainline.products import fused
+from npuq_emulator.mainline.sync import END
 
 CUBE_SCOPES = ("shared.l1", "shared.l0")
 _CUBE_PIPES = ("PIPE_M", "PIPE_MTE1", "PIPE_FIX")
@@ -33,7 +34,8 @@ def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     programs = _divide(body)
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
-    return [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
+    cores = [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
+    return [(core, ir.Seq(body.place, (program, END))) for core, program in cores]
 
 
 @lru_cache(maxsize=256)

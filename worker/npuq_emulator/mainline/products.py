@@ -1,7 +1,7 @@
 """A GEMM's inner loop as one product.
 
 A loop that only loads two tiles and multiplies them, moving on along K, equals one product of two long strips of global
-memory. That is several times quicker than its steps. Whenever a strip is not what the loop reads, the loop runs instead.
+memory. That is several times quicker than its steps. Where the loop reads anything else, it runs as written.
 """
 
 from typing import Any

@@ -5,6 +5,9 @@ from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.expressions import array
 from npuq_emulator.interpreter.operations import Table
 
+END = ir.Evaluate(None, ir.Call("void", "npuq.end", ()))
+"""Closes each core's program."""
+
 OPERATIONS = Table()
 OPERATIONS.ignore(
     "tl.ascend_get_buf",
@@ -32,11 +35,20 @@ def _wait_flag(core: Core, call: ir.Call) -> Steps:
 @OPERATIONS.register("tl.ascend_set_atomic")
 def _set_atomic(core: Core, call: ir.Call) -> None:
     core.modes["atomic"] = (core.eval(call.args[0]), call.args[1].dtype)
+    core.modes["atomic since"] = core.place
 
 
 @OPERATIONS.register("tl.ascend_set_atomic_none")
 def _set_atomic_none(core: Core, call: ir.Call) -> None:
     core.modes.pop("atomic", None)
+
+
+@OPERATIONS.register(END.call.name)
+def _end(core: Core, call: ir.Call) -> None:
+    if "atomic" in core.modes:
+        core.place = core.modes["atomic since"]
+        message = "The kernel ends without T.set_atomic_none(), so the core's next kernel may store atomically too."
+        core.warn("atomic_left_on", message)
 
 
 @OPERATIONS.register("tl.ascend_set_copy_pad_value")

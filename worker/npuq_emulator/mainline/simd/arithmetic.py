@@ -44,7 +44,12 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "vsqrt": np.sqrt,
     "vsub": np.subtract,
 }
-_BITWISE: dict[str, np.ufunc] = {"vand": np.bitwise_and, "vor": np.bitwise_or, "vxor": np.bitwise_xor, "vnot": np.invert}
+_BITWISE: dict[str, np.ufunc] = {
+    "vand": np.bitwise_and,
+    "vor": np.bitwise_or,
+    "vxor": np.bitwise_xor,
+    "vnot": np.invert,
+}
 _FUSED: dict[str, Callable[[Array, Array, Array], Any]] = {
     **dict.fromkeys(["vmula", "vaxpy"], lambda held, left, right: (left, right, held)),
     "vmadd": lambda held, left, right: (held, left, right),

@@ -67,7 +67,7 @@ def _pack(core: Core, call: ir.Call) -> Array:
 
 @instruction("vunpack")
 def _unpack(core: Core, call: ir.Call) -> Array:
-    half = np.split(core.eval(call.args[0]), 2, -1)[core.eval(call.args[1]) == "HIGHER"]
+    half: Array = np.split(core.eval(call.args[0]), 2, -1)[core.eval(call.args[1]) == "HIGHER"]
     return half.astype(dtypes.numpy(call.dtype))
 
 

@@ -67,7 +67,7 @@ def _require_aligned(core: Core, pointer: Pointer, alignment: int) -> None:
         if stray.any():
             where = f"index {view.index(int(addresses[stray][0]))} of {view.describe()}"
             message = f"A vector access starts at {where}, which is not a multiple of {alignment} bytes."
-            raise Fault("misaligned", message, "runtime_error")
+            raise Fault("misaligned_access", message, "runtime_error")
 
 
 def _lane_mask(core: Core, depth: int) -> Any:
