@@ -44,11 +44,11 @@ def submit(store, user, submission):
     return store.jobs.submit(user, submission, idempotency_key=uuid.uuid4().hex)
 
 
-def scale(finished=100_000, waiting=10_000):
+def scale(finished=100_000, waiting=10_000, rounds=150):
     """With no append-only file, whose flushes would hide the store's own work."""
     with new_store(durable=False) as (small, _), new_store(durable=False) as (large, _):
         pools = [_Crowded(small, finished // 10, waiting // 10), _Crowded(large, finished, waiting)]
-        for user in USERS * 150:
+        for user in USERS * rounds:
             for pool in pools:
                 pool.take_turn(user)
     for call in pools[0].times:
@@ -60,11 +60,24 @@ class _Crowded:
     def __init__(self, store, finished, waiting):
         self._store, self._worker = store, HandWorker(store)
         self.times = {"submit": [], "claim": [], "list": [], "filtered list": []}
-        sweep = SweepSubmission(path="k.py", source="", axes={"n": list(range(50))})
-        for user in USERS * ((finished + waiting) // 50 // len(USERS)):
-            store.jobs.sweep(user, sweep)
-        for verdict in itertools.islice(itertools.cycle(["passed"] * 6 + ["mismatch"]), finished):
-            self._worker.run_next(verdict)
+
+        def add(each, **options):
+            sweep = SweepSubmission(path="k.py", source="", axes={"n": list(range(each))}, options=options)
+            for user in USERS:
+                store.jobs.sweep(user, sweep)
+
+        # Most jobs end by their queue timeout, which fills the same keys and indexes in far fewer calls.
+        for _ in range(finished // (50 * len(USERS))):
+            add(45, queue_timeout=0.001)
+            time.sleep(0.002)
+            store.housekeeping.run_once()
+            add(5)
+            while self._worker.run_next("mismatch"):
+                pass
+        for _ in range(waiting // (5 * len(USERS))):
+            add(5)
+        states = store.statistics().states
+        assert (states["done"], states["queued"]) == (finished, waiting)
 
     def take_turn(self, user):
         """One job comes and one goes, so the queue keeps its length."""
@@ -94,7 +107,7 @@ def throughput(count=1000):
         def jobs():
             for user in itertools.islice(itertools.cycle(USERS), count):
                 submit(store, user, submission)
-            while (figures := store.statistics()).submitted != figures.verdicts.get("passed"):
+            while len(set(server.client.hmget("npuq:counters", "submitted", "verdict:passed"))) > 1:
                 time.sleep(0.005)
 
         def measure(work):
@@ -127,22 +140,28 @@ def _idle_worker(store):
             process.terminate()
 
 
-def size(count=3000):
+def size(count=2048):
     """Each job has a source of its own, and what one real run of that source left: outcome, log and artifacts."""
     jobs = {"an empty script": "", "kernels/gemm_relu.py": (KERNELS / "gemm_relu.py").read_text()}
     spec = Spec("emulator", limits=Limits(threads=1))
     with tempfile.TemporaryDirectory() as cache, ProcessSandbox(spec, cache=Path(cache)) as sandbox:
         runs = {name: run_in(sandbox, source) for name, source in jobs.items()}
     for name, ran in runs.items():
-        events = [Event(type="stage", stage=stage) for stage in ran.stages] + [Event(type="log", text=ran.log)]
         with new_store(durable=False) as (store, server):
-            host = HandWorker(store)
-            before = server.client.info("memory")["used_memory"]
-            for number in range(count):
-                submit(store, "ann", script(f"{jobs[name]}# {number}"))
-                store.leases.finish(host.claim(), ran.outcome, ran.files, events)
-            used, budgeted = server.client.info("memory")["used_memory"] - before, store.statistics().finished_bytes
-        yield Figure(f"Redis per finished job (baseline: as budgeted): {name}", used / count, "bytes", budgeted / count)
+            _fill(store, jobs[name], ran, range(count))
+            before = server.client.info("memory")["used_memory"], store.statistics().finished_bytes
+            _fill(store, jobs[name], ran, range(count, 2 * count))
+            after = server.client.info("memory")["used_memory"], store.statistics().finished_bytes
+        used, budgeted = ((late - early) / count for early, late in zip(before, after, strict=True))
+        yield Figure(f"Redis per finished job (baseline: as budgeted): {name}", used, "bytes", budgeted)
+
+
+def _fill(store, source, ran, numbers):
+    host = HandWorker(store)
+    events = [Event(type="stage", stage=stage) for stage in ran.stages] + [Event(type="log", text=ran.log)]
+    for number in numbers:
+        submit(store, "ann", script(f"{source}# {number}"))
+        store.leases.finish(host.claim(), ran.outcome, ran.files, events)
 
 
 if __name__ == "__main__":

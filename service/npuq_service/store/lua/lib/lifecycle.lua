@@ -6,7 +6,7 @@
 --              └───────────────────finish─────────────────────┘
 
 -- About what a job's keys and index entries take, beyond their contents.
-local JOB_OVERHEAD_BYTES = 1500
+local JOB_OVERHEAD_BYTES = 2500
 -- A finished job with more log and artifacts than this loses them before any job loses its verdict.
 local BULKY_BYTES = 4096
 -- Charged at the start, so that users take turns on slots that come free together.
