@@ -48,3 +48,10 @@ build/wheels.done: pyproject.toml deploy/docker/download-wheels | $(INSTALLED)
 
 test-docker: $(INSTALLED) $(if $(BASE_IMAGE),docker-wheels)
 	$(if $(BASE_IMAGE),BASE_IMAGE=$(BASE_IMAGE) WHEELS=build/wheels) $(BIN)/pytest -m docker -o timeout_func_only=true -rs
+
+# EXAMPLES holds folders of upstream's examples, and any options: see docs/emulator.md.
+conformance: $(INSTALLED)
+	$(BIN)/python -m tests.conformance.run $(EXAMPLES)
+
+bench: setup
+	$(BIN)/python -m tests.benchmarks $(ONLY)

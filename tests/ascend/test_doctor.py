@@ -73,6 +73,7 @@ def test_both_device_nodes_are_needed(tmp_path):
 
 
 def test_redis_is_tried_with_its_password(redis_server):
-    assert check_redis(Settings(redis_url=redis_server.url)).status == "ok"
+    forgetful = check_redis(Settings(redis_url=redis_server.url))
+    assert (forgetful.status, "appendonly" in forgetful.remedy) == ("warning", True)
     refused = check_redis(Settings(redis_url=redis_server.url.replace(redis_server.password, "wrong")))
     assert (refused.status, "password" in refused.detail) == ("failed", True)

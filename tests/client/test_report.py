@@ -64,6 +64,12 @@ def test_the_report_shows_the_line_and_keeps_text_as_text():
     assert "\x1b" not in text
 
 
+@pytest.mark.parametrize("reached", ["traced", "lowered"])
+def test_a_kernel_that_was_only_traced_says_so(reached):
+    text = rendered(report(document("passed", kernels=[{"name": "k", "compile": {"reached": reached}}])))
+    assert ("No Ascend compiler saw" in text) == (reached == "traced")
+
+
 def test_the_fastest_passing_point_is_marked():
     points = [("passed", 30), ("mismatch", 5), ("passed", 20)]
     results = [document(verdict, id=str(us), params={"block": us}, kernels=timed(us)) for verdict, us in points]

@@ -16,7 +16,7 @@ _COMMANDS = {
     "doctor": ("worker", "Check that this host can run jobs."),
 }
 _MODULES = {
-    "service": ["celery", "flask", "gunicorn"],
+    "service": ["flask", "gunicorn", "redis"],
     "worker": ["celery", "docker"],
     "local": ["celery", "docker", "flask", "gunicorn", "torch", "tilelang"],
 }

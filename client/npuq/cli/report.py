@@ -77,6 +77,8 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         "checked" if kernel.checked else "not checked",
     ]
     yield line("  ", ", ".join(facts))
+    if built.reached == "traced" and not failed_to_compile:
+        yield line(("  No Ascend compiler saw this kernel.", "yellow"))
     if kernel.memory:
         uses = (
             f"{name.upper()} {use.used / 1024:.4g}/{use.limit / 1024:.4g} KiB" for name, use in kernel.memory.items()

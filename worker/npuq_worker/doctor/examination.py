@@ -73,10 +73,13 @@ def check_redis(settings: Settings) -> Diagnosis:
     try:
         with closing(Store(settings)) as store:
             store.check()
+            hazards = store.hazards()
     except StoreError as error:
         if "redis_url" in settings.model_fields_set:
             return failed("redis", str(error), "Check NPUQ_REDIS_URL, and that this host can reach it.")
         return warning("redis", "None is named, and none answers here.", "To join a pool, set NPUQ_REDIS_URL.")
+    if hazards:
+        return warning("redis", "It answers, but is set up so that it can lose jobs.", " ".join(hazards))
     return ok("redis", "It answers, and this release reads its data.")
 
 
