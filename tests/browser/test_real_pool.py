@@ -77,12 +77,14 @@ def test_an_uploaded_mismatch_shows_which_tiles_are_wrong(page):
     expect(page.locator(".line.marked")).to_contain_text("assert_close")
 
 
-def test_a_compile_error_is_shown_at_its_line(page):
+def test_a_compile_error_is_shown_at_its_line(page, pool):
     paste(page, edited("with T.SimtVF(threads=128):", "if True:"))
     expect(badge(page)).to_have_text("compile error")
-    page.locator(".summary a").click()
-    line = page.locator(".line.marked")
-    expect(line).to_contain_text("T.Parallel")
+    with pool.client() as client:
+        finding = client.job(page.url.rpartition("/")[2]).result().findings[0]
+    page.get_by_role("link", name=f"kernel.py:{finding.line}").first.click()
+    line = page.locator(".line.marked:target")
+    expect(line).to_have_text(finding.source)
     expect(line).to_be_in_viewport()
     expect(page.locator(".line.marked + .remark")).to_contain_text("VF block")
     expect(page.get_by_role("region", name="Compile log")).to_be_visible()

@@ -57,6 +57,11 @@ def test_the_emulator_is_named_as_no_npu(web, hand_worker):
     assert "Emulator, not an NPU" in finish(web, hand_worker, ran_on=RanOn(kind="emulator")).text
 
 
+def test_what_a_message_quotes_is_set_as_code(web, hand_worker):
+    page = finish(web, hand_worker, summary="`a<b` is not <i>` closed")
+    assert '<p class="summary"><code>a&lt;b</code> is not &lt;i&gt;` closed</p>' in page.text
+
+
 def test_the_command_that_reproduces_a_job_is_quoted_for_a_shell(web, hand_worker):
     request = script(path="-a b.py", params={"m": "$(rm x)", "n": "1"}, device="cpu", seed=7, profile=True, args=["-v"])
     [command] = re.findall(r'<pre tabindex="0">(npuq submit.*?)</pre>', finish(web, hand_worker, request).text)

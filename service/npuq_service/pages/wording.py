@@ -32,7 +32,7 @@ def status(job: Result) -> str:
 
 def prose(text: str) -> Markup:
     """A message, with what it has between backticks set as code."""
-    return Markup(_QUOTED.sub(r"<code>\1</code>", escape(text)))
+    return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(text))))
 
 
 def size(count: int) -> str:
