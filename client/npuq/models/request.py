@@ -150,7 +150,7 @@ class Submission(Request):
     """The text of `path`, for callers who would rather not encode it in `files`."""
     files: list[File] = []
     params: dict[Name, Value] = {}
-    options: Options = Options()
+    options: Options = Field(default_factory=Options)
 
     def all_files(self) -> list[File]:
         """`files`, with `source` as one of them."""
