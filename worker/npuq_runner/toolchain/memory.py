@@ -1,5 +1,6 @@
 """On-chip memory of a kernel that a real toolchain built. Neither TileLang checks that it fits."""
 
+import math
 import re
 from typing import Any
 
@@ -35,7 +36,8 @@ def overflow(function: ir.Node, usage: capacity.Usage) -> Diagnostic | None:
 
 def of_adapter_source(source: str) -> capacity.Usage:
     """The adapter's Ascend C declares each memory's size, and then places every buffer at an offset."""
-    limits = {name: int(size) for name, size in _DECLARED.findall(source)}
+    # It declares up to 256 bytes less than the core has, and lets buffers run on into them.
+    limits = {name: math.ceil(int(size) / 1024) * 1024 for name, size in _DECLARED.findall(source)}
     used: dict[str, int] = {}
     for name, element, count, offset in _PLACED.findall(source):
         width = re.search(r"\d+", element)
