@@ -18,6 +18,8 @@ from npuq_runner.parent.settings import Settings
 from npuq_runner.reporter import Reporter
 from npuq_runner.request import Options, Request
 
+_NICENESS = 19
+
 
 def load_toolchain(settings: Settings) -> None:
     from npuq_runner import warmup
@@ -38,6 +40,8 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
     if order["uid"] is not None:
         accounts.become(order["uid"])
         processes.die_with_parent()
+        # This ranks it only within its container, where a fork bomb would starve the supervisor that must end it.
+        os.nice(_NICENESS)
     _limit_resources(settings)
     folder = JobFolder(Path(order["folder"]))
     _move_into(folder)

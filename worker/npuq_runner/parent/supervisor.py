@@ -76,7 +76,7 @@ class Supervisor:
 
     def _next_job(self) -> dict[str, Any]:
         while True:
-            if self._parent in select.select([self._worker, self._parent], [], [])[0]:
+            if self._parent.fileno() in select.select([self._worker.fileno(), self._parent.fileno()], [], [])[0]:
                 raise WarmParentGone
             kind, payload = self._worker.receive()
             if kind == channel.JOB:  # Else a stop that came too late.

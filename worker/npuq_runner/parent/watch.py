@@ -82,7 +82,8 @@ class Watch:
             else:
                 self._poll.unregister(source)
         for alarm, due in list(self._alarms.items()):
-            if due <= time.monotonic() and not self._empty and self._alarms.pop(alarm, None):
+            if due <= time.monotonic() and not self._empty:
+                del self._alarms[alarm]
                 alarm()
 
     def _after(self, seconds: float, alarm: Callable[[], None]) -> None:

@@ -28,9 +28,8 @@ class DockerSandbox(Sandbox):
         self._host = host
 
     def _connect(self) -> Connection:
-        access, variables = {}, {}
-        if self.spec.kind == "npu":
-            access, variables = self._host.ascend_access(self.toolchain, self.spec.device)
+        is_ascend = self.spec.kind == "npu"
+        access, variables = self._host.ascend_access(self.toolchain, self.spec.device) if is_ascend else ({}, {})
         cache = Mount("/var/cache/npuq", self._host.cache_volume)
         command = ["python3", *self._runner_arguments(jobs="/tmp", cache=cache["Target"], contained=True)]
         with engine_errors(f"start {self.toolchain}"):

@@ -57,13 +57,12 @@ class DockerHost:
 
     def create(self, image: str, command: Sequence[str], host_config: dict[str, Any], **config: Any) -> str:
         """A container of this worker's, with no network and a read-only root."""
-        host_config = {"network_mode": "none", "read_only": True} | host_config
         created = self.client.api.create_container(
             image,
             list(command),
             name=f"npuq-sandbox-{self._plain_name}-{secrets.token_hex(4)}",
             labels={OWNER_LABEL: self.worker},
-            host_config=self.client.api.create_host_config(**host_config),
+            host_config=self.client.api.create_host_config(network_mode="none", read_only=True, **host_config),
             **config,
         )
         return str(created["Id"])
