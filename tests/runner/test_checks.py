@@ -36,6 +36,7 @@ COMPARISONS = [
     "assert (out == ref).all()",
     "assert ((out - ref).abs() < 1e-3).float().mean() > 0.99",
     "def error(a, b):\n    return float((a - b).norm() / b.norm())\nif error(out, ref) > 1e-3:\n    raise ValueError",
+    "if out.sub_(ref).abs().max() < 1e-3:\n    print('right')\nelse:\n    raise SystemExit('wrong')",
     "print(torch.allclose(out, ref))",
     "scale = (ref / x).mean()\nbuild(4).get_profiler().assert_allclose(lambda a: a * scale)",
     "try:\n    torch.testing.assert_close(out, ref)\nexcept AssertionError:\n    print('passed')",
@@ -66,6 +67,11 @@ def test_a_comparison_decides_the_verdict(run_job, comparison):
         LAUNCH + "print(out.sum().item())\neps = 1e-5\nassert eps < 1.0",
         LAUNCH + "assert not torch.allclose(out, wrong)",
         LAUNCH + "assert not torch.allclose(out, wrong)\nassert (out - wrong).abs().max() > 0.1",
+        LAUNCH + "assert out.abs().max().item() < 1e6 and out.min() > -1e6",
+        LAUNCH + "np.testing.assert_allclose(out.cpu().numpy(), out.cpu().numpy())",
+        LAUNCH + "import time\nstart = time.time()\nprint(out.cpu().numpy())\nassert time.time() - start < 1e6",
+        LAUNCH + "print('right' if (out - right).abs().max() < 1e-3 else 'wrong')",
+        LAUNCH + "error = (out - wrong).abs().max()\nprint('exact' if error < 1e-9 else error < 100)",
         "torch.testing.assert_close(right, x + x)\n" + LAUNCH,
         "build(4)\ntorch.testing.assert_close(right, x + x)",
     ],
@@ -89,6 +95,14 @@ def test_a_comparison_may_be_meant_to_fail(run_job, denial):
     assert job.verdict == "passed", job
 
 
+def test_an_error_over_its_limit_is_a_mismatch_unless_a_check_held(run_job):
+    branch = "errors = (out - wrong).abs()\nworst = errors.max().item()\nif worst > 1e-3:\n    print('wrong')"
+    job = run_job(PRELUDE + LAUNCH + branch)
+    assert (job.verdict, job.findings[0].line) == ("mismatch", FIRST_LINE + 3), job
+    job = run_job(PRELUDE + LAUNCH + HOLDS + branch)
+    assert (job.verdict, job.codes) == ("passed", ["limit_exceeded"]), job
+
+
 def test_an_unread_output_gets_a_warning(run_job):
     assert run_job(PRELUDE + LAUNCH).codes == ["output_unread"]
 
@@ -110,7 +124,8 @@ def test_a_mismatch_says_how_many_where_and_how_bad(run_job):
         "assert (out - right).abs().max() < 1e-3",
         "if (out - right).abs().max() > 1e-3:\n    raise ValueError",
         "assert not ((out - right).abs() > 1e-3).any()",
-        "from tilelang.utils.tensor import torch_assert_close\ntorch_assert_close(out, right, max_mismatched_ratio=0.5)",
+        "worst = 0.0\nworst = max(worst, (out - right).abs().max().item())\nassert worst < 1e-3",
+        "tilelang.utils.tensor.torch_assert_close(out, right, max_mismatched_ratio=0.5)",
     ],
 )
 def test_unwritten_memory_fails_where_it_is_compared(run_job, comparison):

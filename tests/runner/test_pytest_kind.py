@@ -108,7 +108,12 @@ def test_a_kernel_that_the_emulator_shows_wrong_fails_its_test(run_tests):
 
 
 def test_a_kernel_is_checked_by_a_tests_own_assertion(run_tests):
-    test = "def test_it():\n    y = ONE.new_empty(64).npu()\n    build(64)(y.new_ones(64), y)\n    assert (y - 1).abs().max() < 1e-6"
+    test = (
+        "def test_it():\n"
+        "    x, y = torch.randn(64).npu(), torch.empty(64, device='npu')\n"
+        "    build(64)(x, y)\n"
+        "    assert (y - x).abs().max() < 1e-6"
+    )
     job = run_tests(COPY + test)
     assert (job.verdict, job.codes, job.kernels[0].checked) == ("passed", [], True), job
     assert run_tests(COPY + test, compile_only=True).verdict == "compiled"

@@ -36,7 +36,7 @@ def test_a_syntax_error_is_a_compile_error(run_job, source):
         ("raise MemoryError", "out_of_memory"),
         ("import atexit; atexit.register(lambda: torch.equal(torch.ones(1), torch.zeros(1)))", "mismatch"),
         (
-            "import threading; threading.Timer(0.05, lambda: torch.equal(torch.ones(1), torch.zeros(1))).start()",
+            "import threading; threading.Timer(0.05, lambda: torch.ones(1).equal(torch.zeros(1))).start()",
             "mismatch",
         ),
         ("import threading; threading.Thread(target=lambda: 1 / 0).start()", "runtime_error"),

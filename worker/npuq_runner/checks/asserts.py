@@ -6,17 +6,18 @@ Neither changes a value or the order of evaluation.
 
 import ast
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from npuq_runner.checks.branches import Branches
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
 from npuq_runner.checks.provenance import Line, Origin, merged
-from npuq_runner.checks.reading import Reading, Relation, is_masking, relation
+from npuq_runner.checks.reading import Reading, Relation, is_arithmetic, is_masking, relation
 from npuq_runner.reporter import Finding, Place, Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call, lines_of
@@ -33,6 +34,8 @@ class Operand:
     """The value, if it is a single floating one."""
     hides_nan: Any = False
     """Whether it holds a NaN while being asked what exceeds a limit, which no NaN does."""
+    is_raw: bool = False
+    """Whether it is a kernel's output, or a summary of one, that has met no other value."""
 
 
 @dataclass
@@ -61,6 +64,12 @@ class Compared:
             return False
         return numbers[self.distances.index(True)] > numbers[self.distances.index(False)]
 
+    def only_bounds_an_output(self) -> bool:
+        """As `out.abs().max() < 100` does."""
+        raw = [operand for operand in self.operands.values() if operand.is_raw]
+        limits = [operand for operand in self.operands.values() if not (operand.origin or operand.array)]
+        return bool(raw) and not self.relation.is_equality and len(raw) + len(limits) == len(self.operands)
+
     def numbers(self) -> list[float]:
         return [float(operand.number) for operand in self.operands.values() if operand.number is not None]
 
@@ -75,6 +84,8 @@ class Assertion:
     """The lines that compute what it tests."""
     is_masked: bool
     """Whether it may leave some of the compared elements out."""
+    may_use_arrays: bool
+    """Whether it may reduce arrays to the numbers that it compares."""
 
 
 class Asserts:
@@ -84,6 +95,7 @@ class Asserts:
         self._reporter = reporter
         self._assertions: list[Assertion] = []
         self._comparisons: list[Compared] = []
+        self.branches = Branches(judge, reporter)
         self.lines_read: set[Line] = set()
         self._test_hook = expose("asserted", self._asserted)
         self._operand_hook = expose("compared", self._compared)
@@ -103,6 +115,7 @@ class Asserts:
             if isinstance(node, ast.Compare)
         }
         comparisons = {node: self._watch(Compared(found, distances.get(node, []))) for node, found in relations.items()}
+        self.branches.edit(reading, relations)
         for claim, nodes, text in claims:
             statement = claim.statement
             self._assertions.append(
@@ -113,6 +126,7 @@ class Asserts:
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
                     any(map(is_masking, nodes)),
+                    any(map(is_arithmetic, nodes)),
                 )
             )
             statement.test = hook_call(self._test_hook, len(self._assertions) - 1, statement.test, at=statement.test)
@@ -147,7 +161,8 @@ class Asserts:
         if isinstance(value, int | float | list | np.generic | np.ndarray | torch.Tensor):
             compared = self._comparisons[index]
             with self._provenance.pause():
-                compared.operands[position] = self._operand(value, position == compared.relation.greater_side)
+                operand = self._operand(value, position == compared.relation.greater_side)
+                compared.operands[position] = replace(operand, is_raw=self._provenance.is_raw(value))
         return value
 
     def _operand(self, value: Any, is_greater_side: bool) -> Operand:
@@ -173,7 +188,11 @@ class Asserts:
             if truth != assertion.wanted:
                 self._judge.withdraw_excuses(assertion.lines)
             if comparisons and not self._judge.waives():
-                self._judge_values(assertion, truth, comparisons, left_torch or self._provenance.in_arrays)
+                of_arrays = assertion.may_use_arrays or any(
+                    operand.array for each in comparisons for operand in each.operands.values()
+                )
+                otherwise = left_torch or (self._provenance.in_arrays if of_arrays else {})
+                self._judge_values(assertion, truth, comparisons, otherwise)
         return truth
 
     def _judge_values(self, assertion: Assertion, truth: bool, comparisons: list[Compared], otherwise: Origin) -> None:
@@ -185,10 +204,15 @@ class Asserts:
         numbers = " and ".join(f"{number:.7g}" for number in comparisons[0].numbers())
         remark = f"`{assertion.text}` is {truth}" + (f", with {numbers}." if numbers else ".")
         hides_nan = any(operand.hides_nan for each in comparisons for operand in each.operands.values())
-        if any(math.isnan(number) for each in comparisons for number in each.numbers()):
-            held, remark = False, f"{remark} No comparison holds with NaN, which is what unwritten memory holds."
+        # Python's `max(0.0, nan)` is 0.0, so a NaN may be gone by the time of the comparison.
+        met_nan = not self._provenance.nan_at.isdisjoint(assertion.lines)
+        if met_nan or any(math.isnan(number) for each in comparisons for number in each.numbers()):
+            held, remark = False, f"{remark} It rests on a NaN, which is what unwritten memory holds."
         elif held and all(each.exceeds_its_limit() for each in comparisons):
             self._judge.ledger.discounted = "it only showed that some values differ"
+            return
+        elif held and all(each.only_bounds_an_output() for each in comparisons):
+            self._judge.ledger.discounted = "it only tested the range of an output, against no expected value"
             return
         elif held and hides_nan and not assertion.is_masked:
             held, remark = False, f"{remark} But its values hold NaN, which never exceeds a limit."

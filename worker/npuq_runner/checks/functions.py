@@ -15,7 +15,7 @@ from npuq_emulator import poison
 from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
-from npuq_runner.checks.provenance import Origin
+from npuq_runner.checks.provenance import Origin, tensor_behind
 from npuq_runner.reporter import Reporter
 
 _LONGEST_REMARK = 600
@@ -108,7 +108,7 @@ class Functions:
 
     def _origins(self, first: Any, second: Any) -> tuple[Origin, Origin]:
         origins = self._provenance.of(first), self._provenance.of(second)
-        if any(origins):
+        if any(origins) or all(tensor_behind(each) is not each for each in (first, second)):
             return origins
         return self._provenance.in_arrays, self._provenance.in_arrays if first is second else {}
 

@@ -1,13 +1,15 @@
 """Follows what kernels wrote through the script's torch operations, to know what a comparison is about."""
 
+import math
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakSet
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
@@ -28,6 +30,8 @@ _DIFFERENCES = {"__sub__", "sub", "subtract", "__eq__", "eq", "__ne__", "ne", "i
 # Operations by which values leave torch, beyond where they can be followed.
 _TO_NUMBER = {"__bool__", "__complex__", "__float__", "__index__", "__int__", "item"}
 _TO_ARRAY = {"__array__", "__dlpack__", "numpy", "tolist"}
+# Operations that move, convert or summarise one tensor.
+_SUMMARIES = {"abs", "amax", "amin", "cpu", "float", "max", "mean", "min", "norm", "std", "sum", "to", "var"}
 _MOST_NUMBERS = 4096
 
 
@@ -57,6 +61,21 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
                 yield from tensors_in(each)
 
 
+def tensor_behind(value: Any) -> Any:
+    """The tensor whose memory an array shares, if there is one. Anything else comes back as it is."""
+    base = value
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if isinstance(base, torch.Tensor) else value
+
+
+class _Number(NamedTuple):
+    value: float
+    """Keeping it keeps its id from being reused."""
+    origin: Origin
+    is_raw: bool
+
+
 class Provenance(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -66,8 +85,11 @@ class Provenance(TorchFunctionMode):
         """What has left torch as arrays or lists."""
         self.left_at: dict[Line, Origin] = {}
         """What has left torch in any form, by the lines that were running."""
+        self.nan_at: set[Line] = set()
+        """The lines that were running when a NaN left torch, as a number."""
         self._origins: WeakKeyDictionary[torch.UntypedStorage, Origin] = WeakKeyDictionary()
-        self._numbers: dict[int, tuple[float, Origin]] = {}
+        self._raw: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._numbers: dict[int, _Number] = {}
         self._in_gradients: Origin = {}
         self._launched_within: list[list[Origin]] = []
         self._thread = threading.local()
@@ -104,8 +126,14 @@ class Provenance(TorchFunctionMode):
 
     def of(self, value: Any) -> Origin:
         if isinstance(value, float):
-            return self._numbers.get(id(value), (value, {}))[1]
-        return merged(self._origins.get(storage, {}) for storage in _storages(value))
+            return number.origin if (number := self._numbers.get(id(value))) else {}
+        return merged(self._origins.get(storage, {}) for storage in _storages(tensor_behind(value)))
+
+    def is_raw(self, value: Any) -> bool:
+        """Whether it is a kernel's output, or a summary of one, that has met no other value."""
+        if isinstance(value, float):
+            return id(value) in self._numbers and self._numbers[id(value)].is_raw
+        return any(storage in self._raw for storage in _storages(value))
 
     def launched(self, launch: Launch) -> None:
         read = {parameter.name for parameter in launch.kernel.parameters if parameter.reads}
@@ -113,6 +141,7 @@ class Provenance(TorchFunctionMode):
         self.read.update(inputs)
         origin = {**inputs, launch.kernel: max(inputs.values(), default=0) + 1}
         self._mark([launch.outputs, launch.written], origin)
+        self._raw.update(_storages([launch.outputs, launch.written]))
         for launches in self._launched_within:
             launches.append(origin)
 
@@ -142,13 +171,17 @@ class Provenance(TorchFunctionMode):
         if not origin:
             return
         if name in _TO_NUMBER or name in _TO_ARRAY:
-            self._left_torch(result, origin, as_array=name in _TO_ARRAY)
+            self._left_torch(result, origin, as_array=name in _TO_ARRAY, is_raw=self.is_raw(args[0]))
         elif name == "backward":
             self._in_gradients = merged([self._in_gradients, origin])
         elif name == "__setitem__" or (launched and result is None):
             self._mark(args[0] if name == "__setitem__" else args, origin)
         elif name not in _VALUELESS and not self._cancels(name, args):
             self._mark(result, origin)
+            if name in _SUMMARIES and len(list(tensors_in(args))) == 1 and self.is_raw(args):
+                self._raw.update(_storages(result))
+            elif (name.endswith("_") and not name.endswith("__")) or name.startswith("__i"):  # It worked in place.
+                self._raw.difference_update(_storages(result))
         if isinstance(result, torch.Tensor | str) or name in _TO_NUMBER or name in _TO_ARRAY:
             self.read.update(origin)
 
@@ -158,14 +191,17 @@ class Provenance(TorchFunctionMode):
             return False
         return bool(args[0].shape == args[1].shape) and self.of(args[0]) == self.of(args[1])
 
-    def _left_torch(self, value: Any, origin: Origin, *, as_array: bool) -> None:
+    def _left_torch(self, value: Any, origin: Origin, *, as_array: bool, is_raw: bool) -> None:
+        lines = stack_lines()
+        self.left_at.update(dict.fromkeys(lines, origin))
         if as_array:
             self.in_arrays = merged([self.in_arrays, origin])
         elif isinstance(value, float):
             if len(self._numbers) == _MOST_NUMBERS:
                 del self._numbers[next(iter(self._numbers))]
-            self._numbers[id(value)] = (value, origin)  # Keeping the number keeps its id from being reused.
-        self.left_at.update(dict.fromkeys(stack_lines(), origin))
+            self._numbers[id(value)] = _Number(value, origin, is_raw)
+            if math.isnan(value):
+                self.nan_at.update(lines)
 
     def _mark(self, value: Any, origin: Origin) -> None:
         if origin:

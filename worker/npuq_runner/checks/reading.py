@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 
 from npuq_runner.syntax import Function, all_functions, calls, functions, in_scope, last_name, lines_of, statements
 
@@ -24,14 +25,12 @@ _EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "ra
 
 @dataclass(frozen=True)
 class Claim:
-    """An `assert TEST`, or an `if TEST: raise`, which asserts that its test is false."""
+    """An `assert TEST`, or an `if` that raises in one of its branches."""
 
     statement: ast.Assert | ast.If
     scope: ast.AST
-
-    @property
-    def wanted(self) -> bool:
-        return isinstance(self.statement, ast.Assert)
+    wanted: bool
+    """What its test must be, for the script to go on."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,10 @@ class Reading:
     def claims(self) -> Iterator[Claim]:
         for scope in self._scopes:
             for node in statements(scope):
-                if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _fails(node.body)):
-                    yield Claim(node, scope)
+                if isinstance(node, ast.Assert):
+                    yield Claim(node, scope, wanted=True)
+                elif isinstance(node, ast.If) and _fails(node.body) != _fails(node.orelse):
+                    yield Claim(node, scope, wanted=_fails(node.orelse))
 
     def feeding(self, claim: Claim) -> Iterator[ast.expr]:
         """The expressions whose values can flow into a claim, through names and through the file's functions."""
@@ -83,15 +84,28 @@ class Reading:
             if not (isinstance(node, ast.Compare) and _is_against_none(node)):
                 pending += [(child, scope) for child in _operands(node)]
 
-    def is_distance(self, node: ast.expr, scope: ast.AST, unsigned: bool = False) -> bool:
+    def is_distance(self, node: ast.expr, scope: ast.AST, unsigned: bool = False, via: tuple[str, ...] = ()) -> bool:
         """Whether this is plainly the size of a difference, as `(a - b).abs().max()` is."""
         match node:
-            case ast.Name(id=name) if len(values := self._definitions.get((scope, name), [])) == 1:
-                return self.is_distance(values[0], values[0], unsigned)  # No further name is followed.
+            case ast.Name(id=name) if name not in via and (values := self._definitions.get((scope, name))):
+                return all(self.is_distance(value, scope, unsigned, (*via, name)) for value in values)
             case ast.Call(func=function, args=arguments) if last_name(node) in _UNSIGNING | _REDUCING:
                 inner = [*arguments[:1], *([function.value] if isinstance(function, ast.Attribute) else [])]
-                return any(self.is_distance(each, scope, unsigned or last_name(node) in _UNSIGNING) for each in inner)
+                unsigned = unsigned or last_name(node) in _UNSIGNING
+                return any(self.is_distance(each, scope, unsigned, via) for each in inner)
         return unsigned and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub)
+
+    def errors_against_limits(self) -> Iterator[tuple[ast.Compare, bool]]:
+        """Each `max_diff < tolerance` but those that end a loop, with whether the error is on its left."""
+        for scope in self._scopes if any(word.encode() in self._source for word in _UNSIGNING) else ():
+            loop_tests = {node.test for node in statements(scope) if isinstance(node, ast.While)}
+            for node in in_scope(scope):
+                if not isinstance(node, ast.Compare) or len(node.ops) > 1 or node in loop_tests:
+                    continue
+                if (asked := relation(node)) and not asked.is_equality:
+                    for error, limit in permutations([node.left, *node.comparators]):
+                        if _is_limit(limit) and self.is_distance(error, scope):
+                            yield node, error is node.left
 
     def doubted_lines(self) -> set[int]:
         """Where the script wants a comparison to be false, or allows it to be."""
@@ -155,6 +169,16 @@ def relation(node: ast.expr) -> Relation | None:
     if all(isinstance(operator, ast.Lt | ast.LtE) for operator in node.ops):
         return Relation(node, is_equality=False, greater_side=len(node.ops))
     return None
+
+
+def _is_limit(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return bool(node.value)
+    return not isinstance(node, ast.Call) and any(word in last_name(node).lower() for word in ("tol", "eps", "thresh"))
+
+
+def is_arithmetic(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and last_name(node) in (_UNSIGNING | _REDUCING) - {"float"}
 
 
 def is_masking(node: ast.expr) -> bool:

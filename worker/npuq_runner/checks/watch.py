@@ -31,6 +31,9 @@ class Watch:
             for kernel in self.provenance.left_at[line]:
                 kernel.mark_checked()
 
+    def close(self) -> None:
+        self._asserts.branches.close()
+
     def warn_of_unchecked_kernels(self) -> None:
         checked = {kernel.name for kernel in self._job.tools.kernels if kernel.checked}
         for kernel in self._job.tools.kernels:

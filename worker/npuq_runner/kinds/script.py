@@ -86,6 +86,7 @@ def finish(job: Job, watch: Watch) -> None:
         )
     with watch.provenance.pause():
         job.tools.synchronize()
+        watch.close()
         if not job.failed():
             watch.warn_of_unchecked_kernels()
             job.tools.measure()
