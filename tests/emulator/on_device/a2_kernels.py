@@ -276,13 +276,13 @@ def test_only_alloc_var_carries_a_value_out_of_a_loop():
     assert row_kernel(count)(torch.ones(64).npu())[:2].tolist() == [0, 5]
 
 
-def test_a_script_may_catch_the_refusal_of_three_parallel_axes():
+def test_three_parallel_axes_are_refused():
     @T.macro
     def cube_of_loops(row, vid):
         for i, j, k in T.Parallel(2, 4, 8):
             row[i * 32 + j * 8 + k] = 0.0
 
-    with pytest.raises(ValueError, match="one or two axes"):
+    with pytest.raises(RuntimeError, match="one or two axes"):
         row_kernel(cube_of_loops)
 
 

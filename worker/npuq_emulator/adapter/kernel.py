@@ -6,7 +6,6 @@ from typing import Any
 from npuq_emulator import capacity, diagnostics
 from npuq_emulator.adapter import arguments, plan
 from npuq_emulator.adapter.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
-from npuq_emulator.adapter.faults import Invalid
 from npuq_emulator.adapter.host import Settings
 from npuq_emulator.adapter.operations.table import OPERATIONS
 from npuq_emulator.adapter.passes.placement import size_of
@@ -37,10 +36,6 @@ class Kernel(EmulatedKernel):
         try:
             program = reader.read(func)
             usage = _within_capacity(program, plan.prepare(program, settings), settings.plans_memory)
-        except Invalid as refusal:
-            # A script may catch a compiler's error and go on. The marker is how TileLang's own name a line.
-            marker = f"\n --> {refusal.place.file}:{refusal.place.line}" if refusal.place else ""
-            raise ValueError(f"{refusal}{marker}") from None
         except Fault as fault:
             self._fail(fault)
         for position in short:
