@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from npuq_service.commands import token as commands
 from tests.support.redis_fixtures import clean_environment, free_port
 
 
@@ -21,12 +23,15 @@ def npuq(tmp_path, redis_server):
 
 
 def test_a_token_is_created_listed_and_revoked(npuq, store, redis_server):
+    def token(*words):
+        return CliRunner().invoke(commands.token, words, env={"NPUQ_REDIS_URL": redis_server.url})
+
     [secret] = npuq("token", "create", "张伟", "--admin").stdout.splitlines()
     assert store.tokens.authenticate(secret).role == "admin"
     assert secret.encode() not in repr(redis_server.client.hgetall("npuq:tokens")).encode()
-    assert npuq("token", "list").stdout.split()[:2] == ["张伟", "admin"]
-    assert [token["name"] for token in json.loads(npuq("token", "list", "--json").stdout)] == ["张伟"]
-    assert npuq("token", "revoke", "张伟").returncode == 0
+    assert token("list").stdout.split()[:2] == ["张伟", "admin"]
+    assert [each["name"] for each in json.loads(token("list", "--json").stdout)] == ["张伟"]
+    assert token("revoke", "张伟").exit_code == 0
     assert store.tokens.authenticate(secret) is None
 
 

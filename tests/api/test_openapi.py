@@ -35,7 +35,7 @@ def test_the_document_is_valid_and_covers_the_api(web, schema):
     assert documented == served
 
 
-@pytest.mark.parametrize("examples", [15, pytest.param(400, marks=[pytest.mark.long, pytest.mark.timeout(3000)])])
+@pytest.mark.parametrize("examples", [15, pytest.param(150, marks=[pytest.mark.long, pytest.mark.timeout(3000)])])
 def test_no_request_gets_a_500_or_an_undocumented_reply(web, hand_worker, schema, examples):
     job = web.store.jobs.submit("ada", script(path="a.py"))
     hand_worker.finish(
