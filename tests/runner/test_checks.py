@@ -136,6 +136,8 @@ def test_unwritten_memory_fails_where_it_is_compared(run_job, comparison):
 def test_unwritten_memory_that_is_not_compared_is_legal(run_job):
     job = run_job(f"{PRELUDE}out = build(3)(x)\ntorch.testing.assert_close(out[:3], right[:3])")
     assert (job.verdict, job.finding("output_unwritten").severity) == ("passed", "warning"), job
+    job = run_job(f"{PRELUDE}out = build(3)(x)\ntorch.testing.assert_close(out[:3], wrong[:3])")
+    assert [each.code for each in job.findings if each.severity == "error"] == ["check_failed"], job
 
 
 def test_a_tolerance_that_zeros_would_pass_gets_a_warning(run_job):

@@ -82,7 +82,7 @@ class Ledger:
             self._report(check)
 
     def allow_gaps(self) -> None:
-        """Masked and paged outputs are legal, so what a launch leaves unwritten is an error only if a check fails."""
+        """Masked and paged outputs are legal, so what a launch leaves unwritten is an error only if it fails a check."""
 
         def defer(finding: Finding) -> bool:
             if is_gap := finding.code in _OF_UNWRITTEN_MEMORY and finding.severity == "error":
@@ -116,9 +116,11 @@ class Ledger:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
         elif self._list(check) and not check.passed and (check.name, check.place) not in self._failed_at:
             self._failed_at.add((check.name, check.place))
-            for finding in (*self._gaps, check.finding()):
-                self._reporter.publish(finding)
-            self._gaps.clear()
+            if not check.difference or check.difference.unwritten or check.difference.not_finite:
+                for gap in self._gaps:
+                    self._reporter.publish(gap)
+                self._gaps.clear()
+            self._reporter.publish(check.finding())
 
     def _list(self, check: Check) -> bool:
         """Count the check, and send it if there is room."""
