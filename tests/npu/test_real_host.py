@@ -112,7 +112,7 @@ def test_the_device_serves_the_next_job_after_a_fault(card):
     if card.dialect != "mainline":
         pytest.skip("the adapter clips every copy to its tensor")
     stray = with_add("build({'tl.disable_safe_memory_legalize': True})(a, b)").replace(
-        "T.copy(a, C[block * tile])", "T.copy(a, C[block * 2**30])"
+        "a[i] = a[i] + b[i]", "C[block * 2**30 + i] = a[i]"
     )
     job = card.run(stray)
     assert (job.verdict, job.suspect) == ("runtime_error", True), job

@@ -115,17 +115,34 @@ def test_a_scripts_own_benchmark_is_not_interrupted(npu):
     assert events(npu, "launch", "synchronize")[-18:] == ["launch"] * 17 + ["synchronize"]
 
 
-def test_do_bench_on_an_older_cann_costs_only_its_own_figure(npu):
-    benchmark = """
-        import ctypes, tilelang.profiler.torch_bench as bench
-        bench._get_npu_l2_cache_flush = lambda: ctypes.CDLL(None).aclrtDeviceL2CacheFlush
-        print("took", tilelang.profiler.do_bench(lambda: a + b))
+@pytest.mark.parametrize(("backend", "milliseconds"), [("event", "0.12"), ("msprof", "nan")])
+def test_do_bench_does_not_fail_on_a_cann_without_its_flush(npu, backend, milliseconds):
+    benchmark = f"""
+        from tilelang.profiler import do_bench
+        add = build()
+        print("took", round(do_bench(lambda: add(a, b), _n_warmup=1, _n_repeat=3, backend="{backend}"), 3))
     """
     source = with_add(CHECK, benchmark)
     job = npu.run(source)
     assert (job.verdict, job.kernels[0].latency.median_us) == ("passed", 100), job
-    assert job.finding("do_bench_unavailable").line == line_of("took", source)
-    assert "took nan" in job.log
+    assert job.finding("do_bench_flush").line == line_of("took", source)
+    assert f"took {milliseconds}\n" in job.log
+
+
+def test_an_autotuners_kernels_are_built_in_the_rehearsal_and_raced_on_the_device(npu):
+    tuning = """
+        @tilelang.autotune(configs=[{"tile": 2**16}, {"tile": 512}], warmup=1, rep=1)
+        @tilelang.jit(out_idx=-1)
+        def tuned(n, tile=512):
+            return program(n, 2, tile)
+
+        torch.testing.assert_close(tuned(1024)(a, b), a + b)
+    """
+    assert npu.rehearse(with_add(tuning)).verdict is None
+    npu.reset()
+    job = npu.run(with_add(tuning))
+    assert (job.verdict, job.finding("over_capacity").severity) == ("passed", "warning"), job
+    assert not npu.journal("compile")
 
 
 def test_stale_memory_cannot_pass_for_a_result(npu):

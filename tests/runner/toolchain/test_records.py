@@ -62,6 +62,12 @@ def test_a_compile_error_is_at_the_users_line(run_job, old, new, code, line):
     assert "/npuq_" not in job.log
 
 
+def test_an_error_in_loops_that_were_fused_is_at_their_line(run_job, pytestconfig):
+    source = (pytestconfig.rootpath / "kernels" / "gemm_relu.py").read_text()
+    job = run_job(source.replace("with T.SimtVF(threads=128):", "if True:"))
+    assert job.finding("lowering_error").line == line_of("T.Parallel", source)
+
+
 def test_a_failed_compile_that_the_script_expects_is_only_a_warning(run_job):
     job = run_job(with_add("try: build(tile=2**16)\nexcept RuntimeError: pass\n", CHECK))
     assert (job.verdict, job.finding("over_capacity").severity) == ("passed", "warning"), job

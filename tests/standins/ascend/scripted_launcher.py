@@ -1,5 +1,6 @@
 """Stands in for the last step of a launch, where TileLang's own launcher calls the binary: interprets the kernel."""
 
+import ctypes
 import functools
 
 import scripted_device
@@ -11,6 +12,7 @@ _VECTOR_CORE_EXCEPTION = 507035
 
 def install():
     from tilelang.jit.adapter import TVMFFIKernelAdapter
+    from tilelang.profiler import torch_bench
 
     from npuq_emulator import diagnostics, mainline
     from npuq_emulator.device import capture
@@ -18,7 +20,9 @@ def install():
 
     @functools.cache
     def interpreter(adapter):
-        return EmulatedKernel(adapter.prim_func.without_attr("tilelang_out_idx"), None, mainline.dialect({}))
+        return EmulatedKernel(
+            adapter.prim_func.without_attr("tilelang_out_idx"), None, mainline.dialect(adapter.pass_configs or {})
+        )
 
     def interpret(adapter, values):
         """Hardware explains nothing: it goes on in silence, or faults."""
@@ -43,6 +47,8 @@ def install():
 
     TVMFFIKernelAdapter._call_on_device = call_binary
     TVMFFIKernelAdapter._prepare_torch_device = lambda adapter, device: None
+    # Like most hosts' CANN, this one lacks the function.
+    torch_bench._get_npu_l2_cache_flush = lambda: ctypes.CDLL(None).aclrtDeviceL2CacheFlush
 
 
 def _with_outputs(adapter, inputs):

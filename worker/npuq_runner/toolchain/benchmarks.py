@@ -1,6 +1,7 @@
 """Tells a script's own benchmark from its other launches, so that nothing of ours lands inside what it times."""
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,35 +9,58 @@ from typing import Any
 import torch
 
 from npuq_runner.reporter import Finding, Reporter
-from npuq_runner.toolchain.patching import around_do_bench
+from npuq_runner.toolchain import environment
+from npuq_runner.toolchain.device import Device
+from npuq_runner.toolchain.patching import around, around_do_bench
 
 INSPECTED_REPEATS = 3
 """More launches than this in a row, on untouched arguments, are taken for a benchmark."""
+_FLUSH = "aclrtDeviceL2CacheFlush"
 
 
 class DoBench:
-    def __init__(self, reporter: Reporter) -> None:
-        self.running = 0
+    """Mainline's `do_bench` calls a flush that only the newest CANN has, and has no other way."""
+
+    def __init__(self, reporter: Reporter, device: Device) -> None:
+        self.running: list[str] = []
+        """The backend of each call that is under way."""
         self._reporter = reporter
+        self._device = device
 
     def install(self) -> None:
         around_do_bench(self._run)
+        if self._device.is_hardware and not environment.is_adapter():
+            around(sys.modules["tilelang.profiler.torch_bench"], "_get_npu_l2_cache_flush", self._find_flush)
 
     def _run(self, do_bench: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        self.running += 1
+        self.running.append(options.get("backend", "event"))
         try:
             return do_bench(*args, **options)
         except (AttributeError, RuntimeError) as error:
-            if "aclrtDeviceL2CacheFlush" not in str(error):
+            if _FLUSH not in str(error):
                 raise
-            message = (
-                "TileLang's `do_bench` needs `aclrtDeviceL2CacheFlush`, which this host's CANN or driver lacks, "
-                "so it gave NaN. The latency in this report does not depend on it."
-            )
-            self._reporter.finding(Finding("do_bench_unavailable", message, "warning", self._reporter.user_place()))
+            self._warn("so it gave NaN. The latency in this report does not depend on it")
             return no_time(options.get("quantiles"))
         finally:
-            self.running -= 1
+            self.running.pop()
+
+    def _find_flush(self, find: Callable[[], Callable[[None], int]]) -> Callable[[None], int]:
+        try:
+            return find()
+        except AttributeError:
+            if self.running[-1:] != ["event"]:
+                raise  # A profiler would add our flush to the kernel's time.
+            self._warn("so npuq flushed the cache for it by zeroing a buffer")
+            return self._flush
+
+    def _flush(self, _: None) -> int:
+        self._device.flush_buffer.zero_()
+        self._device.synchronize()
+        return 0
+
+    def _warn(self, consequence: str) -> None:
+        message = f"TileLang's `do_bench` needs `{_FLUSH}`, which this host's CANN or driver lacks, {consequence}."
+        self._reporter.finding(Finding("do_bench_flush", message, "warning", self._reporter.user_place()))
 
 
 def no_time(quantiles: Sequence[float] | None) -> float | list[float]:

@@ -16,6 +16,7 @@ WRONG_TARGET = 'Kernels for Ascend run on an NPU or on the emulator, and those w
 
 _MAX_MESSAGE_CHARACTERS = 1200
 _TRACERS = ("tilelang.language.eager.", "tvm.script.parser.", "npuq_emulator.adapter.tracing")
+_SIMPLE = ("Evaluate", "BufferStore", "Bind")
 _MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
 _OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")
 _MISSING_TOOL = re.compile(
@@ -92,9 +93,21 @@ def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) ->
     for trace in (*heard.tracebacks, error.__traceback__):
         for frame, _ in reversed(list(traceback.walk_tb(trace))):
             held = (value for value in frame.f_locals.values() if isinstance(value, statement_type))
-            yield from filter(None, map(ir.location, held))
+            yield from filter(None, (ir.location(each) or _loop_fused_into(each, kernel.function) for each in held))
 
     yield from filter(None, map(ir.location, _statements_named(kernel.function, text)))
+
+
+def _loop_fused_into(fused: ir.Node, function: ir.Node) -> tuple[str, int] | None:
+    """A loop that a pass made has no line, but the statements in it still have theirs."""
+
+    def lines_in(loop: ir.Node) -> set[tuple[str, int] | None]:
+        return {ir.location(node) for node in ir.nodes(loop.body) if ir.kind(node) in _SIMPLE} - {None}
+
+    if ir.kind(fused) != "For" or not (lines := lines_in(fused)):
+        return None
+    loops = (node for node in ir.nodes(function.body) if ir.kind(node) == "For" and lines <= lines_in(node))
+    return next(filter(None, map(ir.location, loops)), None)
 
 
 def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
@@ -110,7 +123,7 @@ def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
         nested = any(not call.same_as(statement.value) for call in named)
         return 2 * bool(named) + nested + len(buffers & words)
 
-    simple = (node for node in ir.nodes(function.body) if ir.kind(node) in ("Evaluate", "BufferStore", "Bind"))
+    simple = (node for node in ir.nodes(function.body) if ir.kind(node) in _SIMPLE)
     scored = [(score(statement), statement) for statement in simple]
     return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points]
 

@@ -1,5 +1,6 @@
 """The device that a job runs on: a real NPU, the emulator, the host's CPU, or none, in a rehearsal."""
 
+import functools
 import os
 import time
 from contextlib import suppress
@@ -75,6 +76,11 @@ class Device:
         """Wait for the device, and raise its error if it has one. A script that never used it is not made to."""
         if self.is_hardware and self.module.is_initialized() and not self.is_capturing():
             self.module.synchronize()
+
+    @functools.cached_property
+    def flush_buffer(self) -> torch.Tensor:
+        """Zeroing it pushes all else out of the L2 cache."""
+        return torch.empty(socs.flush_bytes(self.soc) // 4, dtype=torch.int32, device=self.type)
 
     def spare_bytes(self) -> int:
         """How much memory may be tied up in arguments that wait to be timed."""

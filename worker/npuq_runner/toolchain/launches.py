@@ -32,7 +32,7 @@ class Launches:
         self._device = device
         self._graphs = graphs
         self._surrounding = surrounding
-        self._do_bench = DoBench(reporter)
+        self._do_bench = DoBench(reporter, device)
         self._ours = False
         self._kept_bytes = 0
         self._lock = threading.Lock()
@@ -65,7 +65,7 @@ class Launches:
             return self._observe(record, repeats, call, args)
 
     def _observe(self, record: KernelRecord, repeats: Repeats, call: Callable[[], Any], args: Any) -> Any:
-        benchmarking = self._do_bench.running > 0 or repeats.look_like_a_benchmark(args)
+        benchmarking = bool(self._do_bench.running) or repeats.look_like_a_benchmark(args)
         self._device.open()
         inspectable = not (benchmarking or self._device.rehearsing or self._device.is_capturing())
         # The adapter appends the symbolic sizes to the arguments.

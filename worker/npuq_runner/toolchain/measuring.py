@@ -1,6 +1,5 @@
 """What is measured once the script's checks are over: kernels, references, graphs and profiles."""
 
-import functools
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -70,7 +69,7 @@ class Measurer:
             case = next(iter(kernel.cases.values()))
             self._require(PROFILE_SECONDS + 2 * case.seconds)
             launch = _Relaunch(kernel, case)
-            self._flush.zero_()
+            self._device.flush_buffer.zero_()
             folder = self._request.scratch / f"profile-{kernel.index}"
             profile = profiling.profile(launch, self._device.synchronize, folder)
             if profile.trace:
@@ -95,7 +94,7 @@ class Measurer:
             raise _Skipped(f"timing had already taken {SECONDS_IN_ALL:.0f} s")
         self._require(max(_LEAST_CALLS * once, SECONDS_EACH))
         started = time.perf_counter()
-        chosen: timing.Clock = clock(self._flush) if self._device.is_hardware else timing.HostClock()
+        chosen: timing.Clock = clock(self._device.flush_buffer) if self._device.is_hardware else timing.HostClock()
         latency = timing.measure(call, chosen, SECONDS_EACH, prepare)
         self._spent += time.perf_counter() - started
         return latency
@@ -103,10 +102,6 @@ class Measurer:
     def _require(self, seconds: float) -> None:
         if self._device.seconds_left() < 1.5 * seconds + RESERVE_SECONDS:
             raise _Skipped("too little of the job's time was left; raise --timeout")
-
-    @functools.cached_property
-    def _flush(self) -> torch.Tensor:
-        return torch.empty(socs.flush_bytes(self._device.soc) // 4, dtype=torch.int32, device=self._device.type)
 
     @contextmanager
     def _attempt(self, failure: str, place: Place | None = None, code: str = "not_timed") -> Iterator[None]:
