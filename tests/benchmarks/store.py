@@ -53,7 +53,9 @@ def scale(finished=100_000, waiting=10_000, rounds=150):
                 pool.take_turn(user)
     for call in pools[0].times:
         baseline, figure = (statistics.quantiles(pool.times[call], n=100)[-1] * 1000 for pool in pools)
-        yield Figure(f"{call} at p99, {finished:,} stored and {waiting:,} waiting", figure, "us", baseline, "aim <= 1.5")
+        yield Figure(
+            f"{call} at p99, {finished:,} stored and {waiting:,} waiting", figure, "us", baseline, "aim <= 1.5"
+        )
 
 
 class _Crowded:

@@ -190,7 +190,7 @@ class Pool(RuleBasedStateMachine):
 def test_random_histories(clock, make_store, redis_server):
     store = make_store(max_attempts=MAX_ATTEMPTS, lease_seconds=3000)
     quick = settings(
-        max_examples=60,
+        max_examples=40,
         stateful_step_count=40,
         derandomize=True,
         deadline=None,

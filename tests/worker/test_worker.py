@@ -60,9 +60,14 @@ def test_sigterm_lets_the_running_job_finish_and_starts_no_other(bench, gate):
     assert (bench.store.jobs.get(running).verdict, bench.store.jobs.get(waiting).state) == ("passed", "queued")
 
 
-def test_ctrl_c_hands_the_running_job_back(bench, gate):
+def test_a_job_outlasts_a_second_worker_of_its_name_and_is_handed_back_on_ctrl_c(bench, gate):
     worker = bench.start(job_grace_seconds=0.1)
     job, pids = hold(bench, gate)
+    second = bench.launch()
+    assert second.process.wait(120) == 2
+    assert "running on this machine already" in second.output
+    assert bench.store.jobs.get(job).state == "running"
+
     assert worker.stop(signal.SIGINT) == 0
     assert all(map(is_dead, pids))
     assert (bench.store.jobs.get(job).state, bench.store.jobs.get(job).attempts) == ("queued", 0)
@@ -117,10 +122,3 @@ def test_a_job_that_keeps_killing_its_sandbox_is_given_up(bench):
     assert (job.verdict, job.attempts) == ("service_error", 2)
     assert "sandbox" in job.summary
     assert bench.result(bench.submit()).verdict == "passed"
-
-
-def test_a_second_worker_of_one_name_is_refused(bench):
-    bench.start()
-    second = bench.launch()
-    assert second.process.wait(120) == 2
-    assert "running on this machine already" in second.output
