@@ -9,10 +9,12 @@
     broken=[1]              these devices fail to start, so their probe fails
     miscomputing=[1]        these start, but their matrix products are wrong
     kernel_us=[100]         the scripted clock: each launch takes the next of these
-    soc="Ascend950PR_9589"
+    soc="Ascend950PR_9589"  the name that the device gives
+    profile_is_empty=True   the profiler records no task
 
 `host.journal("compile")` lists what was done, each entry with its time, pid and logical device (None in a rehearsal).
-Events: compile, compiled, load (torch_npu imported), init, op_timeout, launch, replay, flush, synchronize, fault.
+Events: compile, compiled, load (torch_npu imported), init, op_timeout, launch, replay, flush, synchronize, fault,
+profile, profiled.
 """
 
 import json
