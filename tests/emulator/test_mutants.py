@@ -21,6 +21,9 @@ SAMPLED = {
     "kernelbench/solution.py": 1,
 }
 OPTIONS = {
+    # With the defaults, the tile counts' sum equals their product, and eps is too small to matter.
+    "a2_batched_gemm.py": {"params": {"M": 192}},
+    "a2_rmsnorm_graph.py": {"params": {"EPS": 0.25}},
     "axpy.py": {"entry": "check", "params": {"rows": 4}},
     "bias_gelu.py": {"params": {"rows": 20, "columns": 256}},
     "kernelbench/solution.py": {"model": "problem.py", "files": {"problem.py": KERNELS / "kernelbench/problem.py"}},

@@ -48,11 +48,11 @@ def install() -> None:
 def begin(
     *, dialect: str | None = None, soc: str | None = None, cache: Path | None = None, rehearse: bool = False
 ) -> None:
-    """`cache` is a folder for lowered kernels. A rehearsal compiles, but neither runs kernels nor multiplies."""
+    """Lowered kernels are kept under `cache`. A rehearsal compiles, but neither runs kernels nor multiplies."""
     from npuq_emulator import adapter, timers
     from npuq_emulator.device import chips, runtime, tensor
 
-    _job.cache = cache
+    _job.cache = cache and cache / "lowered"
     tensor.skip_arithmetic = rehearse
     chip = chips.ASCEND_A2 if dialect == "adapter" else chips.ASCEND_950
     chips.current = replace(chip, name=soc) if soc and soc.startswith("Ascend") else chip
