@@ -36,7 +36,7 @@ def autotune(
         @functools.cache
         @functools.wraps(factory)
         def tuned(*args: Any, **kwargs: Any) -> Any:
-            candidates = _expanded(configs(*args, **kwargs) if callable(configs) else configs)
+            candidates = _expanded(configs(args, tuple(sorted(kwargs.items()))) if callable(configs) else configs)
             if not candidates:
                 raise ValueError("tilelang.autotune has no configuration to try")
             given = set(kwargs) | set(list(inspect.signature(factory).parameters)[: len(args)])
