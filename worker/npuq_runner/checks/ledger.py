@@ -82,7 +82,7 @@ class Ledger:
             self._report(check)
 
     def allow_gaps(self) -> None:
-        """Masked and paged outputs are legal, so what a launch leaves unwritten is an error only if it fails a check."""
+        """Masked and paged outputs are legal, so unwritten memory is an error only if it fails a check."""
 
         def defer(finding: Finding) -> bool:
             if is_gap := finding.code in _OF_UNWRITTEN_MEMORY and finding.severity == "error":
