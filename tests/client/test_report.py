@@ -70,6 +70,12 @@ def test_a_kernel_that_was_only_traced_says_so(reached):
     assert ("No Ascend compiler saw" in text) == (reached == "traced")
 
 
+def test_checks_that_held_at_one_place_share_a_row():
+    checks = [{"passed": error < 1, "name": "C", "max_abs_error": error} for error in (0.1, 0.3, 7, 0.2)]
+    rows = [row.split() for row in rendered(report(document("mismatch", checks=checks))).splitlines() if "error" in row]
+    assert [" ".join(row) for row in rows] == ["failed C max error 7", "passed C max error 0.3 3 times"]
+
+
 def test_the_fastest_passing_point_is_marked():
     points = [("passed", 30), ("mismatch", 5), ("passed", 20)]
     results = [document(verdict, id=str(us), params={"block": us}, kernels=timed(us)) for verdict, us in points]

@@ -131,16 +131,27 @@ def _place(where: Check | Finding) -> str:
 
 
 def _checks(checks: list[Check]) -> Iterator[Text]:
-    for check in sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]:
-        facts = [_place(check), check.name]
-        if check.total is not None:
-            wrong = f"{check.mismatched:,} of " if check.mismatched else ""
-            facts.append(wrong + _count(check.total, "element", "elements") + (" wrong" if wrong else ""))
-        if check.max_abs_error is not None:
-            facts.append(f"max error {check.max_abs_error:.3g}")
-        yield line(("passed  ", "green") if check.passed else ("failed  ", "red"), "  ".join(filter(None, facts)))
-    if len(checks) > _MOST_CHECKS:
-        yield line((f"and {len(checks) - _MOST_CHECKS:,} more", "dim"))
+    """Failures first. Checks that held at one place, as in a loop or over several seeds, share a row."""
+    held: dict[object, list[Check]] = {}
+    for check in filter(lambda check: check.passed, checks):
+        held.setdefault((check.file, check.line, check.name, check.total), []).append(check)
+    rows = [*([check] for check in checks if not check.passed), *held.values()]
+    yield from map(_alike_checks, rows[:_MOST_CHECKS])
+    if left_out := sum(map(len, rows[_MOST_CHECKS:])):
+        yield line((f"and {left_out:,} more", "dim"))
+
+
+def _alike_checks(checks: list[Check]) -> Text:
+    check = max(checks, key=lambda check: check.max_abs_error or 0)
+    facts = [_place(check), check.name]
+    if check.total is not None:
+        wrong = f"{check.mismatched:,} of " if check.mismatched else ""
+        facts.append(wrong + _count(check.total, "element", "elements") + (" wrong" if wrong else ""))
+    if check.max_abs_error is not None:
+        facts.append(f"max error {check.max_abs_error:.3g}")
+    if len(checks) > 1:
+        facts.append(f"{len(checks):,} times")
+    return line(("passed  ", "green") if check.passed else ("failed  ", "red"), "  ".join(filter(None, facts)))
 
 
 def _finding(finding: Finding) -> Iterator[Text]:

@@ -30,6 +30,7 @@ _DIFFERENCES = {"__sub__", "sub", "subtract", "__eq__", "eq", "__ne__", "ne", "i
 # Operations by which values leave torch, beyond where they can be followed.
 _TO_NUMBER = {"__bool__", "__complex__", "__float__", "__index__", "__int__", "item"}
 _TO_ARRAY = {"__array__", "__dlpack__", "numpy", "tolist"}
+_OVERWRITES = {"copy_", "fill_", "zero_"}
 # Operations that move, convert or summarise one tensor.
 _SUMMARIES = {"abs", "amax", "amin", "cpu", "float", "max", "mean", "min", "norm", "std", "sum", "to", "var"}
 _MOST_NUMBERS = 4096
@@ -91,6 +92,8 @@ class Provenance(TorchFunctionMode):
         self._raw: WeakSet[torch.UntypedStorage] = WeakSet()
         self._numbers: dict[int, _Number] = {}
         self._in_gradients: Origin = {}
+        self._may_replay = False
+        """A graph's replay writes its tensors again out of this mode's sight."""
         self._launched_within: list[list[Origin]] = []
         self._thread = threading.local()
 
@@ -141,6 +144,7 @@ class Provenance(TorchFunctionMode):
         self.read.update(inputs)
         origin = {**inputs, launch.kernel: max(inputs.values(), default=0) + 1}
         self._mark([launch.outputs, launch.written], origin)
+        self._may_replay |= not launch.inspectable
         self._raw.update(_storages([launch.outputs, launch.written]))
         for launches in self._launched_within:
             launches.append(origin)
@@ -167,6 +171,8 @@ class Provenance(TorchFunctionMode):
         return result
 
     def _follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any, launched: Origin) -> None:
+        if not self._may_replay:
+            self._forget_overwritten(name, args, kwargs)
         origin = merged([launched, self.of(args[:1] if name in _OF_THE_FIRST else [args, kwargs])])
         if not origin:
             return
@@ -184,6 +190,18 @@ class Provenance(TorchFunctionMode):
                 self._raw.difference_update(_storages(result))
         if isinstance(result, torch.Tensor | str) or name in _TO_NUMBER or name in _TO_ARRAY:
             self.read.update(origin)
+
+    def _forget_overwritten(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """An output that the script has replaced whole, as with its reference, no longer shows anything."""
+        if name in _OVERWRITES or (name == "__setitem__" and _is_everything(args[1])):
+            target, sources = args[0], args[1:]
+        else:
+            target, sources = kwargs.get("out"), [args, [value for key, value in kwargs.items() if key != "out"]]
+        for storage in _storages(target) if isinstance(target, torch.Tensor) else ():
+            is_whole = target.numel() * target.element_size() == storage.nbytes()
+            if is_whole and not any(storage is source for source in _storages(sources)):
+                self._origins.pop(storage, None)
+                self._raw.discard(storage)
 
     def _cancels(self, name: str, args: Sequence[Any]) -> bool:
         """Whether this sets an output against itself, which leaves nothing that shows whether it is right."""
@@ -207,6 +225,11 @@ class Provenance(TorchFunctionMode):
         if origin:
             for storage in _storages(value):
                 self._origins[storage] = merged([self._origins.get(storage, {}), origin])
+
+
+def _is_everything(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    return all(part is ... or (isinstance(part, slice) and part == slice(None)) for part in parts)
 
 
 def _storages(value: Any) -> Iterator[torch.UntypedStorage]:
