@@ -13,7 +13,7 @@ from npuq import Client, Options
 from npuq.errors import Refused
 from tests.support.sandbox_fixtures import CHECKOUT, Checkout, containers, docker, inspect
 
-pytestmark = pytest.mark.docker
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(900, func_only=True)]
 
 PATIENCE = 240
 SMALL_POOL = {
