@@ -43,7 +43,6 @@ class Toolchain:
         self.device = self._device.type
         """Where tensors belong: `npu` or `cpu`."""
         self.kernels = self._compiles.kernels
-        self.before_launch = self._launches.before
         self.after_launch = self._launches.after
         self.around_launch: Surrounding = nullcontext
         """Entered around all that happens in a launch of the script's, the listeners included."""

@@ -25,7 +25,6 @@ MAX_CASES = 16
 
 class Launches:
     def __init__(self, reporter: Reporter, device: Device, graphs: Graphs, surrounding: Surrounding) -> None:
-        self.before: list[Listener] = []
         self.after: list[Listener] = []
         self.latest: KernelRecord | None = None
         self._reporter = reporter
@@ -72,8 +71,6 @@ class Launches:
         arguments = {parameter.name: value for parameter, value in zip(record.passed, args, strict=False)}
         launch = Launch(record, arguments, None if benchmarking else self._reporter.user_place(), inspectable)
         self.latest = record
-        for listener in self.before:
-            listener(launch)
 
         poisoning = inspectable and record.reached == "binary"  # The emulator sees to its own.
         started = time.perf_counter()
