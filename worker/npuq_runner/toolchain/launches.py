@@ -69,7 +69,7 @@ class Launches:
         inspectable = not (benchmarking or self._device.rehearsing or self._device.is_capturing())
         # The adapter appends the symbolic sizes to the arguments.
         arguments = {parameter.name: value for parameter, value in zip(record.passed, args, strict=False)}
-        launch = Launch(record, arguments, None if benchmarking else self._reporter.user_place(), inspectable)
+        launch = Launch(record, arguments, inspectable)
         self.latest = record
 
         poisoning = inspectable and record.reached == "binary"  # The emulator sees to its own.

@@ -109,7 +109,6 @@ class Launch:
     kernel: KernelRecord
     arguments: dict[str, Any]
     """What the script passed, by parameter name."""
-    place: Place | None
     inspectable: bool
     """False in a graph capture, a benchmark or a rehearsal, where nothing may read a tensor or wait for the device."""
     outputs: dict[str, Any] = field(default_factory=dict)
