@@ -114,6 +114,23 @@ def test_a_gemm_loop_means_the_same_whether_or_not_it_is_one_product():
         assert torch.equal(compiled(a.npu(), b.npu(), first, stride, cleared).cpu(), sum(steps[cleared:]).float())
 
 
+def test_a_product_may_go_to_one_vector_core_at_a_time():
+    @T.prim_func
+    def kernel(A: T.Tensor((3, 16, 16), "float16"), C: T.Tensor((3, 16, 16), "float32")):
+        with T.MixedKernel(1) as (_, side):
+            a, product = T.alloc_l1((16, 16), "float16"), T.alloc_l0c((16, 16), "float32")
+            result = T.alloc_shared((16, 16), "float32")
+            for i in T.serial(3):
+                T.copy(A[i, :, :], a)
+                T.gemm(a, a, product, transpose_B=True, clear_accum=True)
+                if side == i % 2:
+                    T.copy(product, result)
+                    T.copy(result, C[i, :, :])
+
+    a = torch.randn(3, 16, 16).half().npu()
+    torch.testing.assert_close(tilelang.compile(kernel, out_idx=[1])(a), a.float() @ a.float().mT)
+
+
 def test_a_block_scaled_product():
     @T.prim_func
     def kernel(

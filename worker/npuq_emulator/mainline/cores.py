@@ -18,6 +18,7 @@ from npuq_emulator.mainline.sync import END
 CUBE_SCOPES = ("shared.l1", "shared.l0")
 _CUBE_PIPES = ("PIPE_M", "PIPE_MTE1", "PIPE_FIX")
 _VECTOR_PIPES = ("PIPE_V", "PIPE_MTE3")
+_ROUTES = {"dual_dst_ctl", "sub_blockid"}
 _FLAG_CALLS = ("tl.ascend_cross_core_set_flag", "tl.ascend_cross_core_wait_flag")
 
 
@@ -47,7 +48,7 @@ def _divide(body: ir.Stmt) -> _Programs:
     nodes = list(ir.walk(body))
     scopes = {node.name for node in nodes if isinstance(node, ir.Scope)}
     counts = [_constant(node.extent) for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"]
-    split = any(isinstance(n, ir.Call) and {"dual_dst_ctl", "sub_blockid"} & set(n.annotations) for n in nodes)
+    split = any(isinstance(n, ir.Call) and _ROUTES & set(n.annotations) for n in nodes)
     vectors = max(counts, default=2 if split else 1)
     if scopes & {"CUBE", "VECTOR"}:
         cube = fused(_without(body, "VECTOR")) if "CUBE" in scopes else None
@@ -55,7 +56,18 @@ def _divide(body: ir.Stmt) -> _Programs:
     cube_flags = {_flag(node) for node in nodes if _pipe(node) in _CUBE_PIPES}
     if not any(buffer.scope.startswith(CUBE_SCOPES) for buffer in ir.buffers(body)) and not cube_flags:
         return _Programs(False, None, body, vectors)
-    return _Programs(True, None, fused(_CubeFinder(cube_flags).mark(body)), vectors)
+    sid = next((node.var for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"), None)
+    return _Programs(True, None, fused(_CubeFinder(cube_flags, sid).mark(_routed(body, sid))), vectors)
+
+
+def _routed(stmt: ir.Stmt, sid: ir.Var | None, guarded: bool = False) -> ir.Stmt:
+    """Under a condition on the vector core's index, a copy from L0C to UB goes to each core that meets it."""
+    if guarded and isinstance(stmt, ir.Evaluate) and not _ROUTES & set(stmt.call.annotations):
+        scopes = [buffer.scope.removesuffix(".dyn") for buffer in ir.buffers(stmt)]
+        if scopes[:2] == ["shared.l0c", "shared"]:
+            return replace(stmt, call=replace(stmt.call, annotations=stmt.call.annotations | {"sub_blockid": sid}))
+    guarded = guarded or (isinstance(stmt, ir.If) and sid in ir.walk(stmt.condition))
+    return ir.rebuilt(stmt, lambda child: _routed(child, sid, guarded))
 
 
 def _constant(expr: Any) -> Any:
@@ -80,6 +92,8 @@ def _without(stmt: ir.Stmt, scope: str) -> ir.Stmt:
 class _CubeFinder:
     cube_flags: set[Any]
     """The scalar and MTE2 pipes exist on both kinds of core, so their flags go where the flag's other uses do."""
+    sid: ir.Var | None
+    """A vector core fetches for itself what the cube would send to it alone."""
 
     def mark(self, stmt: ir.Stmt) -> ir.Stmt:
         """Wrap the cube's work in as few `OnCube`s as possible."""
@@ -100,7 +114,7 @@ class _CubeFinder:
         return bool(effects) and all(map(self._is_cube_effect, effects))
 
     def _is_cube_effect(self, stmt: ir.Stmt) -> bool:
-        if not isinstance(stmt, ir.Evaluate):
+        if not isinstance(stmt, ir.Evaluate) or (self.sid and stmt.call.annotations.get("sub_blockid") is self.sid):
             return False
         if pipe := _pipe(stmt.call):
             return pipe not in _VECTOR_PIPES and _flag(stmt.call) in self.cube_flags
