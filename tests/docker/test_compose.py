@@ -32,8 +32,9 @@ def free_port():
 
 def remove(checkout, **variables):
     checkout.compose("down", "--volumes", "--remove-orphans", "--timeout", "10", **variables)
-    for volume in docker("volume", "ls", "--quiet", "--filter", f"name=npuq-builds-{checkout.project}-").split():
-        docker("volume", "rm", volume)
+    for mark in (f"name=npuq-builds-{checkout.project}-", f"label=com.docker.compose.project={checkout.project}"):
+        for volume in docker("volume", "ls", "--quiet", "--filter", mark).split():
+            docker("volume", "rm", "--force", volume)
 
 
 class Pool:

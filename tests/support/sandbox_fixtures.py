@@ -119,7 +119,7 @@ def make_docker_host():
     yield make
     for host in hosts:
         host.remove_leftovers()
-        docker("volume", "rm", "--force", host.cache_volume)
+        host.remove_builds()
 
 
 @pytest.fixture

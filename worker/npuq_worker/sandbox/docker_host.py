@@ -55,6 +55,11 @@ class DockerHost:
             for container in leftovers:
                 self.remove(container["Id"])
 
+    def remove_builds(self) -> None:
+        """For a name that will not be used again. Its sandboxes must have stopped."""
+        with engine_errors("remove the build caches"):
+            self.client.api.remove_volume(self.cache_volume, force=True)
+
     def create(self, image: str, command: Sequence[str], host_config: dict[str, Any], **config: Any) -> str:
         """A container of this worker's, with no network and a read-only root."""
         created = self.client.api.create_container(
