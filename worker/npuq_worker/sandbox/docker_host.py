@@ -57,7 +57,7 @@ class DockerHost:
 
     def remove_builds(self) -> None:
         """For a name that will not be used again. Its sandboxes must have stopped."""
-        with engine_errors("remove the build caches"):
+        with engine_errors("remove the build caches"), suppress(NotFound):
             self.client.api.remove_volume(self.cache_volume, force=True)
 
     def create(self, image: str, command: Sequence[str], host_config: dict[str, Any], **config: Any) -> str:
