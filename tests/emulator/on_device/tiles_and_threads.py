@@ -131,7 +131,7 @@ def test_a_product_may_go_to_one_vector_core_at_a_time():
     torch.testing.assert_close(tilelang.compile(kernel, out_idx=[1])(a), a.float() @ a.float().mT)
 
 
-def test_a_block_scaled_product():
+def test_a_block_scaled_product_with_a_tail():
     @T.prim_func
     def kernel(
         A: T.Tensor((16, 128), "float8_e4m3fn"), scales: T.Tensor((2, 16), "uint16"), C: T.Tensor((16, 16), "float32")
@@ -139,7 +139,7 @@ def test_a_block_scaled_product():
         with T.Kernel(1):
             values, exponents = T.alloc_l1((16, 128), "float8_e4m3fn"), T.alloc_l1((16, 2), "uint16")
             product = T.alloc_l0c((16, 16), "float32")
-            T.copy(A, values)
+            T.copy(A[:, :70], values[:, :70])
             T.copy(scales, exponents, transpose=True)
             T.gemm_blockscaled(values, values, product, exponents, exponents, transpose_B=True, clear_accum=True)
             T.copy(product, C)
@@ -147,7 +147,7 @@ def test_a_block_scaled_product():
     a, exponents = torch.randn(16, 128).to(torch.float8_e4m3fn), torch.randint(125, 130, (16, 4), dtype=torch.uint8)
     scaled = a.float() * (2 ** (exponents.float() - 127)).repeat_interleave(32, -1)
     result = tilelang.compile(kernel, out_idx=[2])(a.npu(), exponents.view(torch.uint16).T.contiguous().npu())
-    torch.testing.assert_close(result.cpu(), scaled @ scaled.T)
+    torch.testing.assert_close(result.cpu(), scaled[:, :70] @ scaled[:, :70].T)
 
 
 def test_loops_whose_iterations_depend_on_each_other_keep_their_order():

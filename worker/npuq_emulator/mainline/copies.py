@@ -9,12 +9,14 @@ from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.memory import BLOCK, Tile
 from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.mainline.cube import BLOCK_SCALED
 
 OPERATIONS = Table()
 
 COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy")
 HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
 _KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
+_SCALE_PAIR = 64
 _UB = ("shared", "shared.dyn")
 
 
@@ -137,6 +139,8 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
     per_block = BLOCK // tile.view.dtype.itemsize
     rounded = filled.resized((*filled.extents[:-1], -(-filled.extents[-1] // per_block) * per_block))
     if target.scope.startswith("shared.l1"):
+        if core.launch.state[BLOCK_SCALED] and tile.view.dtype.name.startswith("float8"):
+            _pad_to_scale_pairs(core, filled)
         if cut and len(tile.extents) > 1:
             value = core.eval(call.annotations["pad_value"]) if "pad_value" in call.annotations else 0
             core.write(tile.resized((*filled.extents[:-2], *tile.valid()[-2:])).window(), value)
@@ -156,6 +160,15 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
         else:
             padded = tile.view.window(window.offset, rounded.extents, window.strides)
         core.write(padded, core.modes["pad"])
+
+
+def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
+    """TileLang zeroes a block-scaled operand's K up to a whole pair of scales. Either axis of the matrix may be K."""
+    extents = list(filled.extents)
+    for axis in range(len(extents))[-2:]:
+        if filled.starts[axis] == 0:
+            extents[axis] += -extents[axis] % _SCALE_PAIR
+    core.write(filled.resized(filled.resized(extents).valid()).window(), 0)
 
 
 def _write(core: Core, tile: Tile, values: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.mainline.cube import BLOCK_SCALED
 from npuq_emulator.mainline.products import fused
 from npuq_emulator.mainline.sync import END
 
@@ -33,10 +34,16 @@ class _Programs:
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     programs = _divide(body)
+    block.launch.state[BLOCK_SCALED] = _is_block_scaled(body)
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
     cores = [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
     return [(core, ir.Seq(body.place, (program, END))) for core, program in cores]
+
+
+@lru_cache(maxsize=256)
+def _is_block_scaled(body: ir.Stmt) -> bool:
+    return any(isinstance(node, ir.Call) and node.name == BLOCK_SCALED for node in ir.walk(body))
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
+BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
 _SCALED_TOGETHER = 32
 """Elements along K that share one scale."""
 
@@ -32,7 +33,7 @@ def _gemm(core: Core, call: ir.Call) -> None:
     multiply(*_operands(core, call))
 
 
-@OPERATIONS.register("tl.tileop.gemm_blockscaled")
+@OPERATIONS.register(BLOCK_SCALED)
 def _gemm_blockscaled(core: Core, call: ir.Call) -> None:
     left, right, result, clear = _operands(core, call)
     left_scales, right_scales = (matrix(core, region) for region in call.args[-3:-1])
