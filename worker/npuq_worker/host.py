@@ -111,6 +111,11 @@ class Host:
         if self._docker:
             self._docker.remove_leftovers()
 
+    def remove_builds(self) -> None:
+        """For a name that will not be used again. Process sandboxes share one cache, which stays."""
+        if self._docker:
+            self._docker.remove_builds()
+
     @property
     def compile_slots(self) -> int:
         if not self._npus:

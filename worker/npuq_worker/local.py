@@ -40,7 +40,7 @@ def run_locally(
     """Yield the document and the artifacts of the job, or of each point of a sweep."""
     settings = load_settings(sandbox=os.environ.get("NPUQ_SANDBOX") or "process")
     check_limits(submission, settings)
-    host = Host(settings, f"run-{os.getpid()}")
+    host = Host(settings, "run")
     if not host.devices:
         raise no_devices(settings)
     options, files = submission.options, submission.all_files()

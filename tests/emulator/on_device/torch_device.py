@@ -169,6 +169,25 @@ def test_torch_npu_operators():
     torch.testing.assert_close(normed.cpu(), torch.nn.functional.rms_norm(x, [8], gamma, 1e-3))
 
 
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [(torch_npu.npu_swiglu, torch_npu.npu_swiglu_backward), (torch.nn.functional.gelu, torch_npu.npu_gelu_backward)],
+)
+def test_backward_operators_agree_with_autograd(forward, backward):
+    x = torch.randn(3, 8, requires_grad=True)
+    y = forward(x)
+    grad = torch.randn_like(y)
+    torch.testing.assert_close(backward(grad.npu(), x.detach().npu()).cpu(), torch.autograd.grad(y, x, grad)[0])
+
+
+def test_tokens_go_to_their_experts_and_back():
+    tokens, experts = torch.tensor([[1.0], [10.0]]).npu(), torch.tensor([[2, 0], [1, 0]]).npu()
+    copies, places = torch_npu.npu_moe_token_permute(tokens, experts)
+    assert (copies.flatten().tolist(), places.tolist()) == ([1, 10, 10, 1], [3, 0, 2, 1])
+    weights = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).npu()
+    assert torch_npu.npu_moe_token_unpermute(copies, places, weights).tolist() == [[3], [70]]
+
+
 @pytest.mark.parametrize("namespace", [lambda: torch_npu, lambda: torch.ops.npu])
 def test_a_torch_npu_operator_that_is_lacking_is_named(namespace):
     with pytest.raises(RuntimeError, match=r"does not model `.*npu_fusion_attention`"):

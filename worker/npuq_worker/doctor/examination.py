@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from npuq.errors import InvalidJob
@@ -16,6 +16,7 @@ from npuq_worker.ascend.smi import SmiError, parse_version
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 from npuq_worker.doctor.trials import try_device
 from npuq_worker.host import TOOLCHAINS, Host, no_devices
+from npuq_worker.sandbox import SandboxError
 
 
 class Examination:
@@ -52,6 +53,8 @@ class Examination:
         for device in host.devices:
             for diagnosis in self._check_device(host, device, chips.get(device.name)):
                 yield diagnosis.model_copy(update={"device": device.name})
+        with suppress(SandboxError):  # an engine that has gone has failed a check already
+            host.remove_builds()
 
     def _check_device(self, host: Host, device: Device, chip: Chip | None) -> Iterator[Diagnosis]:
         if obstacle := _find_obstacle(host, device, chip):
