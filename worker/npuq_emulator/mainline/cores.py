@@ -73,7 +73,9 @@ def _routed(stmt: ir.Stmt, sid: ir.Var | None, guarded: bool = False) -> ir.Stmt
         scopes = [buffer.scope.removesuffix(".dyn") for buffer in ir.buffers(stmt)]
         if scopes[:2] == ["shared.l0c", "shared"]:
             return replace(stmt, call=replace(stmt.call, annotations=stmt.call.annotations | {"sub_blockid": sid}))
-    guarded = guarded or (isinstance(stmt, ir.If) and sid in ir.walk(stmt.condition))
+    guarded = guarded or (
+        isinstance(stmt, ir.If) and sid is not None and any(node is sid for node in ir.walk(stmt.condition))
+    )
     return ir.rebuilt(stmt, lambda child: _routed(child, sid, guarded))
 
 
