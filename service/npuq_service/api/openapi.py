@@ -108,5 +108,5 @@ class _Document:
 
 def _without_null(schema: dict[str, Any]) -> dict[str, Any]:
     """A query string has no null: an optional value is left out."""
-    given = next((choice for choice in schema.get("anyOf", ()) if choice["type"] != "null"), {})
+    given: dict[str, Any] = next((choice for choice in schema.get("anyOf", ()) if choice["type"] != "null"), {})
     return given | {name: value for name, value in schema.items() if name != "anyOf" and value is not None}

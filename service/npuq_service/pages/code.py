@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from markupsafe import Markup, escape
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType, is_token_subtype
 
 MAX_SHOWN_BYTES = 1024 * 1024
 MAX_LINES = 4000
@@ -87,7 +87,7 @@ def _highlight(text: str, language: str) -> tuple[Markup, ...]:
 
 @lru_cache
 def _style(token: _TokenType) -> str | None:
-    return next((style for kind, style in _STYLES if token in kind), None)
+    return next((style for kind, style in _STYLES if is_token_subtype(token, kind)), None)
 
 
 def diff(left: Listing, right: Listing) -> list[list[DiffRow]]:

@@ -108,7 +108,7 @@ class Asserts:
             (claim, list(reading.feeding(claim)), ast.unparse(claim.statement.test)) for claim in reading.claims()
         ]
         relations = {node: found for _, nodes, _ in claims for node in nodes if (found := relation(node))}
-        distances = {
+        distances: dict[ast.expr, list[bool]] = {
             node: [reading.is_distance(each, claim.scope) for each in (node.left, *node.comparators)]
             for claim, nodes, _ in claims
             for node in nodes

@@ -34,7 +34,7 @@ class Branches:
             if node not in asserted:
                 text, roles = ast.unparse(node), ("error", "limit") if error_is_first else ("limit", "error")
                 sides = zip(roles, (node.left, *node.comparators), strict=True)
-                node.left, *node.comparators = (hook_call(self._hook, text, *side, at=side[1]) for side in sides)
+                node.left, node.comparators[0] = (hook_call(self._hook, text, *side, at=side[1]) for side in sides)
 
     def close(self) -> None:
         for check, origin in self._exceeded.values():

@@ -111,7 +111,7 @@ class Provenance(TorchFunctionMode):
             start(thread)
 
         threading.Thread.start = start_followed  # type: ignore[assignment, method-assign]
-        self.__enter__()
+        self.__enter__()  # type: ignore[no-untyped-call]
 
     @property
     def paused(self) -> bool:

@@ -241,5 +241,5 @@ def _defined_by(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
             targets = [target]
         case _:
             return
-    for target in targets:
-        yield from ((name.id, value) for name in ast.walk(target) if isinstance(name, ast.Name))
+    for each in targets:
+        yield from ((name.id, value) for name in ast.walk(each) if isinstance(name, ast.Name))

@@ -112,7 +112,7 @@ def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
                 return register(function, *args, **kwargs)
             return on_exit.callback(function, *args, **kwargs)
 
-        atexit.register = register_for_job  # type: ignore[assignment]
+        atexit.register = register_for_job
         try:
             body()
             status = 0

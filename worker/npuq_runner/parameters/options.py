@@ -105,7 +105,7 @@ class ParserHook:
         actions = [action for action in parser._actions if action.option_strings and action.dest != "help"]
         by_name = {action.dest: action for action in actions}
         by_name |= {_name(flag): action for action in actions for flag in action.option_strings}
-        added = []
+        added: list[str] = []
         for name, value in self._parameters.bind(by_name, self._eligible).items():
             added += _words(parser, by_name[name], name, value)
         if any(action.nargs in (argparse.PARSER, argparse.REMAINDER) for action in parser._actions):
