@@ -33,7 +33,7 @@ class Observer:
         """The outcome so far, at most four times a second. It goes on changing after the call."""
 
     def should_stop(self) -> bool:
-        """Asked about twenty times a second. Once true, the task ends as `cancelled`."""
+        """Asked about fifty times a second. Once true, the task ends as `cancelled`."""
         return False
 
 

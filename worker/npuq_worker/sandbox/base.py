@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 from npuq_worker.sandbox import frames
 from npuq_worker.sandbox.limits import MIB, Limits
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.02
 START_SECONDS = 600.0
 """How long a toolchain may take to load."""
 SEND_SECONDS = 60.0
@@ -172,4 +172,6 @@ class Sandbox(ABC):
         else:
             # Loading torch_npu claims every device in sight, and fails where there is no driver.
             environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+            # Each job touches its tensors' memory for the first time, which in huge pages takes far fewer faults.
+            environment["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         return environment | dict(self.spec.environment)
