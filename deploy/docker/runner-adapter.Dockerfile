@@ -2,7 +2,7 @@
 # built or run. For an A3, pass --build-arg CHIP=a3.
 # CANN, torch and torch_npu go together: change them as one, by torch_npu's compatibility table.
 ARG CHIP=910b
-ARG CANN_IMAGE=quay.io/ascend/cann:9.0.1-${CHIP}-ubuntu22.04-py3.11
+ARG CANN_IMAGE=ascendai/cann:9.0.1-${CHIP}-ubuntu22.04-py3.11
 
 FROM ${CANN_IMAGE} AS torch
 SHELL ["/bin/bash", "-c"]
@@ -10,8 +10,9 @@ RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /
 ARG TORCH_VERSION=2.9.0
 ARG TORCH_NPU_VERSION=2.9.0.post2
 # torch_npu refuses a CUDA build of torch.
-ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
-RUN python3 -m pip install --no-cache-dir --index-url "${TORCH_INDEX_URL}" "torch==${TORCH_VERSION}"
+ARG TORCH_INDEX_URL
+RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" \
+    --index-url "${TORCH_INDEX_URL:?pass --build-arg TORCH_INDEX_URL with an index of the CPU builds of torch}"
 RUN printf '%s\n' "torch==${TORCH_VERSION}" "torch-npu==${TORCH_NPU_VERSION}" >/opt/paired.txt \
     && python3 -m pip install --no-cache-dir -r /opt/paired.txt ninja pytest pyyaml setuptools wheel
 

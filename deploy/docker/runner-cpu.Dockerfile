@@ -14,9 +14,10 @@ COPY deploy/docker/pip-install /usr/local/bin/
 ARG WHEELS=deploy/docker
 COPY ${WHEELS} /wheels
 COPY --from=requirements /src/runner.txt /
-# The default build of torch on Linux brings gigabytes of CUDA.
-ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
-RUN pip-install --index-url "${TORCH_INDEX_URL}" "$(grep '^torch==' /runner.txt)" && pip-install -r /runner.txt
+# Another index for torch alone, such as one with its CPU build: the default build brings gigabytes of CUDA.
+ARG TORCH_INDEX_URL
+RUN pip-install ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} "$(grep '^torch==' /runner.txt)" \
+    && pip-install -r /runner.txt
 
 FROM ${BASE_IMAGE}
 RUN command -v g++ || (apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists)

@@ -4,6 +4,7 @@ A loop that only loads two tiles and multiplies them, moving on along K, equals 
 memory. That is several times quicker than its steps. Where the loop reads anything else, it runs as written.
 """
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,22 @@ OPERATIONS = Table()
 _NAME = "npuq.product_loop"
 
 
-def fused(stmt: ir.Stmt) -> ir.Stmt:
-    """The statement, with each such loop wrapped in a call."""
-    if isinstance(stmt, ir.For) and _is_product_loop(stmt):
-        return ir.Evaluate(stmt.place, ir.Call("void", _NAME, (stmt,)))
-    return ir.rebuilt(stmt, fused)
+def fused(program: ir.Stmt) -> ir.Stmt:
+    """The program, with each such loop wrapped in a call."""
+    everywhere = _count_tile_uses(program)
+
+    def fuse(stmt: ir.Stmt) -> ir.Stmt:
+        if not (isinstance(stmt, ir.For) and _is_product_loop(stmt)):
+            return ir.rebuilt(stmt, fuse)
+        used_elsewhere = any(everywhere[tile] > count for tile, count in _count_tile_uses(stmt).items())
+        return ir.Evaluate(stmt.place, ir.Call("void", _NAME, (stmt, ir.Const("bool", used_elsewhere))))
+
+    return fuse(program)
+
+
+def _count_tile_uses(stmt: ir.Stmt) -> Counter[ir.Buffer]:
+    """All but the accumulators, which a product writes in any case."""
+    return Counter(each.owner for each in ir.buffers(stmt) if not each.scope.startswith(("global", "shared.l0c")))
 
 
 def _is_product_loop(loop: ir.For) -> bool:
@@ -62,14 +74,14 @@ def _is_whole_matrix(region: ir.Region) -> bool:
 
 @OPERATIONS.register(_NAME)
 def _product_loop(core: Core, call: ir.Call) -> Steps:
-    loop = call.args[0]
+    loop, used_elsewhere = call.args
     start, count = core.integer(loop.start), core.integer(loop.extent)
-    if count > 1 and core.integer(loop.step) == 1 and _multiply_strips(core, loop, start, count):
+    if not (count > 1 and core.integer(loop.step) == 1 and _multiply_strips(core, loop, start, count)):
+        yield from statements.run(core, loop)
+    elif used_elsewhere.value:
         # The last step's tiles stay in L1.
         core.env[loop.var] = start + count - 1
         yield from statements.run(core, ir.Seq(loop.place, loop.body.body[:-1]))
-    else:
-        yield from statements.run(core, loop)
 
 
 def _multiply_strips(core: Core, loop: Any, start: int, count: int) -> bool:
