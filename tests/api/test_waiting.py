@@ -190,7 +190,8 @@ def test_an_absent_redis_is_a_503_and_waiters_outlast_it(make_server, own_redis,
     token, worker, job = store.tokens.create("ada"), HandWorker(store), store.jobs.submit("ada", script())
     server = make_server(own_redis.url).start()
     with server.http(token) as http:
-        reply = background(http.get, f"{JOBS}/{job.id}?wait=60")
+        # A wait whose first read meets the outage is told to come back.
+        reply = background(wait_until, lambda: http.get(f"{JOBS}/{job.id}?wait=60").json().get("verdict"))
         wait_until(lambda: waiting(http) == 1)
         own_redis.kill()
         for response in (http.get("/healthz"), http.get(JOBS), http.post(JOBS, json={}), http.get("/metrics")):
@@ -200,7 +201,7 @@ def test_an_absent_redis_is_a_503_and_waiters_outlast_it(make_server, own_redis,
 
         own_redis.start()
         worker.run_next()
-        assert reply.result(30).json()["verdict"] == "passed"
+        assert reply.result(30) == "passed"
         assert http.get("/healthz").status_code == 200
     store.close()
     assert own_redis.password not in server.log

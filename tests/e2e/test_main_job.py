@@ -39,7 +39,7 @@ def test_a_right_kernel_passes_with_its_evidence(client, tmp_path):
         pytest.param("clear_accum=step == 0", "clear_accum=False", "mismatch", id="accumulator not cleared"),
         pytest.param("B[column, step * block_k]", "B[column, 0]", "mismatch", id="wrong offset"),
         pytest.param("T.max(half[i, j], 0)", "half[i, j]", "mismatch", id="no ReLU"),
-        pytest.param("block_n: int = 128, block_k", "block_n: int = 1024, block_k", "compile_error", id="capacity"),
+        pytest.param("block_n: int = 256", "block_n: int = 512", "compile_error", id="capacity"),
     ],
 )
 def test_a_broken_kernel_never_passes(client, tmp_path, right, wrong, verdict):

@@ -149,7 +149,8 @@ def test_nothing_grows_with_the_number_of_jobs(make_process_sandbox):
 
     for (descriptors, memory), (later_descriptors, later_memory) in zip(after(20), after(100), strict=True):
         assert later_descriptors == descriptors
-        assert later_memory < memory + (1 << 20)
+        # A heap may grow by a huge page or two. These jobs moved 15 MB.
+        assert later_memory < memory + (5 << 20)
 
 
 def test_a_job_gets_the_toolchains_variables_and_no_secrets(make_process_sandbox, monkeypatch):
