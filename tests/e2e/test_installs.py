@@ -32,7 +32,8 @@ def install(folder, *requirements):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_local_extra_runs_the_main_job(source, wheel, tmp_path):
-    origin = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    # An older pip refuses a named requirement whose URL has no host.
+    origin = wheel.as_uri() if source == "wheel" else CHECKOUT.as_uri().replace("file://", "git+file://localhost")
     programs = install(tmp_path, "torch==2.13.0", f"npuq[local] @ {origin}")
     pool = Pool(tmp_path / "home", python=programs / "python").start()
     try:
