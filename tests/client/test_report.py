@@ -76,6 +76,11 @@ def test_checks_that_held_at_one_place_share_a_row():
     assert [" ".join(row) for row in rows] == ["failed C max error 7", "passed C max error 0.3 3 times"]
 
 
+def test_unwritten_elements_are_not_shown_as_a_small_error():
+    check = {"passed": False, "total": 8, "mismatched": 2, "unwritten": 2, "max_abs_error": 0}
+    assert "2 of 8 elements wrong  2 never written\n" in rendered(report(document("mismatch", checks=[check])))
+
+
 def test_the_fastest_passing_point_is_marked():
     points = [("passed", 30), ("mismatch", 5), ("passed", 20)]
     results = [document(verdict, id=str(us), params={"block": us}, kernels=timed(us)) for verdict, us in points]

@@ -74,7 +74,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     facts = [
         f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
         _count(kernel.launches, "launch", "launches"),
-        "checked" if kernel.checked else "not checked",
+        "checked" if kernel.checked else "no check held",
     ]
     yield line("  ", ", ".join(facts))
     if built.reached == "traced" and not failed_to_compile:
@@ -147,7 +147,9 @@ def _alike_checks(checks: list[Check]) -> Text:
     if check.total is not None:
         wrong = f"{check.mismatched:,} of " if check.mismatched else ""
         facts.append(wrong + _count(check.total, "element", "elements") + (" wrong" if wrong else ""))
-    if check.max_abs_error is not None:
+    if check.unwritten:
+        facts.append(f"{check.unwritten:,} never written")
+    if check.max_abs_error is not None and not (check.unwritten and check.unwritten == check.mismatched):
         facts.append(f"max error {check.max_abs_error:.3g}")
     if len(checks) > 1:
         facts.append(f"{len(checks):,} times")
