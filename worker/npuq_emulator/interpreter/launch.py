@@ -98,7 +98,7 @@ def _inspect(launch: Launch, view: View, is_output: bool, place: ir.Place | None
 def _describe_unwritten(name: str, unwritten: Array) -> str:
     if unwritten.all():
         return f"The output `{name}` is never written."
-    count = f"{int(unwritten.sum())} of its {unwritten.size} elements"
+    count = f"{int(unwritten.sum()):,} of its {unwritten.size:,} elements"
     for axis in range(unwritten.ndim):
         others = tuple(other for other in range(unwritten.ndim) if other != axis)
         whole = np.asarray(unwritten.all(others))
