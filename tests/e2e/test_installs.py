@@ -5,6 +5,7 @@ import sys
 import venv
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.support.cli_fixtures import KERNELS, Command
@@ -41,6 +42,9 @@ def test_the_local_extra_runs_the_main_job(source, wheel, tmp_path):
         for command in ("submit", "run"):
             assert npuq.json(command, KERNELS / "gemm_relu.py", "--m", "256")["verdict"] == "passed"
         assert npuq.json("doctor")["ok"]
+        with httpx.Client(base_url=pool.url, headers={"Authorization": f"Bearer {pool.token}"}, trust_env=False) as web:
+            assert "gemm_relu.py" in web.get("/submit").text
+            assert web.get("/static/base.css").is_success
     finally:
         pool.stop()
 
