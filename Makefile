@@ -35,7 +35,7 @@ test-wheels: setup
 	$(BIN)/pytest -m wheel
 
 test-faults: setup
-	$(BIN)/pytest -m long
+	$(BIN)/pytest -m long tests/faults
 
 test-adapter: setup
 	$(BIN)/pytest -m adapter
