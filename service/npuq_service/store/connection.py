@@ -63,6 +63,7 @@ class Connection:
         # A socket's timeout covers the whole of a write, and a slow link needs longer for a bundle or artifacts.
         self._bulk_client = _connect(settings, seconds=120)
         self._scripts: dict[str, Script] = {}
+        self._is_closed = False
 
     @contextmanager
     def client(self) -> Iterator[Any]:
@@ -77,6 +78,10 @@ class Connection:
             if str(error).startswith("FORMAT "):
                 raise _other_format(str(error).split()[1]) from error
             raise Unavailable(f"The pool's Redis is not available: {error}") from error
+        except Exception as error:  # redis-py fails in many ways on a socket that another thread has closed
+            if self._is_closed:
+                raise Unavailable("The store is closed.") from error
+            raise
 
     def run(self, name: str, /, *blobs: bytes | str, **arguments: object) -> Any:
         """Run `lua/NAME.lua`. An argument of None is left out, since Lua would take JSON's null for true."""
@@ -120,5 +125,6 @@ class Connection:
                     yield message["data"].decode()
 
     def close(self) -> None:
+        self._is_closed = True
         self._client.close()
         self._bulk_client.close()
