@@ -83,6 +83,7 @@ def test_a_sandbox_that_died_while_idle_is_replaced_unnoticed(make_process_sandb
     sandbox = make_process_sandbox()
     parent = psutil.Process(int(run_in(sandbox, "print(LOADED_IN)").log))
     parent.kill()
+    wait_for(lambda: has_ended(parent.pid))
     assert run_in(sandbox, "print('ready')").log == "ready\n"
 
 
