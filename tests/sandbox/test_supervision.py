@@ -187,6 +187,11 @@ def test_too_many_processes_end_the_job(sandbox):
     assert (ran.verdict, ran.codes) == ("runtime_error", ["process_limit"])
 
 
+def test_killing_a_jobs_survivors_spares_the_next_jobs_process(sandbox):
+    source = "import subprocess\nprint(LOADED_IN)\nfor _ in range(4):\n    subprocess.Popen(['sleep', '600'])"
+    assert len({run_in(sandbox, source).log for _ in range(25)}) == 1
+
+
 def test_too_many_events_end_the_job(sandbox):
     source = """
         for _ in range(200):

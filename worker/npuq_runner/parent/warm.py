@@ -14,6 +14,7 @@ from npuq_runner.parent import child, processes
 from npuq_runner.parent.settings import Settings
 
 _MESSAGE_BYTES = 1 << 16
+_FORK = b"fork"
 
 
 class WarmParentGone(Exception):
@@ -23,7 +24,7 @@ class WarmParentGone(Exception):
 class WarmParent:
     """The supervisor's handle on it. For each job, these messages pass in order:
 
-    child: `waiting`; supervisor: the order; child: `started`; parent: `exited`, then `empty`.
+    child: `waiting`; supervisor: the order; child: `started`; parent: `exited`, then `empty`; supervisor: `fork`.
     """
 
     def __init__(self, settings: Settings, forget: Callable[[], None]) -> None:
@@ -50,7 +51,10 @@ class WarmParent:
     def receive(self) -> dict[str, Any]:
         with suppress(ConnectionError):
             if message := self._line.recv(_MESSAGE_BYTES):
-                return dict(json.loads(message))
+                received = dict(json.loads(message))
+                if received["type"] == "empty":
+                    self._line.send(_FORK)
+                return received
         raise WarmParentGone
 
 
@@ -109,6 +113,10 @@ def _serve(settings: Settings, line: socket.socket) -> None:
             while True:
                 os.wait()
         tell(type="empty")
+        # Until it has heard that, the supervisor may still be killing this process's children.
+        while (answer := line.recv(_MESSAGE_BYTES)) != _FORK:  # Else an order that the job did not live to read.
+            if not answer:
+                return
 
 
 def _has_children() -> bool:
