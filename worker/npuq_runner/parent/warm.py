@@ -59,17 +59,20 @@ class WarmParent:
 
 
 def _fork(main: Callable[[], None]) -> int:
+    parent = os.getpid()
     pid = os.fork()
     if pid == 0:
-        _run_and_exit(main)
+        _run_and_exit(main, parent)
     return pid
 
 
-def _run_and_exit(main: Callable[[], None]) -> NoReturn:
+def _run_and_exit(main: Callable[[], None], parent: int) -> NoReturn:
     """Never unwinds into the frames of the process that forked us, and skips the interpreter's slow shutdown."""
     leave, status = os._exit, 1
     try:
         processes.die_with_parent()
+        if os.getppid() != parent:  # It died before we asked, so no signal will come.
+            leave(status)
         main()
         status = 0
     except SystemExit as request:
