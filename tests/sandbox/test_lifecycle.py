@@ -12,16 +12,10 @@ from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.sandbox import Npu, ProcessSandbox, Spec
 from tests.support.runner_fixtures import make_task, run_in
 from tests.support.sandbox_fixtures import CHECKOUT, wait_for
+from tests.support.worker_fixtures import is_dead
 
 IS_FORKED = "print(LOADED_IN != os.getpid())"
 NPU = Npu("/dev/davinci5", physical_id=5, logical_id=2)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_stopped_sandbox_starts_on_demand(make_sandbox):
@@ -83,7 +77,7 @@ def test_a_sandbox_that_died_while_idle_is_replaced_unnoticed(make_process_sandb
     sandbox = make_process_sandbox()
     parent = psutil.Process(int(run_in(sandbox, "print(LOADED_IN)").log))
     parent.kill()
-    wait_for(lambda: has_ended(parent.pid))
+    wait_for(lambda: is_dead(parent.pid))
     assert run_in(sandbox, "print('ready')").log == "ready\n"
 
 
@@ -103,8 +97,8 @@ def test_a_sandbox_that_dies_takes_its_job_along_and_is_replaced(make_process_sa
     sandbox, killer = make_process_sandbox(), Killer()
     execution = execute(sandbox, make_task(source), killer)
     assert (execution.outcome.verdict, execution.sandbox_failed) == ("service_error", True)
-    assert has_ended(killer.job)
-    assert has_ended(killer.child)
+    assert is_dead(killer.job)
+    assert is_dead(killer.child)
     assert run_in(sandbox, "print('ready')").log == "ready\n"
 
 
@@ -128,7 +122,7 @@ execute(bare_process_sandbox(Path({str(tmp_path)!r})), make_task({job!r}), Print
     with subprocess.Popen([sys.executable, "-c", worker_source], cwd=CHECKOUT, stdout=subprocess.PIPE) as worker:
         folder, *pids = worker.stdout.readline().decode().split()
         worker.kill()
-    wait_for(lambda: all(has_ended(int(pid)) for pid in pids) and not Path(folder).exists())
+    wait_for(lambda: all(is_dead(int(pid)) for pid in pids) and not Path(folder).exists())
 
 
 def test_a_sandbox_outlives_the_thread_that_started_it(make_process_sandbox):
