@@ -35,7 +35,7 @@ test-wheels: setup
 	$(BIN)/pytest -m wheel
 
 test-faults: setup
-	$(BIN)/pytest -m long tests/faults
+	$(BIN)/pytest -m long tests/system/faults
 
 test-adapter: setup
 	$(BIN)/pytest -m adapter
@@ -51,7 +51,7 @@ test-docker: $(INSTALLED) $(if $(BASE_IMAGE),docker-wheels)
 
 # EXAMPLES holds folders of upstream's examples, and any options: see docs/emulator.md.
 conformance: $(INSTALLED)
-	$(BIN)/python -m tests.conformance.run $(EXAMPLES)
+	$(BIN)/python -m tools.conformance.run $(EXAMPLES)
 
 bench: setup
-	$(BIN)/python -m tests.benchmarks $(ONLY)
+	$(BIN)/python -m tools.benchmarks $(ONLY)

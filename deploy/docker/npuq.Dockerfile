@@ -22,6 +22,7 @@ WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY kernels kernels
 COPY client client
+COPY pool pool
 COPY service service
 COPY worker worker
 RUN pip-install --no-build-isolation --no-deps --root /package .

@@ -16,6 +16,7 @@ RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" "torch-npu==
     "tilelang==${TILELANG_VERSION}" ninja pytest pyyaml setuptools wheel
 
 COPY deploy/docker/install-runner /usr/local/bin/
+COPY worker/npuq_base /opt/npuq/npuq_base
 COPY worker/npuq_emulator /opt/npuq/npuq_emulator
 COPY worker/npuq_runner /opt/npuq/npuq_runner
 RUN install-runner

@@ -36,6 +36,7 @@ RUN python3 -m pip install --no-cache-dir -c /opt/paired.txt /dist/*.whl \
 ENV ACL_OP_INIT_MODE=1
 
 COPY deploy/docker/install-runner /usr/local/bin/
+COPY worker/npuq_base /opt/npuq/npuq_base
 COPY worker/npuq_emulator /opt/npuq/npuq_emulator
 COPY worker/npuq_runner /opt/npuq/npuq_runner
 RUN install-runner

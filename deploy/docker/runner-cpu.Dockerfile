@@ -25,6 +25,7 @@ COPY --from=libraries /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
 
 COPY deploy/docker/install-runner /usr/local/bin/
+COPY worker/npuq_base /opt/npuq/npuq_base
 COPY worker/npuq_emulator /opt/npuq/npuq_emulator
 COPY worker/npuq_runner /opt/npuq/npuq_runner
 RUN install-runner

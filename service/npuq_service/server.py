@@ -17,9 +17,9 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.workers.gthread import ThreadWorker
 
 from npuq.errors import InvalidJob
+from npuq_pool.settings import Settings
 from npuq_service.api.context import Service
 from npuq_service.app import create_app
-from npuq_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 

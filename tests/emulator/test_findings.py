@@ -1,16 +1,16 @@
 """What the emulator says about a wrong kernel: the buffer, the index and the user's line."""
 
 import textwrap
-from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+from tests.support.helpers import KERNELS
 
 SCRIPT = """\
 import tilelang
 import tilelang.ascend.language as T
 import torch
+from tests.support.helpers import KERNELS
 
 @T.prim_func
 def kernel(A: T.Tensor((4, 64), "float32"), B: T.Tensor((4, 64), "float32")):

@@ -1,13 +1,12 @@
 """No broken version of an example kernel passes. `make test-faults` tries them all, and `make test` a seeded sample."""
 
 import random
-from pathlib import Path
 
 import pytest
 
 from tests.emulator.mutants import mutants
+from tests.support.helpers import KERNELS
 
-KERNELS = Path(__file__).parents[2] / "kernels"
 SAMPLED = {
     "gemm_relu.py": 3,
     "rmsnorm.py": 2,

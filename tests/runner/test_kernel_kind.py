@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+from tests.support.helpers import KERNELS
+
 SIZES = {"m": 4, "n": 32}
 HEADER = "import tilelang\nimport tilelang.ascend.language as T\nimport torch\n"
 RELU = "Y[i, j] = T.max(X[i, j], 0)"

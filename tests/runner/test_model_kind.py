@@ -1,10 +1,10 @@
 """`--model`: KernelBench and MultiKernelBench pairs."""
 
-from pathlib import Path
-
 import pytest
 
-EXAMPLE = Path(__file__).parents[2] / "kernels" / "kernelbench"
+from tests.support.helpers import KERNELS
+
+EXAMPLE = KERNELS / "kernelbench"
 SOLUTION = (EXAMPLE / "solution.py").read_text()
 LAUNCH = "return swiglu(gate, value, self.scale.data)"
 IN_TORCH = "return torch.nn.functional.silu(gate) * value * self.scale"

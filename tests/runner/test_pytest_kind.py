@@ -1,11 +1,11 @@
 """`--pytest`: a result for each test, and a verdict to gate on."""
 
 import textwrap
-from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+from tests.support.helpers import KERNELS
+
 HEADER = "import pytest, torch\nONE = torch.ones(4)\n"
 PASSES = "def test_good(): torch.testing.assert_close(ONE, ONE)\n"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).parents[2] / "kernels"
+from tests.support.helpers import KERNELS
+
 CHECK = "import torch\ntorch.testing.assert_close(torch.ones(2), torch.ones(2))\n"
 
 

@@ -24,7 +24,7 @@ from pathlib import Path
 
 import pytest
 
-from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Spec
+from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, SandboxSpec
 from tests.support.runner_fixtures import run_in
 
 STANDINS = Path(__file__).parents[1] / "standins" / "ascend"
@@ -68,7 +68,7 @@ class AscendHost:
     def sandbox(self, device, **spec):
         """For that logical device, or with None for rehearsals."""
         npu = None if device is None else Npu(f"/dev/davinci{device}", device, device)
-        spec = Spec("npu", device=npu, limits=Limits(threads=1), **spec)
+        spec = SandboxSpec("npu", device=npu, limits=Limits(threads=1), **spec)
         return ProcessSandbox(spec, cache=self.folder / "builds", python=self.python)
 
     def _program(self, name, *lines):

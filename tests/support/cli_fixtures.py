@@ -4,13 +4,10 @@ import json
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
-from tests.support.redis_fixtures import clean_environment
-
-KERNELS = Path(__file__).parents[2] / "kernels"
+from tests.support.helpers import clean_environment
 
 
 class Command:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from npuq import Client
-from tests.support.redis_fixtures import clean_environment, wait_until
+from tests.support.helpers import clean_environment, wait_until
 
 
 class Pool:

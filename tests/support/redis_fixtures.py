@@ -1,11 +1,8 @@
 """A real Redis, a store on it, and devices that a test drives by hand."""
 
 import math
-import os
 import secrets
-import socket
 import subprocess
-import time
 
 import pytest
 import redis
@@ -13,26 +10,11 @@ import redis
 from npuq.models.outcome import Outcome
 from npuq.models.pool import Device, Worker
 from npuq.models.request import Options, Submission
-from npuq_service.routing import routes_of
-from npuq_service.settings import Settings
-from npuq_service.store import Store, connection
-from npuq_service.store.leases import Bell, Claimant, new_token
-
-
-def wait_until(condition, what="the condition", seconds=90):
-    """Return the condition's first true value."""
-    deadline, pause = time.monotonic() + seconds, 0.005
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(pause)
-        pause = min(pause * 2, 0.2)
-    return value
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from npuq_pool.routing import routes_of
+from npuq_pool.settings import Settings
+from npuq_pool.store import Store, connection
+from npuq_pool.store.leases import Bell, Claimant, new_token
+from tests.support.helpers import free_port, wait_until
 
 
 class RedisServer:
@@ -135,12 +117,6 @@ class Clock:
 def clock(redis_server, monkeypatch):
     """Name it before any fixture that uses a store."""
     return Clock(redis_server, monkeypatch)
-
-
-def clean_environment(**settings):
-    """This process's environment, with these settings as its only `NPUQ_*` variables."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("NPUQ_")}
-    return kept | {f"NPUQ_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 def script(source="print('hello')\n", path="job.py", params=None, **options):

@@ -10,7 +10,7 @@ from npuq.dialect import detect_dialect
 from npuq.models.outcome import Outcome
 from npuq.models.request import File, Options
 from npuq_worker.execution import Observer, Task, execute
-from npuq_worker.sandbox import Limits, ProcessSandbox, Spec
+from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
 
 
 class Recorder(Observer):
@@ -97,7 +97,7 @@ def run_in(sandbox, source, params=None, *, stop_at=None, **settings):
 
 @pytest.fixture(scope="session")
 def warm_sandbox(tmp_path_factory):
-    spec = Spec("emulator", limits=Limits(threads=1))
+    spec = SandboxSpec("emulator", limits=Limits(threads=1))
     with ProcessSandbox(spec, cache=tmp_path_factory.mktemp("builds")) as sandbox:
         yield sandbox
 

@@ -4,15 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-import time
 import uuid
 from pathlib import Path
 
 import pytest
 
-from npuq_worker.sandbox import Limits, ProcessSandbox, Spec
+from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
+from tests.support.helpers import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 BARE_RUNNER = Path(__file__).parent / "bare_runner"
 MIB = 1 << 20
 SMALL = Limits(
@@ -27,14 +26,6 @@ SMALL = Limits(
     artifact_files=10,
     grace_seconds=0.5,
 )
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
 
 
 def run(*command, **options):
@@ -57,7 +48,7 @@ def inspect(container):
 
 def bare_process_sandbox(cache, kind="emulator", *, limits=SMALL, environment=None, **spec):
     environment = {"PYTHONPATH": str(BARE_RUNNER)} | (environment or {})
-    return ProcessSandbox(Spec(kind, limits=limits, environment=environment, **spec), cache=cache)
+    return ProcessSandbox(SandboxSpec(kind, limits=limits, environment=environment, **spec), cache=cache)
 
 
 class Checkout:
@@ -134,7 +125,7 @@ def make_container(bare_image, docker_host):
     sandboxes = []
 
     def make(kind="emulator", *, limits=SMALL, host=docker_host, image=bare_image, **spec):
-        sandboxes.append(DockerSandbox(Spec(kind, limits=limits, **spec), host=host, image=image))
+        sandboxes.append(DockerSandbox(SandboxSpec(kind, limits=limits, **spec), host=host, image=image))
         return sandboxes[-1]
 
     yield make

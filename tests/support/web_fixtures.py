@@ -9,10 +9,10 @@ import sys
 import httpx
 import pytest
 
+from npuq_pool.settings import Settings
 from npuq_service.api.context import Service
 from npuq_service.app import create_app
-from npuq_service.settings import Settings
-from tests.support.redis_fixtures import clean_environment, wait_until
+from tests.support.helpers import clean_environment, wait_until
 
 
 def bearer(token):

@@ -6,10 +6,10 @@ import subprocess
 import sys
 import textwrap
 
-import psutil
 import pytest
 
-from tests.support.redis_fixtures import clean_environment, script, wait_until
+from tests.support.helpers import clean_environment, wait_until
+from tests.support.redis_fixtures import script
 from tests.support.sandbox_fixtures import BARE_RUNNER
 
 PASS = "reporter.send('check', check={'passed': True}); finish('passed')\n"
@@ -86,13 +86,6 @@ class Bench:
         for worker in self.workers:
             worker.stop()
             print(worker.output)
-
-
-def is_dead(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture

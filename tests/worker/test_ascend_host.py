@@ -1,10 +1,8 @@
 """A worker with the real runner and the real TileLang, on a stand-in compiler and a scripted device."""
 
-from pathlib import Path
+from tests.support.helpers import KERNELS, wait_until
 
-from tests.support.redis_fixtures import wait_until
-
-KERNEL = (Path(__file__).parents[2] / "kernels" / "gemm_relu.py").read_text()
+KERNEL = (KERNELS / "gemm_relu.py").read_text()
 SMALL = {"m": 128, "n": 128, "k": 128}
 
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from npuq.errors import InvalidJob
-from npuq_service.settings import Settings
+from npuq_pool.settings import Settings
 from npuq_worker.host import Host
 
 

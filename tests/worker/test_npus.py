@@ -7,8 +7,8 @@ import pytest
 
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.slots.condition import Condition
-from tests.support.redis_fixtures import wait_until
-from tests.support.worker_fixtures import PASS, is_dead
+from tests.support.helpers import is_dead, wait_until
+from tests.support.worker_fixtures import PASS
 
 PROBE = """
 device = os.environ["ASCEND_RT_VISIBLE_DEVICES"]
@@ -18,6 +18,7 @@ finish("runtime_error" if os.path.exists(os.environ["MARKS"] + "/broken" + devic
 """
 BREAKS_ITS_FIRST_DEVICE = f"""
 import glob
+from tests.support.helpers import is_dead, wait_until
 if not glob.glob(os.environ["MARKS"] + "/broken*"):
     open(os.environ["MARKS"] + "/broken" + os.environ["ASCEND_RT_VISIBLE_DEVICES"], "w")
     reporter.send("suspect")

@@ -9,9 +9,9 @@ import psutil
 import pytest
 import redis
 
-from tests.support.redis_fixtures import wait_until
+from tests.support.helpers import is_dead, wait_until
 from tests.support.sandbox_fixtures import BARE_RUNNER
-from tests.support.worker_fixtures import PASS, is_dead
+from tests.support.worker_fixtures import PASS
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from npuq_worker.wakeups import broker_settings
 # A slot also asks for work unprompted, which would hide a broken wake-up. So this has no slot.
 RUNG_THROUGH_CELERY = """
 import sys, threading
-from npuq_service.settings import Settings
-from npuq_service.store import Store
-from npuq_service.store.leases import Claimant
+from npuq_pool.settings import Settings
+from npuq_pool.store import Store
+from npuq_pool.store.leases import Claimant
 from npuq_worker.wakeups import Wakeups
 from npuq.models.request import Submission
 import redis

@@ -4,13 +4,14 @@ import time
 
 import pytest
 
-from npuq_service.settings import Settings
-from npuq_service.store import Store
-from tests.support.redis_fixtures import wait_until
-from tests.support.worker_fixtures import PASS, Bench, is_dead
+from npuq_pool.settings import Settings
+from npuq_pool.store import Store
+from tests.support.helpers import is_dead, wait_until
+from tests.support.worker_fixtures import PASS, Bench
 
 HELD = f"""
 import pathlib, signal, subprocess, time
+from tests.support.helpers import is_dead, wait_until
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 child = subprocess.Popen(["sleep", "600"], start_new_session=True)
 print("pids", os.getpid(), child.pid)

@@ -30,7 +30,7 @@ def install() -> None:
     install_device()
     from tilelang.jit.kernel import JITKernel
 
-    for module in ("adapter", "kernel", "lowering", "mainline", "timers"):
+    for module in ("a2", "ascend950", "kernel", "lowering", "timers"):
         importlib.import_module(f"npuq_emulator.{module}")
     compile_for_real = JITKernel._compile_and_create_adapter
 
@@ -49,7 +49,7 @@ def begin(
     *, dialect: str | None = None, soc: str | None = None, cache: Path | None = None, rehearse: bool = False
 ) -> None:
     """Lowered kernels are kept under `cache`. A rehearsal compiles, but neither runs kernels nor multiplies."""
-    from npuq_emulator import adapter, timers
+    from npuq_emulator import a2, timers
     from npuq_emulator.device import chips, runtime, tensor
 
     _job.cache = cache and cache / "lowered"
@@ -60,7 +60,7 @@ def begin(
     # TileLang looked for a device before there was one. Its profiler puts inputs where this says.
     vars(importlib.import_module("tilelang.utils.device")).update(IS_NPU=True, IS_CUDA=False, Event=runtime.Event)
     if dialect == "adapter":
-        adapter.activate()
+        a2.activate()
 
 
 class _NoKernelCache:
@@ -77,17 +77,17 @@ class _NoKernelCache:
 def _emulate(jit_kernel: Any, func: Any, out_idx: Any) -> Any:
     from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 
-    from npuq_emulator import adapter, capacity, diagnostics, lowering, mainline
+    from npuq_emulator import a2, ascend950, capacity, diagnostics, lowering
     from npuq_emulator.kernel import EmulatedKernel
 
     pass_configs = dict(jit_kernel.pass_configs or {})
-    if adapter.owns(func):
-        return adapter.build(func, out_idx, pass_configs)
+    if a2.owns(func):
+        return a2.build(func, out_idx, pass_configs)
     func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
     lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _job.cache)
     if finding := capacity.overflow(func, lowered.memory):
         diagnostics.fail(finding)
-    dialect = mainline.dialect(pass_configs)
+    dialect = ascend950.dialect(pass_configs)
     return EmulatedKernel(
         func, out_idx, dialect, reached="lowered", source=lowered.source, memory=lowered.memory, cached=lowered.cached
     )

@@ -1,9 +1,12 @@
-"""`python -m npuq_runner SETTINGS`: the inside of a sandbox. The worker talks to it over stdin and stdout."""
+"""`python -m npuq_runner SETTINGS VERSION`: the inside of a sandbox. The worker talks to it over stdin and stdout."""
 
 import sys
 
-from npuq_runner.parent.settings import Settings
-from npuq_runner.parent.supervisor import serve
+from npuq_base import protocol
+from npuq_runner.supervisor.supervisor import serve
 
 if __name__ == "__main__":
-    serve(Settings.from_json(sys.argv[1]))
+    # The first protocol had no number.
+    if (version := int(sys.argv[2]) if sys.argv[2:] else 1) != protocol.VERSION:
+        sys.exit(protocol.version_mismatch(worker=version, runner=protocol.VERSION))
+    serve(protocol.Settings.from_json(sys.argv[1]))

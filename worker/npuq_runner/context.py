@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuq_base.protocol import Request
 from npuq_runner.checks.ledger import Ledger
-from npuq_runner.parameters.pool import Parameters
+from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Finding, Place, Reporter
-from npuq_runner.request import Request
 from npuq_runner.source import Loader
 from npuq_runner.toolchain.core import Toolchain
 

@@ -3,14 +3,14 @@
 import os
 import sys
 
+from npuq_base.protocol import Request
 from npuq_runner import kinds, verdict
 from npuq_runner.checks.ledger import Ledger
 from npuq_runner.context import Job
-from npuq_runner.driving.rounds import reseed
 from npuq_runner.errors import Stop, explain, print_traceback
-from npuq_runner.parameters.pool import Parameters
+from npuq_runner.harness.rounds import reseed
+from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Finding, Reporter
-from npuq_runner.request import Request
 from npuq_runner.setup import run_setup
 from npuq_runner.source import Loader
 from npuq_runner.toolchain import RehearsalOver

@@ -3,9 +3,9 @@
 import sys
 from contextlib import suppress
 
+from npuq_base.protocol import Request
 from npuq_runner import toolchain
 from npuq_runner.reporter import Reporter
-from npuq_runner.request import Request
 
 
 def run(request: Request, reporter: Reporter) -> None:

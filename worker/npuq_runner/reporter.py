@@ -14,7 +14,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-Stage = Literal["setup", "running", "compiling", "timing", "profiling"]
+from npuq_base.protocol import Stage
+
 Severity = Literal["error", "warning", "note"]
 
 

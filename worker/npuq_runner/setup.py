@@ -9,9 +9,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from npuq_base.protocol import Request
 from npuq_runner.errors import Stop
 from npuq_runner.reporter import Finding
-from npuq_runner.request import Request
 
 
 def run_setup(command: str, request: Request) -> None:

@@ -6,11 +6,12 @@ from pydantic import BaseModel, Field
 
 from npuq.models.kernel import Comparison, Kernel
 from npuq.models.outcome import Check, Finding, TestCase, Verdict
+from npuq_base.protocol import Stage
 
 
 class StageEntered(BaseModel):
     type: Literal["stage"]
-    stage: Literal["setup", "running", "compiling", "timing", "profiling"]
+    stage: Stage
 
 
 class EnvironmentFound(BaseModel):

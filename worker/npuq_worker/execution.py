@@ -3,13 +3,13 @@
 import hashlib
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
+from npuq_base import protocol
 from npuq_worker import events
 from npuq_worker.evidence import Evidence
 from npuq_worker.judgement import Exit, judge
-from npuq_worker.sandbox import frames
 from npuq_worker.sandbox.base import POLL_SECONDS, START_SECONDS, Sandbox, SandboxError
 from npuq_worker.task import Task
 
@@ -118,10 +118,10 @@ class _Run:
         self._next_progress = time.monotonic() + _PROGRESS_SECONDS
         while True:
             received = self._sandbox.receive(POLL_SECONDS)
-            if output := b"".join(payload for kind, payload in received if kind == frames.OUTPUT):
+            if output := b"".join(payload for kind, payload in received if kind == protocol.OUTPUT):
                 self._observer.output(output.decode(errors="replace"))
             for kind, payload in received:
-                if kind == frames.EXIT:
+                if kind == protocol.EXIT:
                     return Exit.model_validate_json(payload)
                 self._take(kind, payload)
             # What has arrived is read first: it may be the worker that stood still.
@@ -130,13 +130,13 @@ class _Run:
             self._consult_observer()
 
     def _take(self, kind: bytes, payload: bytes) -> None:
-        if kind == frames.STARTED:
+        if kind == protocol.STARTED:
             self._started = True
             self._expect_end_within(self._task.timeout if not self._stopping else 0)
-        elif kind == frames.ARTIFACT:
+        elif kind == protocol.ARTIFACT:
             name, _, content = payload.partition(b"\0")
             self._artifacts[_artifact_name(name)] = content
-        elif kind == frames.EVENTS:
+        elif kind == protocol.EVENTS:
             for event, size in self._evidence.read(payload):
                 stage = self._evidence.stage
                 self._evidence.add(event, size)
@@ -154,7 +154,7 @@ class _Run:
             # Asked even while stopping: it is also the observer's chance to renew a lease.
             if self._observer.should_stop() and not self._stopping:
                 self._stopping = True
-                self._sandbox.send(frames.encode(frames.STOP))
+                self._sandbox.send(protocol.encode(protocol.STOP))
                 self._expect_end_within(0)
 
     def _expect_end_within(self, seconds: float) -> None:
@@ -174,7 +174,7 @@ def _encode(task: Task, toolchain: str) -> bytes:
         "dialect": task.dialect,
         "path": task.path,
         "params": dict(task.params),
-        "options": task.options.model_dump(mode="json"),
+        "options": task.options.model_dump(mode="json", include={each.name for each in fields(protocol.Options)}),
         "seed": task.seed,
         "timeout": task.timeout,
     }
@@ -184,8 +184,8 @@ def _encode(task: Task, toolchain: str) -> bytes:
         "cache": _folder_name(f"{toolchain} {task.kind} {task.soc}"),
         "files": [{"path": file.path, "executable": file.executable} for file in task.files],
     }
-    contents = (frames.encode(frames.FILE, file.content) for file in task.files)
-    return b"".join([frames.encode(frames.JOB, json.dumps(job).encode()), *contents])
+    contents = (protocol.encode(protocol.FILE, file.content) for file in task.files)
+    return b"".join([protocol.encode(protocol.JOB, json.dumps(job).encode()), *contents])
 
 
 def _folder_name(text: str) -> str:

@@ -16,12 +16,12 @@ import psutil
 
 from npuq.errors import InvalidJob
 from npuq.models.pool import Device
-from npuq_service.routing import EMULATOR, refusal, route_for, routes_of, toolchain_for
-from npuq_service.settings import Settings, variable
+from npuq_pool.routing import EMULATOR, refusal, route_for, routes_of, toolchain_for
+from npuq_pool.settings import Settings, variable
 from npuq_worker.ascend import discovery
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError
-from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, Spec
+from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, SandboxSpec
 from npuq_worker.sandbox.process import run_npu_smi
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Host:
     def sandbox(self, toolchain: str, device: str | None = None) -> Sandbox:
         """A sandbox, not yet started. One for an NPU toolchain with no device's name is for rehearsals."""
         settings = self.settings
-        spec = Spec(
+        spec = SandboxSpec(
             kind="emulator" if toolchain == EMULATOR else "npu",
             device=self._npus.get(device or ""),
             limits=self._limits(),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
+from npuq_base.protocol import GIB, MIB, Limits
 from npuq_worker.evidence import FAILED_TESTS, Evidence
-from npuq_worker.sandbox.limits import Limits, describe_bytes
 from npuq_worker.task import Task
 
 
@@ -55,6 +55,11 @@ def judge(task: Task, limits: Limits, evidence: Evidence, exit: Exit) -> bool:
     else:
         _weigh_claim(task, evidence)
     return death is not None
+
+
+def describe_bytes(count: int) -> str:
+    unit, name = (GIB, "GiB") if count >= GIB else (MIB, "MiB")
+    return f"{count / unit:.4g} {name}"
 
 
 def _out_of_memory(limits: Limits) -> Death:

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pydantic import JsonValue
 
 from npuq.models.request import File, Options
+from npuq_base.protocol import Kind, Mode
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    mode: Literal["run", "rehearse", "probe"] = "run"
-    kind: Literal["npu", "emulator", "cpu"]
+    mode: Mode = "run"
+    kind: Kind
     soc: str | None = None
     dialect: str | None = None
     user: str = ""

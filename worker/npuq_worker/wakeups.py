@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from celery import Celery
 
-from npuq_service.store.leases import Bell
+from npuq_pool.store.leases import Bell
 
 logger = logging.getLogger(__name__)
 

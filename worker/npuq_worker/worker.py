@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from npuq.errors import InvalidJob
 from npuq.models.pool import Worker as Advertisement
-from npuq_service.errors import Conflict, Unavailable
-from npuq_service.store import Store
+from npuq_pool.errors import Conflict, Unavailable
+from npuq_pool.store import Store
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.host import Host
 from npuq_worker.sandbox import SandboxError

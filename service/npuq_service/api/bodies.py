@@ -10,9 +10,9 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, Unprocessable
 
 from npuq.models.request import MAX_DESCRIPTION_BYTES, MAX_PATH_BYTES, Submission, explain
 from npuq.params import parse_value
+from npuq_pool.limits import show_bytes
+from npuq_pool.settings import Settings
 from npuq_service.api.context import service
-from npuq_service.limits import show_bytes
-from npuq_service.settings import Settings
 
 AnySubmission = TypeVar("AnySubmission", bound=Submission)
 

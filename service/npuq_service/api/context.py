@@ -5,9 +5,9 @@ from typing import cast
 from flask import current_app, request
 from werkzeug.local import LocalProxy
 
+from npuq_pool.settings import Settings
+from npuq_pool.store import Store
 from npuq_service.api.waiters import Waiters
-from npuq_service.settings import Settings
-from npuq_service.store import Store
 
 
 class Service:

@@ -8,13 +8,13 @@ from pydantic import Field
 from werkzeug.exceptions import Unauthorized, UnprocessableEntity
 
 from npuq.models.job import Event, Waiting
+from npuq_pool.errors import StoreError
+from npuq_pool.store.jobs import Feed
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.api.jobs import with_url
 from npuq_service.api.operations import Operation, Query
 from npuq_service.api.waiters import Waiter
-from npuq_service.errors import StoreError
-from npuq_service.store.jobs import Feed
 
 routes = Blueprint("events", __name__, url_prefix="/api/v1")
 

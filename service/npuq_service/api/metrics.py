@@ -9,9 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from npuq.models.outcome import Verdict
+from npuq_pool.routing import routes_of
 from npuq_service.api.context import service
 from npuq_service.api.operations import Operation
-from npuq_service.routing import routes_of
 
 routes = Blueprint("metrics", __name__)
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
-from npuq_service import errors
+from npuq_pool import errors
 from npuq_service.api.bodies import request_too_large
 
 logger = logging.getLogger(__name__)

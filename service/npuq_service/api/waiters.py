@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from flask import request
 from werkzeug.exceptions import TooManyRequests
 
-from npuq_service.errors import Unavailable
-from npuq_service.store.jobs import Jobs
+from npuq_pool.errors import Unavailable
+from npuq_pool.store.jobs import Jobs
 
 _RECONNECT_SECONDS = 0.25
 _HANG_UP_SECONDS = 2

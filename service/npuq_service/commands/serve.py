@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from npuq_service.errors import OtherFormat, Unavailable
-from npuq_service.logs import configure_logging
+from npuq_pool.errors import OtherFormat, Unavailable
+from npuq_pool.logs import configure_logging
+from npuq_pool.settings import Settings, load_settings
+from npuq_pool.store import Store
 from npuq_service.server import Server
-from npuq_service.settings import Settings, load_settings
-from npuq_service.store import Store
 
 
 def serve(

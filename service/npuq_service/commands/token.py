@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from npuq.cli.console import AsJson, print_json, say
-from npuq_service.settings import load_settings
-from npuq_service.store import Store
-from npuq_service.store.tokens import Tokens
+from npuq_pool.settings import load_settings
+from npuq_pool.store import Store
+from npuq_pool.store.tokens import Tokens
 
 token = typer.Typer(help="Create, list and revoke the tokens of the pool at NPUQ_REDIS_URL.", no_args_is_help=True)
 

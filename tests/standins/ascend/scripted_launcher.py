@@ -14,14 +14,14 @@ def install():
     from tilelang.jit.adapter import TVMFFIKernelAdapter
     from tilelang.profiler import torch_bench
 
-    from npuq_emulator import diagnostics, mainline
+    from npuq_emulator import ascend950, diagnostics
     from npuq_emulator.device import capture
     from npuq_emulator.kernel import EmulatedKernel
 
     @functools.cache
     def interpreter(adapter):
         return EmulatedKernel(
-            adapter.prim_func.without_attr("tilelang_out_idx"), None, mainline.dialect(adapter.pass_configs or {})
+            adapter.prim_func.without_attr("tilelang_out_idx"), None, ascend950.dialect(adapter.pass_configs or {})
         )
 
     def interpret(adapter, values):

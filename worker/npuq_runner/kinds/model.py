@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from npuq_runner.context import Job
-from npuq_runner.driving.pair import Group, Pair, Side
-from npuq_runner.driving.rounds import reseed
 from npuq_runner.errors import Invalid
+from npuq_runner.harness.pair import Group, Pair, Side
+from npuq_runner.harness.rounds import reseed
 from npuq_runner.parameters.routing import route
 from npuq_runner.reporter import Finding, Place
 from npuq_runner.syntax import in_scope

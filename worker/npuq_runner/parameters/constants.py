@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npuq_runner.parameters.pool import Parameters, like
+from npuq_runner.parameters.binding import Parameters, like
 from npuq_runner.source import expose
 from npuq_runner.syntax import calls, hook_call, last_name, statements
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from npuq_runner.errors import Invalid, RefusedArguments
-from npuq_runner.parameters.pool import Parameters, like
+from npuq_runner.parameters.binding import Parameters, like
 from npuq_runner.reporter import Finding, Reporter
 from npuq_runner.source import Loader
 from npuq_runner.syntax import calls, last_name

@@ -8,9 +8,9 @@ from typing import Any
 
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
+from npuq_runner.parameters.binding import fitting, like
 from npuq_runner.parameters.constants import constant_names, replace_constants
 from npuq_runner.parameters.options import ParserHook, declared_options
-from npuq_runner.parameters.pool import fitting, like
 from npuq_runner.wording import listed
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

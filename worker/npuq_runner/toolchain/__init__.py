@@ -6,8 +6,8 @@ host needs, so the modules that import them are loaded after it.
 
 from typing import TYPE_CHECKING
 
+from npuq_base.protocol import Request
 from npuq_runner.reporter import Reporter
-from npuq_runner.request import Request
 from npuq_runner.toolchain.environment import warm
 from npuq_runner.toolchain.records import KernelRecord, Launch, RehearsalOver
 from npuq_runner.toolchain.signature import Parameter, parameters_of

@@ -15,7 +15,7 @@ from npuq_runner.toolchain.transcript import CompilerRun, Transcript
 WRONG_TARGET = 'Kernels for Ascend run on an NPU or on the emulator, and those with target="c" under `--device cpu`.'
 
 _MAX_MESSAGE_CHARACTERS = 1200
-_TRACERS = ("tilelang.language.eager.", "tvm.script.parser.", "npuq_emulator.adapter.tracing")
+_TRACERS = ("tilelang.language.eager.", "tvm.script.parser.", "npuq_emulator.a2.tracing")
 _SIMPLE = ("Evaluate", "BufferStore", "Bind")
 _MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
 _OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")

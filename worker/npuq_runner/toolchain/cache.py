@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from npuq_runner.request import Request
+from npuq_base.protocol import Request
 from npuq_runner.toolchain import environment
 from npuq_runner.toolchain.patching import around
 

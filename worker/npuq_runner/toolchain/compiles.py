@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from npuq_base.protocol import Request
 from npuq_emulator import diagnostics
 from npuq_runner.reporter import Finding, Place, Reporter
-from npuq_runner.request import Request
 from npuq_runner.toolchain import blame, environment, ir, memory, transcript
 from npuq_runner.toolchain.cache import BuildCache
 from npuq_runner.toolchain.patching import around

@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from npuq_base.protocol import Request, Stage
 from npuq_emulator import diagnostics
-from npuq_runner.reporter import Finding, Reporter, Stage
-from npuq_runner.request import Request
+from npuq_runner.reporter import Finding, Reporter
 from npuq_runner.toolchain import blame, cache, faults, probe, rehearsal, transcript
 from npuq_runner.toolchain.compiles import Compiles
 from npuq_runner.toolchain.device import Device

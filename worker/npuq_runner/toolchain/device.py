@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from npuq_base.protocol import Request
 from npuq_runner.reporter import Reporter
-from npuq_runner.request import Request
 from npuq_runner.toolchain import cache, environment, socs
 
 OPERATOR_SHARE = 0.8

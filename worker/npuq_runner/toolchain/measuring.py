@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from npuq_base.protocol import Request
 from npuq_runner.reporter import Finding, Place, Reporter
-from npuq_runner.request import Request
 from npuq_runner.toolchain import faults, profiling, socs, timing, work
 from npuq_runner.toolchain.device import Device
 from npuq_runner.toolchain.graphs import Graph

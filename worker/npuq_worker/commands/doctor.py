@@ -8,7 +8,7 @@ import typer
 
 from npuq.cli.console import AsJson, console, print_json
 from npuq.cli.report import line
-from npuq_service.settings import load_settings
+from npuq_pool.settings import load_settings
 from npuq_worker.doctor.diagnosis import Diagnosis, Report
 from npuq_worker.doctor.examination import Examination
 

@@ -13,10 +13,10 @@ from typing import Annotated
 import typer
 
 from npuq.errors import InvalidJob
-from npuq_service.errors import Unavailable
-from npuq_service.logs import configure_logging
-from npuq_service.settings import Settings, load_settings
-from npuq_service.store import Store
+from npuq_pool.errors import Unavailable
+from npuq_pool.logs import configure_logging
+from npuq_pool.settings import Settings, load_settings
+from npuq_pool.store import Store
 from npuq_worker.host import Host, no_devices
 from npuq_worker.worker import Worker
 

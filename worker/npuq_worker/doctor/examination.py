@@ -7,10 +7,10 @@ from pathlib import Path
 
 from npuq.errors import InvalidJob
 from npuq.models.pool import Device
-from npuq_service.errors import StoreError
-from npuq_service.routing import FAMILY_DIALECTS
-from npuq_service.settings import Settings, variable
-from npuq_service.store import Store
+from npuq_pool.errors import StoreError
+from npuq_pool.routing import FAMILY_DIALECTS
+from npuq_pool.settings import Settings, variable
+from npuq_pool.store import Store
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError, parse_version
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning

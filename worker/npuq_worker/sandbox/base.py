@@ -1,14 +1,14 @@
 """What the two sandboxes share: a runner that starts on demand, and a line to it."""
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, Literal
 
-from npuq_worker.sandbox import frames
-from npuq_worker.sandbox.limits import MIB, Limits
+from npuq_base import protocol
+from npuq_base.protocol import MIB, Limits
 
 POLL_SECONDS = 0.02
 START_SECONDS = 600.0
@@ -30,7 +30,7 @@ class Npu:
 
 
 @dataclass(frozen=True)
-class Spec:
+class SandboxSpec:
     kind: Literal["npu", "emulator"]
     """An emulator's sandbox also runs `cpu` tasks."""
     device: Npu | None = None
@@ -72,14 +72,14 @@ class Sandbox(ABC):
     name: ClassVar[str]
     """`process` or `docker`, as the pool page shows it."""
 
-    def __init__(self, spec: Spec, toolchain: str) -> None:
+    def __init__(self, spec: SandboxSpec, toolchain: str) -> None:
         self.spec = spec
         self.toolchain = toolchain
         """The interpreter or the image."""
         self.cold = spec.cold
         """Also set when only a cold start passes the device's probe."""
         self._connection: Connection | None = None
-        self._splitter = frames.Splitter()
+        self._splitter = protocol.Splitter()
         self._ready = False
         self._last_used = time.monotonic()
 
@@ -97,7 +97,7 @@ class Sandbox(ABC):
     def start(self) -> None:
         """Begin to load the toolchain, unless that is done. Does not wait for it."""
         if self._connection is None:
-            self._splitter, self._ready = frames.Splitter(), False
+            self._splitter, self._ready = protocol.Splitter(), False
             self._connection = self._connect()
             self._last_used = time.monotonic()
 
@@ -127,13 +127,15 @@ class Sandbox(ABC):
         except OSError as error:
             raise self._died() from error
 
-    def receive(self, timeout: float) -> list[frames.Frame]:
+    def receive(self, timeout: float) -> list[protocol.Frame]:
         assert self._connection
         try:
             received = list(self._splitter.feed(self._connection.read(timeout)))
         except (EOFError, OSError) as error:
             raise self._died() from error
-        self._ready = self._ready or bool(received)
+        if received and not self._ready:
+            self._check_version(int(received[0][1] or 1))
+            self._ready = True
         self._last_used = time.monotonic()
         return received
 
@@ -143,6 +145,11 @@ class Sandbox(ABC):
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _check_version(self, version: int) -> None:
+        if version != protocol.VERSION:
+            self.stop()
+            raise SandboxError(protocol.version_mismatch(worker=protocol.VERSION, runner=version))
+
     def _died(self) -> SandboxError:
         assert self._connection
         connection = self._connection
@@ -151,9 +158,10 @@ class Sandbox(ABC):
         return SandboxError(f"{what}\n{connection.complaints}".strip())
 
     def _runner_arguments(self, *, jobs: str, cache: str, contained: bool) -> list[str]:
-        kind = "rehearsal" if self.spec.kind == "npu" and not self.spec.device else self.spec.kind
-        settings = {"kind": kind, "cold": self.cold, "contained": contained, "jobs": jobs, "cache": cache}
-        return ["-m", "npuq_runner", json.dumps(settings | {"limits": asdict(self.spec.limits)})]
+        spec = self.spec
+        kind: protocol.SandboxKind = "rehearsal" if spec.kind == "npu" and not spec.device else spec.kind
+        settings = protocol.Settings(kind, self.cold, contained, Path(jobs), Path(cache), spec.limits)
+        return ["-m", "npuq_runner", settings.to_json(), str(protocol.VERSION)]
 
     def _runner_environment(self) -> dict[str, str]:
         threads = str(self.spec.limits.threads)

@@ -7,10 +7,10 @@ from typing import Any
 
 from docker.types import LogConfig, Mount
 
-from npuq_worker.sandbox import frames
-from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, Spec
+from npuq_base import protocol
+from npuq_base.protocol import GIB
+from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, SandboxSpec
 from npuq_worker.sandbox.docker_host import DockerHost, engine_errors
-from npuq_worker.sandbox.limits import GIB
 
 __all__ = ["DockerHost", "DockerSandbox"]
 
@@ -23,7 +23,7 @@ _SPARE_PROCESSES = 64
 class DockerSandbox(Sandbox):
     name = "docker"
 
-    def __init__(self, spec: Spec, *, host: DockerHost, image: str) -> None:
+    def __init__(self, spec: SandboxSpec, *, host: DockerHost, image: str) -> None:
         super().__init__(spec, image)
         self._host = host
 
@@ -77,7 +77,7 @@ class DockerSandbox(Sandbox):
 class _Container(Connection):
     def __init__(self, host: DockerHost, container: str) -> None:
         self._host, self._container = host, container
-        self._streams = frames.Splitter(_STREAM_HEADER)
+        self._streams = protocol.Splitter(_STREAM_HEADER)
         streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
         self._attachment = host.client.api.attach_socket(container, params=streams)
         # The SDK wraps a plain socket in a file that only reads.

@@ -18,7 +18,7 @@ import psutil
 
 from npuq.home import cache_dir
 from npuq_worker.ascend.smi import SmiError
-from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, Spec
+from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, SandboxSpec
 from npuq_worker.sandbox.environment import clean_environment
 
 _EXIT_SECONDS = 10.0
@@ -28,7 +28,7 @@ _NPU_SMI_SECONDS = 60.0
 class ProcessSandbox(Sandbox):
     name = "process"
 
-    def __init__(self, spec: Spec, *, python: str = sys.executable, cache: Path | None = None) -> None:
+    def __init__(self, spec: SandboxSpec, *, python: str = sys.executable, cache: Path | None = None) -> None:
         """Sandboxes that are given the same `cache` share each user's builds."""
         super().__init__(spec, python)
         self._cache = (cache or cache_dir() / "builds").resolve()
@@ -60,10 +60,10 @@ class ProcessSandbox(Sandbox):
 
 
 def _link_runner(folder: Path) -> Path:
-    """Show another interpreter our two packages, and none of their neighbours, which could shadow its own."""
+    """Show another interpreter our packages, and none of their neighbours, which could shadow its own."""
     packages = folder / "packages"
     packages.mkdir()
-    for name in ("npuq_runner", "npuq_emulator"):
+    for name in ("npuq_base", "npuq_emulator", "npuq_runner"):
         spec = find_spec(name)
         assert spec
         assert spec.origin

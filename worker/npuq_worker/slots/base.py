@@ -8,8 +8,8 @@ from typing import Literal
 
 from npuq.models.outcome import RanOn
 from npuq.models.request import Options
-from npuq_service.errors import Unavailable
-from npuq_service.store.leases import Claimant, Lease, new_token
+from npuq_pool.errors import Unavailable
+from npuq_pool.store.leases import Claimant, Lease, new_token
 from npuq_worker.execution import Execution, Task
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox

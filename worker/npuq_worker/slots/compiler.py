@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from npuq.models.outcome import Verdict
-from npuq_service.store.leases import Claimant, Lease
+from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker.execution import Observer, execute
 from npuq_worker.slots.base import Slot, task_of
 from npuq_worker.slots.context import Context

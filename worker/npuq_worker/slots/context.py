@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass, field
 
-from npuq_service.store import Store
+from npuq_pool.store import Store
 from npuq_worker.host import Host
 from npuq_worker.wakeups import Wakeups
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 
 from npuq.models.outcome import Outcome, Verdict
 from npuq.models.pool import Device
-from npuq_service.routing import FAMILY_DIALECTS, routes_of
-from npuq_service.store.leases import Claimant, Lease
+from npuq_pool.routing import FAMILY_DIALECTS, routes_of
+from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.host import Placement

@@ -9,8 +9,8 @@ from typing import Literal, TypeVar
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
-from npuq_service.errors import Unavailable
-from npuq_service.store.leases import Lease, Standing
+from npuq_pool.errors import Unavailable
+from npuq_pool.store.leases import Lease, Standing
 from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
 

@@ -8,18 +8,18 @@ import torch
 
 from npuq_runner.checks.ledger import Check
 from npuq_runner.context import Job
-from npuq_runner.driving import guards
-from npuq_runner.driving.host import as_tensor, copied
-from npuq_runner.driving.rounds import reseed
-from npuq_runner.driving.tolerances import is_narrow
-from npuq_runner.driving.trial import Input, Output, Trial
 from npuq_runner.errors import Invalid
+from npuq_runner.harness import guards
+from npuq_runner.harness.host import as_tensor, copied
+from npuq_runner.harness.rounds import reseed
+from npuq_runner.harness.tolerances import is_narrow
+from npuq_runner.harness.trial import Input, Output, Trial
 from npuq_runner.kinds.kernel import tensors
 from npuq_runner.kinds.kernel.building import MakeInputs, require_sizes
 from npuq_runner.kinds.kernel.reference import Reference
 from npuq_runner.kinds.kernel.roles import Roles
 from npuq_runner.kinds.kernel.values import Values
-from npuq_runner.parameters.pool import fitting
+from npuq_runner.parameters.binding import fitting
 from npuq_runner.wording import alternatives, counted, listed
 
 Tensors = dict[str, torch.Tensor]

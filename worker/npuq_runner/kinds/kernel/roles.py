@@ -7,7 +7,7 @@ accumulator, be scratch space, or be an input that it spoils. What the reference
 from collections.abc import Collection, Sequence
 
 from npuq_runner.errors import Invalid
-from npuq_runner.parameters.pool import fitting
+from npuq_runner.parameters.binding import fitting
 from npuq_runner.toolchain import KernelRecord, Parameter
 from npuq_runner.wording import alternatives, counted, listed
 

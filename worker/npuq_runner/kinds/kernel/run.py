@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from npuq_runner.context import Job
-from npuq_runner.driving.pair import Group, Pair, Side
-from npuq_runner.driving.rounds import Rounds, reseed
+from npuq_runner.harness.pair import Group, Pair, Side
+from npuq_runner.harness.rounds import Rounds, reseed
 from npuq_runner.kinds import survey
 from npuq_runner.kinds.kernel import building, tensors
 from npuq_runner.kinds.kernel.launching import Launcher

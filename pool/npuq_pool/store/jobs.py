@@ -1,0 +1,174 @@
+"""Jobs as their owners see them: submit, read, list and cancel."""
+
+from __future__ import annotations
+
+import builtins
+import logging
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from npuq.models.job import Event, JobPage, Result, Waiting
+from npuq.models.request import File, Options, Submission, SweepSubmission
+from npuq_pool.errors import Missing, Rejected
+from npuq_pool.routing import refusal
+from npuq_pool.settings import Settings
+from npuq_pool.store import submitting
+from npuq_pool.store.bundle import unpack
+from npuq_pool.store.connection import Connection, key
+from npuq_pool.store.pool import Pool
+from npuq_pool.store.records import JobSpec, Record, make_result, path_tag, unpack_event
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Feed:
+    events: list[tuple[int, Event]]
+    """Each with its id. Ids count from 1 with no gap, and `done` is the last."""
+    waiting: Waiting | None
+    """Set while the job is queued. It changes with no event."""
+    has_more: bool
+
+
+def _no_job(job_id: str) -> Missing:
+    return Missing(f"There is no job {job_id[:40]!r}. Finished jobs expire after a while.")
+
+
+class Jobs:
+    def __init__(self, connection: Connection, pool: Pool, settings: Settings) -> None:
+        self._connection = connection
+        self._pool = pool
+        self._settings = settings
+
+    def submit(self, user: str, submission: Submission, idempotency_key: str | None = None) -> Result:
+        return self._store(user, submission, idempotency_key)[0]
+
+    def sweep(self, user: str, sweep: SweepSubmission, idempotency_key: str | None = None) -> builtins.list[Result]:
+        """Store a job for each point, all or none."""
+        return self._store(user, sweep, idempotency_key)
+
+    def get(self, job_id: str) -> Result:
+        return self._found(job_id, self._connection.run("get", id=job_id))
+
+    def cancel(self, job_id: str, by: str) -> Result:
+        """A started job keeps its state until its processes are dead. A finished one is left as it is."""
+        return self._found(job_id, self._connection.run("cancel", id=job_id, summary=f"Cancelled by {by}."))
+
+    def list(
+        self,
+        *,
+        user: str | None = None,
+        verdict: str | None = None,
+        state: str | None = None,
+        device: str | None = None,
+        path: str | None = None,
+        sweep: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> JobPage:
+        """Newest first. `path` is a job's whole path or its file's name; `device` is a kind or a family."""
+        if cursor and not re.fullmatch(r"[0-9]{1,14}", cursor):
+            raise Rejected("That cursor is not the `next` of any page.")
+        filters = {"user": user, "verdict": verdict, "state": state, "device": device, "sweep": sweep}
+        tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
+        if user and verdict:
+            tags[:2] = ["/".join(tags[:2])]
+
+        jobs: builtins.list[Result] = []
+        position = int(cursor) if cursor else None
+        while True:  # the script bounds its own work, so as not to hold Redis up
+            views, position = self._connection.run(
+                "list", tags=tags or ["all"], limit=limit - len(jobs), start=position
+            )
+            jobs += map(self._result, views)
+            if position is None or len(jobs) == limit:
+                return JobPage(jobs=jobs, next=None if position is None else str(position))
+
+    def waiting(self, limit: int = 50) -> tuple[builtins.list[Result], int]:
+        """The first waiting jobs, in about the order in which they will start, and how many wait in all."""
+        views, total = self._connection.run("waiting", limit=limit)
+        jobs = [self._result(view) for view in views]
+        return sorted(jobs, key=lambda job: (job.waiting and job.waiting.place) or 0), total
+
+    def events(self, job_id: str, after: int = 0, limit: int = 64) -> Feed:
+        """The events whose ids are above `after`. It does not wait for any: see `changes`."""
+        after = min(max(after, 0), 2**31)
+        reply = self._connection.run("events", id=job_id, after=after, limit=limit)
+        if not reply:
+            raise _no_job(job_id)
+        stored, total, view = reply
+        events = list(enumerate(map(unpack_event, stored), start=after + 1))
+        job = self._result(view) if view else None
+        has_more = after + len(stored) < total
+        if job and job.state == "done" and not has_more:
+            events.append((total + 1, Event(type="done", job=job)))
+        return Feed(events, job.waiting if job else None, has_more)
+
+    def changes(self) -> Iterator[tuple[str, bool] | None]:
+        """Block, and yield the id of each job that has new events, and whether it is done.
+
+        None comes first, and after each reconnection: any job may have changed. Ends only by raising `Unavailable`.
+        """
+        for message in self._connection.listen("changes"):
+            yield None if message is None else (message.split()[0], message.endswith(" done"))
+
+    def log(self, job_id: str) -> tuple[str, int]:
+        """The output so far, and the id of the last event that it covers."""
+        with self._connection.client() as client:
+            reads = client.pipeline(transaction=False)  # a full Redis refuses any transaction
+            stored, exists = reads.lrange(key(f"events:{job_id}"), 0, -1).exists(key(f"job:{job_id}")).execute()
+        if not exists:
+            raise _no_job(job_id)
+        return "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log"), len(stored)
+
+    def artifact(self, job_id: str, name: str) -> bytes:
+        with self._connection.client() as client:
+            stored = client.hget(key(f"artifacts:{job_id}"), name.encode(errors="replace"))
+        if stored is None:
+            self.get(job_id)
+            raise Missing(f"Job {job_id} has no artifact {name[:200]!r}.")
+        return zlib.decompress(stored)
+
+    def files(self, job_id: str) -> builtins.list[File]:
+        with self._connection.client() as client:
+            record = client.get(key(f"job:{job_id}"))
+            bundle = record and client.hget(key(f"bundle:{Record.model_validate_json(record).bundle}"), "files")
+        if not bundle:
+            raise _no_job(job_id)
+        return unpack(bundle)
+
+    def submission(self, job_id: str) -> Submission:
+        """The request that would run this job again."""
+        job = self.get(job_id)
+        options = Options.model_validate(job.options)
+        return Submission(path=job.path, files=self.files(job_id), params=job.params, options=options)
+
+    def _store(self, user: str, submission: Submission, idempotency_key: str | None) -> builtins.list[Result]:
+        blobs, arguments = submitting.prepare(user, submission, idempotency_key, self._settings)
+        status, *details = self._connection.run("submit", *blobs, **arguments)
+        if status == b"no_route":
+            hosts = [
+                (device, worker.toolchains) for worker in self._pool.workers().workers for device in worker.devices
+            ]
+            raise refusal(details[0].decode(), hosts)
+        if status not in (b"created", b"repeated"):
+            raise submitting.error_for(status.decode(), self._settings)
+        jobs = [self._result(view) for view in details[0]]
+        if status == b"created":
+            for job in jobs:
+                logger.info("job submitted", extra={"job": job.id, "user": user})
+        return jobs
+
+    def _found(self, job_id: str, view: Any) -> Result:
+        if not view:
+            raise _no_job(job_id)
+        return self._result(view)
+
+    def _result(self, view: Any) -> Result:
+        stored, spec, outcome, place = view
+        record = Record.model_validate_json(stored)
+        waiting = Waiting(place=place, reason=self._pool.why_waiting(record)) if place else None
+        return make_result(record, JobSpec.model_validate_json(spec), outcome, waiting)

@@ -1,0 +1,150 @@
+"""Jobs as workers see them: claim, renew, finish and release. Only the holder of a lease can write to its job."""
+
+import secrets
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from npuq.models.job import Event
+from npuq.models.outcome import Outcome
+from npuq.models.request import File
+from npuq_pool.settings import Settings
+from npuq_pool.store.bundle import unpack
+from npuq_pool.store.connection import Connection
+from npuq_pool.store.records import JobSpec, Record, pack_event, pack_outcome
+from npuq_pool.store.statistics import WAIT_BUCKETS
+
+Resource = Literal["npu", "emulator", "compiler"]
+Standing = Literal["held", "cancelled", "lost"]
+
+
+@dataclass(frozen=True)
+class Bell:
+    """A Celery message, and the queue to put it on when there is work."""
+
+    queue: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """A slot that asks for work: a device, or a `compiler`, which rehearses jobs for its host's devices."""
+
+    worker: str
+    slot: str
+    resource: Resource
+    routes: Sequence[str]
+    bell: Bell
+    takes_unrehearsed: bool = False
+    """For an NPU whose host cannot rehearse."""
+
+    @property
+    def lanes(self) -> list[str]:
+        if self.resource == "compiler":
+            return [f"rehearse+{route}" for route in self.routes]
+        return [*self.routes, *(f"direct+{route}" for route in self.routes if self.takes_unrehearsed)]
+
+
+@dataclass(frozen=True)
+class Lease:
+    job: str
+    token: str
+    user: str
+    route: str
+    spec: JobSpec
+    bundle: bytes
+
+    def files(self) -> list[File]:
+        return unpack(self.bundle)
+
+
+def new_token() -> str:
+    return secrets.token_hex(8)
+
+
+class Leases:
+    """Every call may be repeated after `Unavailable`. `sent` is how many events went before the ones given."""
+
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection = connection
+        self._settings = settings
+
+    def claim(self, claimant: Claimant, token: str, *, is_willing: bool = True) -> Lease | None:
+        """Take the next job in fair order. With none, the slot's bell rings when there is one.
+
+        A slot that is not willing takes its bell back, and hands on any ring that it has had.
+        """
+        reply = self._connection.run(
+            "claim",
+            lease={
+                "slot": f"{claimant.worker}/{claimant.slot}",
+                "resource": claimant.resource,
+                "token": token,
+                "length": round(self._settings.lease_seconds * 1000),
+            },
+            bell={"lanes": claimant.lanes, "queue": claimant.bell.queue, "message": claimant.bell.message},
+            is_willing=is_willing,
+            wait_buckets=WAIT_BUCKETS,
+        )
+        if not reply:
+            return None
+        record, spec = Record.model_validate_json(reply[0]), JobSpec.model_validate_json(reply[1])
+        return Lease(record.id, token, record.user, record.route, spec, reply[2])
+
+    def renew(
+        self, lease: Lease, events: Sequence[Event] = (), sent: int = 0, outcome: Outcome | None = None
+    ) -> Standing:
+        blobs = [pack_outcome(outcome) if outcome else b"", *map(pack_event, events)]
+        standing: Standing = self._connection.run("renew", *blobs, id=lease.job, token=lease.token, sent=sent).decode()
+        return standing
+
+    def finish(
+        self,
+        lease: Lease,
+        outcome: Outcome,
+        artifacts: Mapping[str, bytes] | None = None,
+        events: Sequence[Event] = (),
+        sent: int = 0,
+        family: str | None = None,
+    ) -> bool:
+        """Record the verdict. False if the lease was lost, and nothing was written."""
+        artifacts = artifacts or {}
+        return bool(
+            self._connection.run(
+                "finish",
+                pack_outcome(outcome),
+                *map(pack_event, events),
+                *(zlib.compress(content, 1) for content in artifacts.values()),
+                id=lease.job,
+                token=lease.token,
+                sent=sent,
+                verdict=str(outcome.verdict),
+                artifacts=list(artifacts),
+                tag=family and f"device:{family}",
+            )
+        )
+
+    def release(
+        self,
+        lease: Lease,
+        why: Literal["rehearsed", "failed", "interrupted"],
+        remark: str,
+        events: Sequence[Event] = (),
+        sent: int = 0,
+    ) -> None:
+        """Put the job back in the queue. Only `failed` uses up one of its attempts."""
+        self._connection.run(
+            "release",
+            *map(pack_event, events),
+            id=lease.job,
+            token=lease.token,
+            sent=sent,
+            why=why,
+            remark=remark,
+            max_attempts=self._settings.max_attempts,
+        )
+
+    def cancellations(self) -> Iterator[str]:
+        """Block, and yield the id of each started job that is cancelled. Ends only by raising `Unavailable`."""
+        return filter(None, self._connection.listen("cancels"))

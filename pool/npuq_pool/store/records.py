@@ -1,0 +1,113 @@
+"""The stored forms of a job, and the job document made from them."""
+
+import hashlib
+import zlib
+from datetime import datetime, timezone
+
+from pydantic import BaseModel, JsonValue
+
+from npuq.models.job import Event, Result, Waiting
+from npuq.models.outcome import Finding, Outcome
+
+
+class JobSpec(BaseModel):
+    """What was asked for. It never changes."""
+
+    path: str
+    params: dict[str, JsonValue] = {}
+    options: dict[str, JsonValue] = {}
+    dialect: str | None = None
+    seed: int = 0
+    sweep: str | None = None
+    timeout: float
+
+
+class Record(BaseModel):
+    """What Python needs of the record that lifecycle.lua keeps. Times are in milliseconds."""
+
+    id: str
+    user: str
+    state: str
+    bundle: str
+    route: str = ""
+    attempts: int
+    submitted: int
+    started: int | None = None
+    finished: int | None = None
+    waited: int
+    rehearsed: int | None = None
+    verdict: str | None = None
+    summary: str | None = None
+    lost_log: bool = False
+    lost_artifacts: bool = False
+    output_expired: bool = False
+
+
+def path_tag(path: str) -> str:
+    return "path:" + hashlib.sha256(path.encode(errors="replace")).hexdigest()[:16]
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, timezone.utc)
+
+
+def pack_outcome(outcome: Outcome) -> bytes:
+    return zlib.compress(outcome.model_dump_json(exclude_defaults=True).encode())
+
+
+def pack_event(event: Event) -> bytes:
+    text = f"L{event.text}" if event.type == "log" else f"S{event.stage}\n{event.text or ''}"
+    return text.encode(errors="replace")
+
+
+def unpack_event(stored: bytes) -> Event:
+    text = stored[1:].decode(errors="replace")
+    if stored.startswith(b"L"):
+        return Event(type="log", text=text)
+    stage, _, remark = text.partition("\n")
+    return Event(type="stage", stage=stage, text=remark or None)
+
+
+def make_result(record: Record, spec: JobSpec, packed_outcome: bytes | None, waiting: Waiting | None) -> Result:
+    outcome = Outcome.model_validate_json(zlib.decompress(packed_outcome) if packed_outcome else "{}")
+    timings = {"queued": record.waited / 1000} if record.state != "queued" else {}
+    if record.rehearsed is not None:
+        timings["rehearsal"] = record.rehearsed / 1000
+    if record.state != "done" or record.lost_artifacts or record.output_expired:
+        outcome.artifacts = []
+    for kernel in outcome.kernels:
+        if not any(artifact.name == kernel.source for artifact in outcome.artifacts):
+            kernel.source = None
+    fields = dict(outcome) | {
+        "verdict": record.verdict,
+        "summary": record.summary or outcome.summary,
+        "findings": outcome.findings + _losses(record),
+        "timings": timings | outcome.timings,
+    }
+    return Result(
+        **fields,
+        **spec.model_dump(exclude={"timeout"}),
+        id=record.id,
+        user=record.user,
+        state=record.state,
+        waiting=waiting,
+        attempts=record.attempts,
+        submitted_at=moment(record.submitted),
+        started_at=moment(record.started) if record.started else None,
+        finished_at=moment(record.finished) if record.finished else None,
+    )
+
+
+def _losses(record: Record) -> list[Finding]:
+    if record.output_expired:
+        message = "The log and the artifacts have expired, to make room for newer jobs."
+        return [Finding(code="output_expired", severity="note", message=message)]
+    lost = [
+        ("log_dropped", "Part of the log was", record.lost_log),
+        ("artifacts_dropped", "The artifacts were", record.lost_artifacts),
+    ]
+    return [
+        Finding(code=code, severity="warning", message=f"{what} dropped, because the pool's Redis was nearly full.")
+        for code, what, happened in lost
+        if happened
+    ]

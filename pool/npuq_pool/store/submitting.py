@@ -1,0 +1,97 @@
+"""Turns a submission into the arguments of submit.lua, and that script's refusals into errors."""
+
+import base64
+import hashlib
+import os
+from pathlib import PurePosixPath
+from typing import Any
+
+from npuq.dialect import detect_dialect
+from npuq.models.request import Submission, SweepSubmission
+from npuq_pool.errors import Conflict, Full, OverQuota, StoreError
+from npuq_pool.limits import check_limits, show_bytes, timeout_of
+from npuq_pool.routing import EMULATOR, FAMILY_DIALECTS, route_for
+from npuq_pool.settings import Settings
+from npuq_pool.store.bundle import pack
+from npuq_pool.store.records import JobSpec, path_tag
+
+_IDEMPOTENCY_SECONDS = 24 * 3600
+_LONGEST_QUEUE_TIMEOUT = 1e9
+
+
+def _new_id() -> str:
+    return base64.b32encode(os.urandom(10)).decode().lower()[:12]
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+def prepare(
+    user: str, submission: Submission, idempotency_key: str | None, settings: Settings
+) -> tuple[list[bytes], dict[str, Any]]:
+    check_limits(submission, settings)
+    options, files = submission.options, submission.all_files()
+    sweep, points = None, [submission.params]
+    if isinstance(submission, SweepSubmission):
+        sweep, points = _new_id(), list(submission.points())
+    spec = JobSpec(
+        path=submission.path,
+        options=options.model_dump(mode="json", exclude_defaults=True),
+        dialect=options.dialect or detect_dialect(files, submission.path),
+        seed=options.seed or 0,
+        sweep=sweep,
+        timeout=timeout_of(options, settings),
+    )
+    specs = [spec.model_copy(update={"params": params}).model_dump_json(exclude_defaults=True) for params in points]
+
+    bundle = pack(files)
+    job = {"user": user, "bundle": _digest(bundle), "priority": options.priority}
+    if options.queue_timeout:
+        job["queue_timeout"] = round(min(options.queue_timeout, _LONGEST_QUEUE_TIMEOUT) * 1000)
+    arguments = {
+        "ids": [_new_id() for _ in points],
+        "job": job,
+        "with_npu": _route(options.device, spec, knows_npu=True),
+        "without_npu": _route(options.device, spec, knows_npu=False),
+        "max_jobs": settings.max_waiting_jobs,
+        "max_user_bytes": settings.max_user_waiting_bytes,
+        "max_pool_bytes": settings.max_pool_waiting_bytes,
+    }
+    if idempotency_key:
+        request = submission.model_dump_json(exclude={"source", "files"})
+        arguments["idempotency"] = {
+            "key": f"idempotency:{user}/{_digest(idempotency_key.encode(errors='replace'))}",
+            "fingerprint": _digest(f"{job['bundle']}{request}".encode())[:16],
+            "seconds": _IDEMPOTENCY_SECONDS,
+        }
+    return [bundle, *(text.encode() for text in specs)], arguments
+
+
+def _route(device: str, spec: JobSpec, knows_npu: bool) -> dict[str, object]:
+    """A route, with the tags under which a job that takes it is listed."""
+    route = route_for(device, spec.dialect, knows_npu)
+    kind = "cpu" if device == "cpu" else EMULATOR if route == EMULATOR else "npu"
+    tags = {f"device:{kind}", path_tag(spec.path), path_tag(PurePosixPath(spec.path).name)}
+    if device in FAMILY_DIALECTS:
+        tags.add(f"device:{device}")
+    if spec.sweep:
+        tags.add(f"sweep:{spec.sweep}")
+    return {"name": route, "tags": sorted(tags)}
+
+
+def error_for(status: str, settings: Settings) -> StoreError:
+    later = "Wait for some to finish, or cancel some."
+    match status:
+        case "conflict":
+            return Conflict("This Idempotency-Key was used before, for a different request.")
+        case "user_jobs":
+            limit = f"{settings.max_waiting_jobs:,} waiting jobs (NPUQ_MAX_WAITING_JOBS)"
+            return OverQuota(f"That would take you past the limit of {limit}. {later}")
+        case "user_bytes":
+            limit = f"{show_bytes(settings.max_user_waiting_bytes)} (NPUQ_MAX_USER_WAITING_BYTES)"
+            return OverQuota(f"That would take your unfinished jobs past the limit of {limit}. {later}")
+        case "pool_bytes":
+            limit = f"{show_bytes(settings.max_pool_waiting_bytes)} (NPUQ_MAX_POOL_WAITING_BYTES)"
+            return Full(f"That would take the pool's unfinished jobs past the limit of {limit}. Try again shortly.")
+    return Full("The pool's Redis is near its memory limit (maxmemory), and takes no new jobs. Try again shortly.")

@@ -1,0 +1,76 @@
+"""A2/A3 files as whole jobs. The dialect's own suites are on_device/a2_*.py."""
+
+import pytest
+
+from tests.support.helpers import KERNELS
+
+POSTPONED = "from __future__ import annotations\n"
+GEMM = (KERNELS / "a2_gemm.py").read_text()
+
+
+def line_of(source, text):
+    return source[: source.index(text)].count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("a2_gemm.py", {"m": 300, "k": 200}),
+        ("a2_batched_gemm.py", {"batch": 2}),
+        ("a2_rmsnorm_graph.py", {"rows": 100}),
+    ],
+)
+def test_the_examples_pass_and_claim_no_compiler_and_no_time(run_job, name, params):
+    ran = run_job(KERNELS / name, params)
+    assert ran.verdict == "passed", ran
+    [kernel] = ran.kernels
+    assert (kernel.compile.reached, kernel.source, kernel.latency) == ("traced", None, None)
+    assert [each for each in ran.findings if each.severity != "note"] == []
+
+
+def test_a_traced_kernel_does_not_count_as_compiled(run_job):
+    ran = run_job(KERNELS / "a2_gemm.py", compile_only=True)
+    assert ran.verdict == "unverified", ran
+
+
+def test_an_accumulator_over_capacity_is_blamed_on_its_allocation(run_job):
+    ran = run_job(KERNELS / "a2_gemm.py", {"block_m": 256, "block_n": 256})
+    finding = ran.finding("over_capacity")
+    assert (ran.verdict, finding.line) == ("compile_error", line_of(GEMM, "T.alloc_L0C"))
+    assert "262144 bytes of L0C, and a core has 131072" in finding.message
+
+
+def test_an_accumulator_that_is_never_cleared_is_named(run_job):
+    ran = run_job(GEMM.replace("init=step == 0", "init=False"))
+    assert ran.verdict == "mismatch", ran
+    assert "`c_l0`" in ran.finding("uninitialised_memory").message
+
+
+@pytest.mark.parametrize(
+    ("statement", "verdict"),
+    [
+        ("T.copy(a_l1, C[row, column])", "compile_error"),
+        ("T.copy(c_l0, a_l1)", "compile_error"),
+        ("T.shmem_put_nbi(C, C, 1, 0)", "unsupported"),
+        ("T.wait_cross_flag(7)", "mismatch"),
+    ],
+)
+def test_a_bad_statement_is_blamed_on_its_line(run_job, statement, verdict):
+    source = GEMM.replace("T.copy(c_l0, C[row, column])", statement)
+    ran = run_job(source)
+    assert ran.verdict == verdict, ran
+    assert [each.line for each in ran.findings if each.severity == "error"] == [line_of(source, statement)], ran
+
+
+def test_postponed_annotations_run_with_a_warning_that_names_the_sizes(run_job):
+    ran = run_job(GEMM.replace("import tilelang\n", f"{POSTPONED}import tilelang\n"))
+    assert ran.verdict == "passed", ran
+    finding = ran.finding("postponed_annotations")
+    assert finding.severity == "warning"
+    assert "cannot see m, n," in finding.message
+
+
+def test_postponed_annotations_run_on_mainline_too(run_job):
+    source = (KERNELS / "cpu_matmul.py").read_text()
+    ran = run_job(source.replace("\nimport ", f"\n{POSTPONED}import ", 1), device="cpu")
+    assert ran.verdict == "passed", ran

@@ -1,0 +1,138 @@
+"""Every page in a real browser, under gunicorn. The test plays the worker, to fill each section as it likes."""
+
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+from npuq.models.job import Event
+from npuq.models.request import SweepSubmission
+from tests.service.pages.outcomes import MARKUP, finish_in_full, submission
+from tests.support.browser_fixtures import sign_in
+from tests.support.redis_fixtures import script
+
+# The least contrast, as WCAG reckons it, of any text on the page with what lies behind it.
+LEAST_CONTRAST = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const luminance = (layers) => {
+    for (const colour of layers) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((c) => c / 255)
+      .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (box) => (box ? [...behind(box.parentElement), getComputedStyle(box).backgroundColor] : []);
+  const hasText = (element) => [...element.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
+  return [...document.body.querySelectorAll("*")].filter((element) => hasText(element) && element.checkVisibility())
+    .map((element) => {
+      const ratio = luminance([getComputedStyle(element).color]) / luminance(behind(element));
+      return [Math.max(ratio, 1 / ratio), element.outerHTML.slice(0, 200)];
+    }).sort((a, b) => a[0] - b[0])[0];
+}"""
+TOO_WIDE = """[...document.querySelectorAll("main *:not(.code *)")]
+  .filter((box) => box.getBoundingClientRect().right > innerWidth).map((box) => box.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture
+def signed_in(page, server, tokens):
+    sign_in(page, server.url, tokens["admin"])
+
+
+def every_page(store, worker, text):
+    jobs = store.jobs.sweep("ada", SweepSubmission(**dict(submission(text)), axes={"m": [text, 2, 3, 4]}))
+    first, second = (finish_in_full(store, worker, text) for _ in range(2))
+    worker.claim()
+    return [
+        *("/", f"/?path={quote(text)}", "/pool", f"/sweeps/{jobs[0].sweep}", f"/compare?job={first}&job={second}"),
+        *(f"/jobs/{first}", f"/jobs/{jobs[3].id}", f"/jobs/{first}/artifacts/{quote(text)}.cpp"),
+        f"/submit?job={first}",
+    ]
+
+
+def test_markup_stays_text_on_every_page(page, server, signed_in, store, hand_worker):
+    for path in every_page(store, hand_worker, MARKUP):
+        assert page.goto(server.url + path).ok
+        assert page.locator("main :is(img, script, #injected)").count() == 0, path
+        fields = page.locator("main input").evaluate_all("(fields) => fields.map((field) => field.value)")
+        assert MARKUP in " ".join([page.locator("main").text_content(), *fields]), path
+
+
+def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(page, server, signed_in, store, hand_worker):
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in [*every_page(store, hand_worker, "long_name_" * 12), "/login"]:
+        page.goto(server.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, (path, page.evaluate(TOO_WIDE))
+        for scheme in ("dark", "light"):
+            page.emulate_media(color_scheme=scheme)
+            red = int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
+            assert (red < 128) == (scheme == "dark")
+            contrast, element = page.evaluate(LEAST_CONTRAST)
+            assert contrast >= 4.5, (path, scheme, element)
+
+
+def test_the_live_log_has_no_gap_or_repeat_and_stays_text(page, server, signed_in, store, hand_worker):
+    job, lease = store.jobs.submit("ada", script()), hand_worker.claim()
+    store.leases.renew(lease, [Event(type="log", text="before\n")])
+    page.goto(f"{server.url}/jobs/{job.id}")
+    store.leases.renew(lease, [Event(type="log", text=f"\x1b[1m{MARKUP}\n")], sent=1)
+    expect(page.locator("#log samp")).to_have_text(f"before {MARKUP}")
+    hand_worker.finish(lease)
+    expect(page.locator("h1 .badge")).to_have_text("passed")
+    expect(page.locator("#log samp")).to_have_text(f"before {MARKUP}")
+    assert page.locator("main > *").evaluate_all("(all) => all.map((each) => each.id)") == [
+        *("verdict", "code", "log", "reproduce")
+    ]
+
+
+def test_the_list_updates_itself_and_keeps_what_the_reader_did(page, server, signed_in, store, hand_worker):
+    store.jobs.submit("ada", script(path="first.py"))
+    page.reload()
+    page.get_by_role("checkbox").check()
+    page.get_by_label("User").fill("half typed")
+    store.jobs.submit("ada", script(path="second.py"))
+    expect(page.get_by_role("link", name="second.py")).to_be_visible()
+    expect(page.get_by_role("checkbox", name="first.py")).to_be_checked()
+    expect(page.get_by_label("User")).to_have_value("half typed")
+    expect(page.get_by_label("User")).to_be_focused()
+
+
+def tab_to(page, target):
+    expect(target).to_be_visible()
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if target.evaluate("(element) => element === document.activeElement"):
+            assert target.evaluate("(element) => getComputedStyle(element).outlineStyle") != "none"
+            return
+    pytest.fail(f"Tab does not reach {target}")
+
+
+def test_the_keyboard_alone_signs_in_submits_cancels_and_filters(page, server, tokens, hand_worker):
+    def press(key):
+        with page.expect_navigation():
+            page.keyboard.press(key)
+
+    page.goto(f"{server.url}/submit")
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.keyboard.type(tokens["ada"])
+    press("Enter")
+    tab_to(page, page.get_by_label("Source"))
+    page.keyboard.type("print(1)")
+    press("Control+Enter")
+    tab_to(page, page.get_by_role("button", name="Cancel"))
+    press("Enter")
+    expect(page.locator("h1")).to_have_text("cancelled kernel.py")
+    tab_to(page, page.get_by_role("link", name="Jobs"))
+    press("Enter")
+    tab_to(page, page.get_by_label("User"))
+    page.keyboard.type("bob")
+    press("Enter")
+    assert "user=bob" in page.url
+    expect(page.locator("#jobs")).to_contain_text("No job fits")
+
+
+def test_a_link_to_a_line_survives_signing_in(page, server, tokens, store, hand_worker):
+    link = f"{server.url}/jobs/{store.jobs.submit('ada', script()).id}#L1"
+    page.goto(link)
+    page.get_by_label("Token").fill(tokens["bob"])
+    page.get_by_role("button", name="Sign in").click()
+    expect(page).to_have_url(link)
+    assert page.evaluate("document.cookie") == ""

@@ -1,0 +1,55 @@
+"""npuq as users get it: installed outside the checkout, in environments of its own."""
+
+import subprocess
+import sys
+import venv
+
+import httpx
+import pytest
+
+from tests.support.cli_fixtures import Command
+from tests.support.helpers import CHECKOUT, KERNELS, clean_environment
+from tests.support.pool_fixtures import Pool
+
+pytestmark = [pytest.mark.wheel, pytest.mark.timeout(1800)]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def install(folder, *requirements):
+    venv.create(folder / "venv", with_pip=True)
+    for requirement in requirements:
+        subprocess.run([folder / "venv/bin/pip", "install", "--quiet", requirement], check=True)
+    return folder / "venv/bin"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_local_extra_runs_the_main_job(source, wheel, tmp_path):
+    # An older pip refuses a named requirement whose URL has no host.
+    origin = wheel.as_uri() if source == "wheel" else CHECKOUT.as_uri().replace("file://", "git+file://localhost")
+    programs = install(tmp_path, "torch==2.13.0", f"npuq[local] @ {origin}")
+    pool = Pool(tmp_path / "home", python=programs / "python").start()
+    try:
+        npuq = Command(tmp_path, pool.environment, [programs / "npuq"])
+        for command in ("submit", "run"):
+            assert npuq.json(command, KERNELS / "gemm_relu.py", "--m", "256")["verdict"] == "passed"
+        assert npuq.json("doctor")["ok"]
+        with httpx.Client(base_url=pool.url, headers={"Authorization": f"Bearer {pool.token}"}, trust_env=False) as web:
+            assert "gemm_relu.py" in web.get("/submit").text
+            assert web.get("/static/base.css").is_success
+    finally:
+        pool.stop()
+
+
+def test_the_plain_install_is_light_and_submits_to_a_pool(wheel, pool, tmp_path):
+    programs = install(tmp_path, wheel)
+    installed = subprocess.check_output([programs / "pip", "freeze"], text=True).lower()
+    assert not [name for name in ("torch", "celery", "flask", "redis") if f"\n{name}==" in installed]
+    npuq = Command(tmp_path, clean_environment(home=tmp_path, url=pool.url, token=pool.token), [programs / "npuq"])
+    assert npuq.json("submit", KERNELS / "gemm_relu.py", "--m", "256")["verdict"] == "passed"
+    assert "npuq[local]" in npuq("up", code=2).stderr

@@ -1,0 +1,163 @@
+"""All that a worker and its runner say to each other. The runner ships in its own image, so the two can differ in age.
+
+The worker starts the runner with its `Settings` and `VERSION`, and then they exchange frames: a letter, a big-endian
+length of four bytes, and a payload.
+
+    to the runner     JOB       JSON, with the `Request`; one FILE follows for each of its files
+                      FILE      a file's content
+                      STOP      end the running job
+    from the runner   READY     once, when the toolchain has loaded; it holds the runner's `VERSION`
+                      STARTED   the job's time has begun
+                      OUTPUT    UTF-8, in whole characters
+                      EVENTS    a piece of the job's event stream
+                      ARTIFACT  a name, a zero byte and the content
+                      EXIT      JSON; the job's processes are dead and its folder is gone
+
+Hanging up ends the runner and all that runs in it.
+"""
+
+import json
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+VERSION = 2
+"""Raise it with any change to this file that the other side would notice, such as a new option."""
+
+JOB, FILE, STOP = b"J", b"F", b"K"
+READY, STARTED, OUTPUT, EVENTS, ARTIFACT, EXIT = b"R", b"S", b"O", b"E", b"A", b"X"
+HEADER = struct.Struct(">cI")
+MIB = 1 << 20
+GIB = 1 << 30
+
+Frame = tuple[bytes, bytes]
+Kind = Literal["npu", "emulator", "cpu"]
+Mode = Literal["run", "rehearse", "probe"]
+SandboxKind = Literal["npu", "rehearsal", "emulator"]
+Stage = Literal["setup", "running", "compiling", "timing", "profiling"]
+
+
+def _default_threads() -> int:
+    return min(len(os.sched_getaffinity(0)), 8)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one job may use."""
+
+    memory_bytes: int = 16 * GIB
+    """Host memory, for all of the job's processes together."""
+    processes: int = 1024
+    """Processes and threads."""
+    threads: int = field(default_factory=_default_threads)
+    """How many threads torch and the BLAS libraries compute with."""
+    scratch_bytes: int = 4 * GIB
+    cache_bytes: int = 4 * GIB
+    """A user's build cache on this host. One that outgrows this is emptied."""
+    log_bytes: int = 8 * MIB
+    """The first three quarters come from the start of the output, the rest from its end."""
+    event_bytes: int = 256 * MIB
+    artifact_bytes: int = 64 * MIB
+    artifact_files: int = 2000
+    grace_seconds: float = 2.0
+    """How long a job has to leave after SIGTERM."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the worker fixes for the life of a sandbox."""
+
+    kind: SandboxKind
+    cold: bool
+    """Whether each job imports the toolchain itself."""
+    contained: bool
+    """Whether the runner is root in a container of its own, where each user's jobs get their own uid."""
+    jobs: Path
+    """The folder for jobs' folders. The supervisor makes it, and removes it as it leaves."""
+    cache: Path
+    limits: Limits
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Settings":
+        fields = json.loads(text)
+        typed = {"jobs": Path(fields["jobs"]), "cache": Path(fields["cache"]), "limits": Limits(**fields["limits"])}
+        return cls(**fields | typed)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The client's options that matter inside the sandbox. `npuq.Options` explains each."""
+
+    entry: str | None = None
+    kernel: str | None = None
+    reference: str | None = None
+    output: list[str] = field(default_factory=list)
+    model: str | None = None
+    pytest: bool = False
+    setup: str | None = None
+    compile_only: bool = False
+    profile: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    args: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job's process is asked to do. The supervisor adds the folders."""
+
+    mode: Mode
+    """`rehearse` compiles with no device and no arithmetic; `probe` only asks whether the device works."""
+    kind: Kind
+    soc: str | None
+    dialect: str | None
+    path: str
+    """The file or folder to run, relative to `root`."""
+    params: dict[str, Any]
+    options: Options
+    seed: int
+    timeout: float
+    root: Path
+    """The user's files, and the working directory."""
+    out: Path
+    """`$NPUQ_OUT`: whatever lies here when the job ends becomes an artifact."""
+    scratch: Path
+    """For anything else; removed with the job."""
+    cache: Path
+    """This user's build cache for this toolchain and SoC. It outlives the job."""
+
+
+def version_mismatch(*, worker: int, runner: int) -> str:
+    return (
+        f"The worker speaks protocol {worker}, and its runner protocol {runner}. "
+        "Build the toolchain's image from the same release of npuq as the worker."
+    )
+
+
+def encode(kind: bytes, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+class Splitter:
+    """Cuts a stream into frames whose header holds a kind and a length."""
+
+    def __init__(self, header: struct.Struct = HEADER) -> None:
+        self._header = header
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        self._buffer += data
+        while len(self._buffer) >= self._header.size:
+            kind, size = self._header.unpack_from(self._buffer)
+            end = self._header.size + size
+            if len(self._buffer) < end:
+                return
+            payload = bytes(self._buffer[self._header.size : end])
+            del self._buffer[:end]
+            yield kind, payload

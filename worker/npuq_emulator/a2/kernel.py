@@ -1,0 +1,78 @@
+"""What stands in for the adapter's compiler: it prepares a traced kernel, and holds it against the chip's memories."""
+
+from dataclasses import replace
+from typing import Any
+
+from npuq_emulator import capacity, diagnostics
+from npuq_emulator.a2 import arguments, plan
+from npuq_emulator.a2.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
+from npuq_emulator.a2.host import Settings
+from npuq_emulator.a2.operations.table import OPERATIONS
+from npuq_emulator.a2.passes.placement import size_of
+from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
+from npuq_emulator.interpreter import ir, reader, scalars
+from npuq_emulator.interpreter.core import Dialect
+from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.kernel import EmulatedKernel
+
+DIALECT = Dialect(Table(scalars.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,))
+
+
+class _NoSource(str):
+    """Scripts may print a kernel's source, but one that searches it needs the real thing."""
+
+    def __contains__(self, text: object) -> bool:
+        diagnostics.fail(Unsupported("the adapter's generated source").diagnostic())
+
+
+_SOURCE = _NoSource("// The emulator traced this kernel. Only the adapter can generate its Ascend C.\n")
+
+
+class Kernel(EmulatedKernel):
+    def __init__(self, func: Any, out_idx: list[int], short: frozenset[int] = frozenset()) -> None:
+        """The parameters at the positions in `short` take tensors that are smaller than they declare."""
+        settings = Settings.of(func)
+        try:
+            program = reader.read(func)
+            usage = _within_capacity(program, plan.prepare(program, settings), settings.plans_memory)
+        except Fault as fault:
+            self._fail(fault)
+        for position in short:
+            arguments.accept_any_length(program, position)
+        dialect = replace(DIALECT, guards_global=settings.guards_global)
+        super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
+        self.program = program
+        self._variants = {short: self}
+
+    def _launch(self, *given: Any, **options: Any) -> Any:
+        allocated = {*self.result_idx, *self.workspace_idx}
+        positions = [position for position in range(len(self.params)) if position not in allocated]
+        if len(given) > len(positions):
+            arguments.warn(f"Kernel {self.program.name} takes {len(positions)} arguments, but gets {len(given)}.")
+        values, short = arguments.as_declared(self.program, dict(zip(positions, given, strict=False)), DIALECT)
+        if short not in self._variants:
+            self._variants[short] = Kernel(self.prim_func, self.result_idx, short)
+        return EmulatedKernel._launch(self._variants[short], *values, **options)
+
+
+def owns(func: Any) -> bool:
+    return DIALECT_ATTRIBUTE in (func.attrs or {})
+
+
+def build(func: Any, out_idx: list[int], pass_configs: dict[str, Any]) -> Kernel:
+    """The adapter's own pass configuration is among the function's attributes."""
+    return Kernel(func, out_idx)
+
+
+def _within_capacity(program: ir.Program, use: dict[Memory, int], planned: bool) -> capacity.Usage:
+    limits = PLANNED_CAPACITIES if planned else CAPACITIES
+    for memory, used in use.items():
+        if used > limits[memory]:
+            buffers = dict.fromkeys(each for each in ir.buffers(program.body) if each.scope == memory.value)
+            largest = sorted(buffers, key=size_of, reverse=True)
+            listing = ", ".join(f"`{buffer.name}` {size_of(buffer)}" for buffer in largest)
+            message = f"The kernel needs {used} bytes of {memory.name}, and a core has {limits[memory]}."
+            place = largest[0].place if largest else program.body.place
+            raise Fault("over_capacity", f"{message} Its buffers there: {listing}.", "compile_error", place)
+    return {memory.value: (used, limits[memory]) for memory, used in use.items()}

@@ -1,0 +1,134 @@
+"""Reductions and broadcasts on UB."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npuq_emulator.a2.chip import BLOCK_BYTES, REPEAT_BYTES, whole_blocks
+from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.numerics import assign
+from npuq_emulator.a2.operations.table import operation, tile
+from npuq_emulator.a2.tiles import Tile
+from npuq_emulator.interpreter.dtypes import Array, widen
+from npuq_emulator.interpreter.faults import Unsupported
+
+_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+_BLOCKS_PER_REPEAT = REPEAT_BYTES // BLOCK_BYTES
+
+
+def _define_reduce(kind: str, reducer: np.ufunc) -> None:
+    @operation(f"reduce_{kind}")
+    def run(out: Tile, source: Tile, rows: int, columns: int, over_rows: bool, clear: bool) -> None:
+        if source.is_pto:
+            pitch = source.pitch
+        else:
+            pitch = whole_blocks(columns * source.itemsize) // source.itemsize
+            if kind == "sum" and source.dtype == np.float16 and clear and (over_rows or columns > source.lanes):
+                raise Unsupported("T.reduce_sum of float16 along axis 0, or of rows longer than 128")
+        result = reducer.reduce(widen(source.aligned().rows(rows, columns, pitch)), axis=0 if over_rows else 1)
+        target = out.elements(result.size)
+        assign(target, result if clear else reducer(widen(target), result))
+
+
+def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) -> Array:
+    """The positions that a strided instruction visits, as (repeat, block, element). Strides count blocks."""
+    per_block = BLOCK_BYTES // source.itemsize
+    blocks = np.arange(repeats)[:, None] * repeat_stride + np.arange(_BLOCKS_PER_REPEAT) * block_stride
+    return blocks[..., None] * per_block + np.arange(per_block)
+
+
+def _masked(source: Tile, mask: int, repeats: int, block_stride: int, repeat_stride: int) -> Array:
+    """The first `mask` elements of each repeat."""
+    positions = _repeats(source, repeats, block_stride, repeat_stride).reshape(repeats, -1)
+    return np.asarray(widen(source.aligned().pick(positions[:, :mask])))
+
+
+def _define_block_reduce(kind: str, reducer: np.ufunc) -> None:
+    @tile(f"block_reduce_{kind}", same_type=(1,))
+    def run(
+        dst: Tile, src: Tile, repeat: int, mask: int, dstPepStride: int, srcBlkStride: int, srcRepStride: int
+    ) -> None:
+        values = _masked(src, mask, repeat, srcBlkStride, srcRepStride)
+        result = reducer.reduceat(values, np.arange(0, mask, BLOCK_BYTES // src.itemsize), axis=1)
+        assign(dst.rows(repeat, result.shape[1], dstPepStride * _BLOCKS_PER_REPEAT), result)
+
+
+def _define_whole_reduce(kind: str, locate: Callable[..., Any]) -> None:
+    @tile(f"wholereduce{kind}", same_type=(1,))
+    def run(
+        dst: Tile,
+        src: Tile,
+        mask: int,
+        repeattimes: int,
+        dstrepstride: int,
+        srcblkstride: int,
+        srcrepstride: int,
+        ReduceOrder: str = "ORDER_VALUE_INDEX",
+    ) -> None:
+        values = _masked(src, mask, repeattimes, srcblkstride, srcrepstride)
+        fields = {
+            "VALUE": _REDUCERS[kind].reduce(values, axis=1).astype(dst.dtype),
+            "INDEX": locate(values, axis=1).astype(f"u{dst.itemsize}").view(dst.dtype),
+        }
+        result = np.stack([fields[word] for word in ReduceOrder.split("_") if word in fields], axis=1)
+        dst.rows(repeattimes, result.shape[1], dstrepstride * result.shape[1])[...] = result
+
+
+for _kind, _reducer in _REDUCERS.items():
+    _define_reduce(_kind, _reducer)
+    _define_block_reduce(_kind, _reducer)
+_define_whole_reduce("max", np.argmax)
+_define_whole_reduce("min", np.argmin)
+
+
+@tile("wholereducesum", same_type=(1,))
+def _whole_sum(
+    dst: Tile, src: Tile, mask: int, repeattimes: int, dstrepstride: int, srcblkstride: int, srcrepstride: int
+) -> None:
+    values = _masked(src, mask, repeattimes, srcblkstride, srcrepstride)
+    assign(dst.rows(repeattimes, 1, dstrepstride), values.sum(axis=1, keepdims=True))
+
+
+@tile("reduce_sum_experiment", same_type=(1,))
+def _sum_counted(dst: Tile, src: Tile, count: int) -> None:
+    assign(dst.elements(1), widen(src.vector(count)).sum(keepdims=True))
+
+
+@tile("broadcast", same_type=(1,))
+def _broadcast(dst: Tile, src: Tile, axis: int | None = None) -> None:
+    shape, source_shape = dst.extents[-2:], src.extents[-2:]
+    if len(source_shape) < len(shape):
+        as_row = axis == 0 or (axis is None and source_shape[0] == shape[1])
+        source_shape = (1, *source_shape) if as_row else (*source_shape, 1)
+    stretched = [given for given, wanted in zip(source_shape, shape, strict=False) if given != wanted]
+    if len(source_shape) != len(shape) or stretched not in ([], [1]):
+        raise Invalid(f"T.tile.broadcast cannot stretch {src.name} {src.extents} to {dst.name} {dst.extents}")
+    values = src.vector(int(np.prod(source_shape))).reshape(source_shape)
+    dst.vector(int(np.prod(shape))).reshape(shape)[...] = values
+
+
+@tile("brcb_experiment", same_type=(1,))
+def _fill_blocks(dst: Tile, src: Tile, repeat_times: int, dst_blk_stride: int, dst_repeat_stride: int) -> None:
+    """Each element of `src` fills one block of `dst`."""
+    values = src.vector(repeat_times * _BLOCKS_PER_REPEAT).reshape(repeat_times, _BLOCKS_PER_REPEAT, 1)
+    positions = _repeats(dst, repeat_times, dst_blk_stride, dst_repeat_stride)
+    dst.vector(int(positions.max()) + 1)[positions] = values
+
+
+def _define_row_expand(name: str, function: np.ufunc, *, needs_pto: bool) -> None:
+    @tile(name, same_size=2, same_type=(1, 2))
+    def run(dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
+        """Each row of `src0` meets one element of `src1`."""
+        rows, columns = dst.size // dst.extents[-1], dst.extents[-1]
+        if not dst.is_pto and (needs_pto or columns != dst.lanes):
+            raise Unsupported(f'T.tile.{name} on rows of {columns} elements, without target="pto"')
+        already_in_blocks = tmp is None and not dst.is_pto
+        per_row = src1.rows(rows, 1, BLOCK_BYTES // src1.itemsize if already_in_blocks else 1)
+        result = function(widen(src0.rows(rows, columns, src0.pitch)), widen(per_row))
+        assign(dst.rows(rows, columns, dst.pitch), result)
+
+
+_define_row_expand("row_expand_mul", np.multiply, needs_pto=True)
+for _name, _function in (("mul", np.multiply), ("sub", np.subtract), ("div", np.divide)):
+    _define_row_expand(f"row_expand_{_name}_experiment", _function, needs_pto=False)

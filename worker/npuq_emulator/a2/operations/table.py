@@ -1,0 +1,107 @@
+"""The table of operations. A `T.tile` operation is defined once: its tracing function is made from its signature."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tvm import tirx
+
+from npuq_emulator.a2.calls import PREFIX, READ, WRITE, Region, constants, encode, is_tile, is_variable, region
+from npuq_emulator.a2.tiles import Tile
+from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.operations import Table
+
+Scalar = int | float
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPERATIONS = Table()
+OVERWRITING: set[str] = set()
+"""The operations that write their first argument without reading it."""
+TILE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""The members of `T.tile`."""
+
+
+def operation(name: str, *, takes_core: bool = False) -> Callable[[Function], Function]:
+    """Give a call its meaning. The function gets the arguments evaluated, with regions as `Tile`s."""
+
+    def register(run: Function) -> Function:
+        @OPERATIONS.register(PREFIX + name)
+        def handler(core: Core, call: ir.Call) -> Any:
+            arguments = [Tile(core, each) if type(each) is ir.Region else core.eval(each) for each in call.args]
+            return run(core, *arguments) if takes_core else run(*arguments)
+
+        return run
+
+    return register
+
+
+def tile(
+    name: str, *, updates: bool = False, same_size: int = 0, same_type: Sequence[int] = ()
+) -> Callable[[Function], Function]:
+    """Define `T.tile.NAME`. Its first parameter is written, or read too if it `updates`.
+
+    Its first `same_size` arguments must be as large as each other, and those at `same_type` of the first one's type.
+    """
+
+    def register(run: Function) -> Function:
+        signature = inspect.signature(run)
+
+        def trace(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs).arguments.items()
+            arguments = [_argument(name, signature.parameters[key], value) for key, value in given if value is not None]
+            first = arguments[0]
+            arguments[0] = Region(first.buffer, first.corner, first.extents, READ | WRITE if updates else WRITE)
+            _check_sizes(name, arguments[:same_size])
+            _check_types(name, [first, *(arguments[index] for index in same_type)])
+            return encode(name, *arguments)
+
+        TILE_FUNCTIONS[name] = trace
+        if not updates:
+            OVERWRITING.add(PREFIX + name)
+        return operation(name)(run)
+
+    return register
+
+
+def _argument(name: str, parameter: inspect.Parameter, value: Any) -> Any:
+    if is_tile(value) and parameter.annotation in (Scalar, int):
+        return _only_element(name, parameter.name, region(value))
+    if is_tile(value):
+        return region(value)
+    if parameter.annotation is Tile:
+        raise TypeError(f"`{parameter.name}` of T.tile.{name} must be a buffer or a slice of one, got `{value}`")
+    if parameter.annotation == Tile | Scalar and isinstance(value, tirx.BufferLoad) and not is_variable(value):
+        return _by_first_index(value)
+    return value
+
+
+def _only_element(name: str, parameter: str, tile: Region) -> Any:
+    if constants([math.prod(tile.extents)]) != [1]:
+        raise TypeError(f"`{parameter}` of T.tile.{name} must be a scalar, but {tile.buffer.name} is {tile.extents}")
+    return tirx.BufferLoad(tile.buffer, tile.corner)
+
+
+def _by_first_index(load: Any) -> Any:
+    """As a scalar operand, `buffer[i, j]` is element `i` of the flattened buffer: the adapter drops `j`."""
+    rest, indices = load.indices[0], []
+    for extent in reversed(load.buffer.shape[1:]):
+        indices.append(rest % extent)
+        rest //= extent
+    return tirx.BufferLoad(load.buffer, [rest, *reversed(indices)])
+
+
+def _check_sizes(name: str, arguments: list[Any]) -> None:
+    regions = [argument for argument in arguments if isinstance(argument, Region)]
+    sizes = constants([math.prod(each.extents) for each in regions])
+    if sizes and len(set(sizes)) > 1:
+        found = ", ".join(f"{each.buffer.name} has {size}" for each, size in zip(regions, sizes, strict=True))
+        raise ValueError(f"The operands of T.tile.{name} must have as many elements as each other: {found}")
+
+
+def _check_types(name: str, arguments: list[Any]) -> None:
+    regions = [argument for argument in arguments if isinstance(argument, Region)]
+    if len({each.dtype for each in regions}) > 1:
+        found = ", ".join(f"{each.buffer.name} is {each.dtype}" for each in regions)
+        raise TypeError(f"The operands of T.tile.{name} must have one type: {found}")

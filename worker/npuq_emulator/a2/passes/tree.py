@@ -1,0 +1,63 @@
+"""Small tools for reading and rewriting a kernel's statements."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from npuq_emulator.a2.calls import PREFIX
+from npuq_emulator.a2.chip import Memory
+from npuq_emulator.interpreter import ir
+
+NOTHING = ir.Seq(None, ())
+
+
+def memory_of(buffer: ir.Buffer) -> Memory:
+    return Memory(buffer.scope)
+
+
+def name_of(stmt: ir.Expr | ir.Stmt) -> str | None:
+    """The operation that a statement calls."""
+    return stmt.call.name.removeprefix(PREFIX) if isinstance(stmt, ir.Evaluate) else None
+
+
+def calls(stmt: ir.Stmt, *names: str) -> Iterator[ir.Evaluate]:
+    """The statements that call one of these operations, or any."""
+    for each in ir.walk(stmt):
+        if isinstance(each, ir.Evaluate) and (not names or name_of(each) in names):
+            yield each
+
+
+def regions(stmt: ir.Evaluate) -> list[ir.Region]:
+    return [each for each in stmt.call.args if isinstance(each, ir.Region)]
+
+
+def call(place: ir.Place | None, name: str, *arguments: Any) -> ir.Evaluate:
+    expressions = tuple(each if isinstance(each, ir.Expr) else constant(each) for each in arguments)
+    return ir.Evaluate(place, ir.Call("handle", PREFIX + name, expressions))
+
+
+def constant(value: int | str) -> ir.Const:
+    return ir.Const("handle" if isinstance(value, str) else "int32", value)
+
+
+def sequence(*statements: ir.Stmt) -> ir.Stmt:
+    flat = tuple(each for stmt in statements for each in (stmt.body if isinstance(stmt, ir.Seq) else (stmt,)))
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else ir.Seq(flat[0].place, flat)
+
+
+def rebuilt(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
+    """`stmt`, with each statement directly inside it visited in order. One that is left empty is dropped."""
+    match stmt:
+        case ir.Seq():
+            return sequence(*map(visit, stmt.body))
+        case ir.If():
+            then, otherwise = visit(stmt.then), visit(stmt.otherwise) if stmt.otherwise else NOTHING
+            return NOTHING if then is otherwise is NOTHING else replace(stmt, then=then, otherwise=otherwise)
+        case ir.For() | ir.While() | ir.Scope() | ir.Thread():
+            body = visit(stmt.body)
+            return NOTHING if body is NOTHING else replace(stmt, body=body)
+    return stmt
+
+
+def is_parallel(stmt: ir.Expr | ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.kind == "parallel"

@@ -1,0 +1,96 @@
+"""Prepares a traced kernel for the interpreter: the passes in order, and the cores that each block starts."""
+
+from dataclasses import dataclass, replace
+
+from npuq_emulator.a2.calls import PREFIX
+from npuq_emulator.a2.chip import Memory, Unit
+from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.host import Settings
+from npuq_emulator.a2.operations.table import OPERATIONS
+from npuq_emulator.a2.operations.transfers import route_name
+from npuq_emulator.a2.passes import handover, loops, placement, products, split, tree
+from npuq_emulator.a2.tiles import IS_PTO
+from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter.core import Block, Core
+from npuq_emulator.interpreter.faults import Unsupported
+
+_NEED_WHOLE_TILES = (
+    *("sort", "sort32", "merge_sort", "topk", "transpose", "gather", "gatherb", "gather_mask"),
+    *("createvecindex", "arith_progression"),
+)
+
+
+@dataclass(eq=False, slots=True)
+class Cores(ir.Stmt):
+    """The body of `T.Kernel`, once it is split."""
+
+    cube: ir.Stmt
+    vector: ir.Stmt
+    vid: ir.Var | None
+    """With `threads=` there is none: the compiler halves each tile, so one core with whole tiles does the same."""
+    is_pto: bool
+
+
+def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
+    """Rewrite the program in place, and give the bytes that it needs of each memory."""
+    kernels = [each for each in ir.walk(program.body) if isinstance(each, ir.Thread) and each.tag == "blockIdx.x"]
+    if len(kernels) != 1:
+        raise Unsupported(f"an A2/A3 function with {len(kernels)} T.Kernel blocks", program.body.place)
+    kernel = kernels[0]
+    group = kernel.body
+    assert isinstance(group, ir.Thread | ir.Scope)
+    body, vid = group.body, group.var if isinstance(group, ir.Thread) else None
+    threads = group.value.value if isinstance(group, ir.Scope) and isinstance(group.value, ir.Const) else 1
+    if threads > 1:
+        _require_halvable(body)
+
+    placement.assign_memories(body)
+    loops.require_two_axes(body)
+    body = loops.as_transfers(body)
+    use = placement.memory_use(body, settings.plans_memory, threads)
+    placement.share_bytes(body)
+    body = handover.stage_copies(body)
+    cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
+    if settings.synchronises_cores:
+        cube, vector = handover.synchronise(cube, vector)
+    kernel.body = Cores(kernel.place, _finished(cube), _finished(vector), vid, settings.is_pto)
+    return use
+
+
+def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
+    assert isinstance(body, Cores)
+    cores = [(block.add_cube(), body.cube)] if body.cube is not tree.NOTHING else []
+    if body.vector is not tree.NOTHING:
+        cores += [(block.add_vector(), body.vector) for _ in range(2 if body.vid else 1)]
+    for core, _ in cores:
+        core.modes[IS_PTO] = body.is_pto
+        if body.vid:
+            core.env[body.vid] = core.sid
+    return cores
+
+
+def _require_halvable(body: ir.Stmt) -> None:
+    for stmt in tree.calls(body):
+        name = tree.name_of(stmt) or ""
+        over_first_axis = name in ("reduce_sum", "reduce_max", "reduce_min") and (
+            stmt.call.args[4].value or len(stmt.call.args[1].extents) == 1
+        )
+        if over_first_axis or name in _NEED_WHOLE_TILES:
+            raise Unsupported(f"{name} across the rows that threads=2 shares between two cores", stmt.place)
+
+
+def _finished(program: ir.Stmt) -> ir.Stmt:
+    has_pipe_flags = any(tree.calls(program, "wait_flag"))
+    return tree.sequence(
+        products.fused(_routed(program)), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING
+    )
+
+
+def _routed(stmt: ir.Stmt) -> ir.Stmt:
+    name = tree.name_of(stmt)
+    if not isinstance(stmt, ir.Evaluate) or name not in ("copy", "atomic_add"):
+        return tree.rebuilt(stmt, _routed)
+    route = route_name(name, *(tree.memory_of(each.buffer) for each in tree.regions(stmt)))
+    if PREFIX + route not in OPERATIONS:
+        raise Invalid(f"A2 and A3 have no {route}.", stmt.place)
+    return replace(stmt, call=replace(stmt.call, name=PREFIX + route))

@@ -1,0 +1,22 @@
+"""Mainline TileLang's dialect, for the Ascend 950."""
+
+from dataclasses import replace
+from typing import Any
+
+from npuq_emulator.ascend950 import copies, cores, cube, debug, products, simd, sync, threads, tiles
+from npuq_emulator.interpreter import scalars
+from npuq_emulator.interpreter.core import Dialect
+from npuq_emulator.interpreter.operations import Table
+
+_MODULES = (scalars, copies, cube, debug, products, simd, sync, threads, tiles)
+
+DIALECT = Dialect(
+    Table({name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()}),
+    cores.plan,
+    shared_scopes=cores.CUBE_SCOPES,
+    guards_global=True,
+)
+
+
+def dialect(pass_configs: dict[str, Any]) -> Dialect:
+    return replace(DIALECT, guards_global=not pass_configs.get("tl.disable_safe_memory_legalize"))

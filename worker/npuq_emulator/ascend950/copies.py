@@ -1,0 +1,181 @@
+"""`T.copy` and `T.dual_copy`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npuq_emulator.ascend950.cube import BLOCK_SCALED
+from npuq_emulator.interpreter import dtypes, ir, registers
+from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.memory import BLOCK, Tile
+from npuq_emulator.interpreter.operations import Table
+
+OPERATIONS = Table()
+
+COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy")
+HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
+_KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
+_SCALE_PAIR = 64
+_UB = ("shared", "shared.dyn")
+
+
+@dataclass(slots=True)
+class _Side:
+    tile: Tile
+    axes: list[int]
+    """Those whose extent is not a literal 1. They pair up with the other side's."""
+
+    @property
+    def scope(self) -> str:
+        return self.tile.view.buffer.scope
+
+    def shape(self, extents: tuple[int, ...]) -> list[int]:
+        return [extents[axis] for axis in self.axes]
+
+    def resized(self, shape: list[int]) -> Tile:
+        extents = list(self.tile.extents)
+        for axis, extent in zip(self.axes, shape, strict=True):
+            extents[axis] = extent
+        return self.tile.resized(extents)
+
+
+def _side(core: Core, region: ir.Region) -> _Side:
+    if registers.holds(core, region.buffer):
+        raise Unsupported("T.copy of a thread's local array")
+    tile = core.tile(region)
+    skipped = len(tile.extents) - len(region.extents)
+    sized = [not (isinstance(extent, ir.Const) and extent.value == 1) for extent in region.extents]
+    return _Side(tile, [skipped + axis for axis, is_sized in enumerate(sized) if is_sized])
+
+
+def _physical(side: _Side) -> _Side:
+    """DMA to and from global memory goes by a buffer's strides, and knows nothing of its layout."""
+    view = side.tile.view
+    if view.buffer.layout is None:
+        return side
+    return _Side(replace(side.tile, view=replace(view, buffer=replace(view.buffer, layout=None))), side.axes)
+
+
+def _option(core: Core, call: ir.Call, name: str) -> int:
+    return core.integer(call.annotations[name]) if name in call.annotations else 0
+
+
+@OPERATIONS.register(*COPIES)
+def _copy(core: Core, call: ir.Call) -> None:
+    for name in call.annotations.keys() - _KNOWN:
+        raise Unsupported(f"T.copy with {name}")
+    source, target = _side(core, call.args[0]), _side(core, call.args[1])
+    if not core.axes and "global" in (source.scope, target.scope):
+        source, target = _physical(source), _physical(target)
+    split = _option(core, call, "dual_dst_ctl")
+    if source.scope.startswith("shared.l0c") and target.scope in _UB:
+        for vector in core.block.vectors if split else [core.block.vectors[_option(core, call, "sub_blockid")]]:
+            vector.env |= {var: value for var, value in core.env.items() if var not in vector.env}
+            tile = Tile(vector.view(call.args[1].buffer), target.tile.starts, target.tile.extents)
+            half = _half(source, source.tile.extents[split - 3] // 2, split, vector.sid) if split else source
+            _transfer(core, call, half, _Side(tile, target.axes))
+        return
+    if split:
+        axis = split - 3 if len(source.tile.extents) > 1 else -1
+        if "double" in call.annotations:
+            target = _half(target, source.tile.extents[axis], split, core.sid)
+        else:
+            source = _half(source, target.tile.extents[axis], split, core.sid)
+    _transfer(core, call, source, target)
+
+
+def _half(whole: _Side, extent: int, split: int, sid: int) -> _Side:
+    """A vector core's share: rows if `split` is 1, columns if it is 2."""
+    axis = split - 3 if len(whole.tile.extents) > 1 else -1
+    return _Side(whole.tile.part(axis, sid * extent, extent), whole.axes)
+
+
+def _transfer(core: Core, call: ir.Call, source: _Side, target: _Side) -> None:
+    transposed = bool(_option(core, call, "transpose"))
+    if not _pair_axes(source, target, transposed):
+        if math.prod(source.tile.extents) != math.prod(target.tile.extents):
+            raise Unsupported("T.copy between regions of different shapes and sizes")
+        _write(core, target.tile, core.read(source.tile.window()).reshape(target.tile.extents))
+        return
+    # Transfers to and from global memory stop at the edges of both buffers, and so do copies inside a VF block.
+    clips = any(side.scope == "global" or side.scope.startswith("local") for side in (source, target))
+    have, room = (side.tile.valid() if clips else side.tile.extents for side in (source, target))
+    shape = list(map(min, source.shape(have), target.shape(room)))
+    if min(room) <= 0:
+        return
+    if source.scope == "global":
+        _pad(core, call, source, target, shape)
+    elif clips and have != source.tile.extents:
+        core.write(target.tile.resized(room).window(), 0)
+    if min(have) > 0:
+        values = core.read(source.resized(shape).window())
+        destination = target.resized(shape)
+        if transposed:
+            values = values.reshape(shape).swapaxes(-1, -2)
+        _write(core, destination, values.reshape(destination.extents))
+
+
+def _pair_axes(source: _Side, target: _Side, transposed: bool) -> bool:
+    """Line the two sides' axes up, unless the copy is a reshape."""
+    if len(source.axes) != len(target.axes) or (transposed and len(source.axes) < 2):
+        if not any(side.scope.startswith(("shared.l1", "shared.l0")) for side in (source, target)):
+            return False
+        for side in (source, target):
+            rank = len(side.tile.extents)
+            side.axes = side.axes if len(side.axes) >= 2 or rank < 2 else [rank - 2, rank - 1]
+        if len(source.axes) != len(target.axes):
+            return False
+    if transposed:
+        target.axes[-2:] = target.axes[:-3:-1]
+    shapes = source.shape(source.tile.extents), target.shape(target.tile.extents)
+    return shapes[0] == shapes[1] or math.prod(shapes[0]) != math.prod(shapes[1])
+
+
+def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[int]) -> None:
+    """What a load from global memory writes beyond its data."""
+    tile, filled = target.tile, target.resized(shape)
+    cut = source.tile.valid() != source.tile.extents
+    per_block = BLOCK // tile.view.dtype.itemsize
+    rounded = filled.resized((*filled.extents[:-1], -(-filled.extents[-1] // per_block) * per_block))
+    if target.scope.startswith("shared.l1"):
+        if core.launch.state[BLOCK_SCALED] and tile.view.dtype.name.startswith("float8"):
+            _pad_to_scale_pairs(core, filled)
+        if cut and len(tile.extents) > 1:
+            value = core.eval(call.annotations["pad_value"]) if "pad_value" in call.annotations else 0
+            core.write(tile.resized((*filled.extents[:-2], *tile.valid()[-2:])).window(), value)
+        elif rounded.extents != filled.extents:
+            core.write(rounded.resized(rounded.valid()).window(), 0)
+    elif target.scope.startswith("local") and cut:
+        core.write(tile.resized(tile.valid()).window(), 0)
+    elif _option(core, call, "data_select") and min(filled.extents) > 0:
+        if "pad" not in core.modes:
+            raise Fault("uninitialised_memory", "This copy pads with a value that was never set.")
+        window = filled.window()
+        assert window.strides is not None
+        if window.strides[-1] != 1:
+            padded = tile.view.window(window.offset, (*window.shape, per_block), (*window.strides, 1))
+        elif window.get().flags.c_contiguous and source.resized(shape).window().get().flags.c_contiguous:
+            padded = tile.view.window(window.offset, (-(-math.prod(shape) // per_block) * per_block,))
+        else:
+            padded = tile.view.window(window.offset, rounded.extents, window.strides)
+        core.write(padded, core.modes["pad"])
+
+
+def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
+    """TileLang zeroes a block-scaled operand's K up to a whole pair of scales. Either axis of the matrix may be K."""
+    extents = list(filled.extents)
+    for axis in range(len(extents))[-2:]:
+        if filled.starts[axis] == 0:
+            extents[axis] += -extents[axis] % _SCALE_PAIR
+    core.write(filled.resized(filled.resized(extents).valid()).window(), 0)
+
+
+def _write(core: Core, tile: Tile, values: Any) -> None:
+    atomic = None
+    if tile.view.buffer.scope == "global" and "atomic" in core.modes and not core.axes:
+        atomic, dtype = core.modes["atomic"]
+        if dtypes.numpy(dtype) != tile.view.dtype:
+            message = f"The atomic mode is set for {dtype}, but `{tile.view.buffer.name}` holds {tile.view.dtype}."
+            raise Fault("atomic_type", message)
+    core.write(tile.window(), values, atomic)

@@ -1,0 +1,72 @@
+"""`T.simd.vcvt`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npuq_emulator.ascend950.simd.operands import active, instruction, result, select, spread
+from npuq_emulator.interpreter import dtypes, ir
+from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.dtypes import Array, DType
+from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.scalars import round_half_away
+
+_PARTS = {"PART_EVEN": 0, "PART_ODD": 1, "PART_P0": 0, "PART_P1": 1, "PART_P2": 2, "PART_P3": 3}
+_TO_INTEGER: dict[str, Callable[[Array], Any]] = {
+    "ROUND_R": np.rint,
+    "ROUND_A": round_half_away,
+    "ROUND_F": np.floor,
+    "ROUND_C": np.ceil,
+    "ROUND_Z": np.trunc,
+}
+
+
+@instruction("vcvt")
+def _convert(core: Core, call: ir.Call) -> Array:
+    """A part says which of the narrow elements in each wide one's place is read or written."""
+    values, dtype = core.eval(call.args[0]), dtypes.numpy(call.dtype)
+    controls = [core.eval(arg) for arg in call.args[2:]]
+    part = next((_PARTS[each] for each in controls if each in _PARTS), 0)
+    rounding = next((each for each in controls if each.startswith("ROUND_")), "ROUND_R")
+    written = active(core, call.args[1], values.itemsize)
+    if (step := dtype.itemsize // values.itemsize) > 1:
+        values, written = values[..., part::step], written[..., part::step]
+    converted = _rounded(dtypes.widen(values), dtype, rounding, "RS_ENABLE" in controls)
+    if (step := values.itemsize // dtype.itemsize) > 1:
+        converted, written = spread(converted, step, part), spread(written, step, part)
+    return result(core, call, converted, written)
+
+
+def _rounded(values: Array, dtype: DType, rounding: str, saturates: bool) -> Array:
+    low, high = dtypes.limits(dtype)
+    if dtypes.is_float(dtype):
+        if saturates:
+            values = np.where(np.isinf(values) & (dtype.itemsize > 1), values, np.clip(values, low, high))
+        nearest = dtypes.cast(values, dtype) if dtype.itemsize > 1 else values.astype(dtype)
+        return nearest if rounding == "ROUND_R" else _directed(values, nearest, rounding)
+    if not dtypes.is_float(values.dtype):
+        whole = values.astype(np.int64)
+    elif rounding in _TO_INTEGER:
+        whole = np.nan_to_num(_TO_INTEGER[rounding](values.astype(np.float64)))
+    else:
+        raise Unsupported(f"T.simd.vcvt to an integer with {rounding}")
+    return (np.clip(whole, low, high) if saturates else whole).astype(np.int64).astype(dtype)
+
+
+def _directed(values: Array, nearest: Array, rounding: str) -> Array:
+    """Choose between the two floats that enclose each value. Those of one sign are ordered as their bits are."""
+    size = np.abs(values.astype(np.float64))
+    inner = (dtypes.bits(nearest) - (np.abs(nearest.astype(np.float64)) > size)).view(nearest.dtype)
+    outer = (dtypes.bits(inner) + 1).view(nearest.dtype)
+    below, above = size - np.abs(inner.astype(np.float64)), np.abs(outer.astype(np.float64)) - size
+    outward = {
+        "ROUND_A": above <= below,
+        "ROUND_C": values > 0,
+        "ROUND_F": values < 0,
+        "ROUND_O": dtypes.bits(inner) % 2 == 0,
+        "ROUND_Z": False,
+    }
+    if rounding not in outward:
+        raise Unsupported(f"T.simd.vcvt with {rounding}")
+    return select((below > 0) & outward[rounding], outer, inner)

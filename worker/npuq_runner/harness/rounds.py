@@ -1,0 +1,120 @@
+"""Runs the code on several seeds, on the first again, and once more after timing, and judges every trial."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from npuq_runner.checks.difference import EXACT, compare
+from npuq_runner.checks.ledger import Check
+from npuq_runner.context import Job
+from npuq_runner.harness import guards
+from npuq_runner.harness.tolerances import tolerance_for
+from npuq_runner.harness.trial import Output, Trial
+from npuq_runner.reporter import Place
+
+SEEDS = 3
+
+
+def reseed(seed: int) -> None:
+    seed %= 2**32
+    random.seed(seed)
+    np.random.seed(seed)
+    # `torch.manual_seed` takes milliseconds, for the stack traces that it saves for devices which are not here.
+    torch.default_generator.manual_seed(seed)
+    if device := getattr(torch, "npu", None):
+        device.manual_seed_all(seed)
+
+
+class Rounds:
+    def __init__(self, job: Job, place: Place | None, play: Callable[[int], Iterable[Trial]]) -> None:
+        """`play` makes inputs from a seed and runs the code on them: a trial for each group of inputs."""
+        self._job = job
+        self._place = place
+        self._play = play
+        self._first: list[list[torch.Tensor]] = []
+        self.reference_has_state = False
+
+    def run(self, measure: Callable[[], None]) -> None:
+        job, seed = self._job, self._job.request.seed
+        self._judge(self._remembered(self._play(seed)))
+        for number in range(1, SEEDS):
+            self._judge(self._play(seed + number), f"With random inputs {number + 1} of {SEEDS}:")
+        self._judge(self._repeated(self._play(seed)), "The result changed between runs on the same inputs.", True)
+        if job.failed():
+            return
+        measure()
+        # Timing calls the two sides unequally often, which would set those that keep a state apart.
+        if job.request.kind != "emulator" and not self.reference_has_state:
+            job.reporter.stage("running")
+            self._judge(self._after_timing(), "The result was right at first, and wrong after timing.", True)
+
+    def compared(self, output: Output, trial: Trial) -> Check:
+        assert output.expected is not None
+        tolerance = tolerance_for(output.expected, self._job.request.options, narrow_work=trial.narrow_work)
+        difference = compare(output.actual, output.expected, tolerance)
+        return Check(not difference.mismatched, output.name, self._place, difference)
+
+    def _remembered(self, trials: Iterable[Trial]) -> Iterator[Trial]:
+        for trial in trials:
+            results = (each.actual if each.expected is None else each.expected for each in trial.outputs)
+            self._first.append([result.detach().to("cpu", copy=True) for result in results])
+            yield trial
+
+    def _repeated(self, trials: Iterable[Trial]) -> Iterator[Trial]:
+        """An output with no reference is held to its first result."""
+        for trial, first in zip(trials, self._first, strict=False):
+            outputs = []
+            for output, result in zip(trial.outputs, first, strict=False):
+                if output.expected is None:
+                    output = replace(output, expected=result, is_rerun=True)
+                elif output.expected.shape != result.shape or compare(output.expected, result, EXACT).mismatched:
+                    self.reference_has_state = True
+                outputs.append(output)
+            yield replace(trial, outputs=outputs)
+
+    def _after_timing(self) -> Iterable[Trial]:
+        """New values show up a remembered answer, but only a reference can judge them."""
+        seed = self._job.request.seed
+        return self._play(seed + SEEDS) if self._job.ledger.held else self._repeated(self._play(seed))
+
+    def _judge(self, trials: Iterable[Trial], occasion: str = "", is_repeat: bool = False) -> None:
+        if self._job.failed():
+            return
+        for trial in trials:
+            for check in self._failures(trial):
+                code = check.code or ("result_unstable" if is_repeat else None)
+                remark = f"{occasion} {check.remark}".strip()
+                self._job.ledger.record(replace(check, place=self._place, remark=remark, code=code))
+            if self._job.failed():
+                return
+
+    def _failures(self, trial: Trial) -> Iterator[Check]:
+        """Those of the trial's checks that fail. The ones that hold are recorded on the way."""
+        yield from trial.faults
+        yield from filter(None, map(guards.check_unchanged, trial.inputs))
+        for output in trial.outputs:
+            if failure := next(filter(None, (guard(output) for guard in guards.OUTPUT_GUARDS)), None):
+                yield failure
+            elif output.expected is not None:
+                check = self.compared(output, trial)
+                if not check.passed:
+                    yield check
+                elif not output.is_rerun:
+                    self._count(check, output)
+
+    def _count(self, check: Check, output: Output) -> None:
+        job, difference = self._job, check.difference
+        assert difference is not None
+        if difference.expected_nan:
+            message = (
+                f"The reference gives NaN in {output.name}, which checks nothing. Choose inputs that it is meant for."
+            )
+            job.warn("reference_not_finite", message, self._place)
+        if difference.max_abs_error is None:
+            job.ledger.discounted = f"the reference gave no finite value for {output.name}"
+            return
+        job.ledger.record(check, output.kernels)
+        job.ledger.warn_of_loose_tolerance(check)

@@ -1,0 +1,146 @@
+"""Takes jobs from the worker, one at a time, until the worker hangs up."""
+
+import json
+import os
+import select
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from npuq_base import protocol
+from npuq_base.protocol import Settings
+from npuq_runner.supervisor import accounts, folders, processes, stacks
+from npuq_runner.supervisor.accounts import Account
+from npuq_runner.supervisor.channel import Channel, WorkerGone
+from npuq_runner.supervisor.folders import JobFolder
+from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
+from npuq_runner.supervisor.watch import Watch
+from npuq_runner.supervisor.watchdog import DiskGauge
+
+_NAMED_DROPS = 5
+
+
+def serve(settings: Settings) -> None:
+    _prepare_folders(settings)
+    processes.adopt_orphans()
+    worker = Channel()
+    parent = WarmParent(settings, forget=worker.close)
+    # An exit that unwinds, so that the job goes too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("The sandbox was told to stop."))
+    try:
+        Supervisor(settings, worker, parent).serve()
+    except WorkerGone:
+        pass
+    except WarmParentGone:
+        sys.exit("The warm parent has ended.")
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if not settings.contained:  # A container's processes and scratch space end with this process.
+            processes.end_own_descendants()
+            folders.remove(settings.jobs)
+
+
+def _prepare_folders(settings: Settings) -> None:
+    os.umask(0o022)
+    settings.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    settings.jobs.mkdir(exist_ok=True)
+    if settings.contained:
+        accounts.prepare_container(settings.cache)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, worker: Channel, parent: WarmParent) -> None:
+        self._settings, self._worker, self._parent = settings, worker, parent
+        self._cache_gauge = DiskGauge(settings.cache, settings.limits.cache_bytes // 16)
+
+    def serve(self) -> None:
+        pid = self._next_process()
+        self._worker.send(protocol.READY, str(protocol.VERSION).encode())
+        while True:
+            self._run(self._next_job(), pid)
+            pid = self._next_process()
+
+    def _next_process(self) -> int:
+        # The toolchain may take minutes to load, and the worker may leave meanwhile.
+        poll = select.poll()
+        poll.register(self._parent, select.POLLIN)
+        poll.register(self._worker, select.POLLRDHUP)
+        if self._parent.fileno() not in dict(poll.poll()):
+            raise WorkerGone
+        message = self._parent.receive()
+        if message["type"] != "waiting":
+            raise WarmParentGone
+        return int(message["pid"])
+
+    def _next_job(self) -> dict[str, Any]:
+        while True:
+            if self._parent.fileno() in select.select([self._worker.fileno(), self._parent.fileno()], [], [])[0]:
+                raise WarmParentGone
+            kind, payload = self._worker.receive()
+            if kind == protocol.JOB:  # Else a stop that came too late.
+                return dict(json.loads(payload))
+
+    def _run(self, job: dict[str, Any], pid: int) -> None:
+        contents = [self._worker.receive()[1] for _ in job["files"]]
+        account = accounts.open_account(self._settings.cache, job["user"], contained=self._settings.contained)
+        with accounts.acting_as(account):
+            folder = JobFolder(Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.jobs)).resolve())
+            refusal = self._fill(folder, job, contents, account)
+            report = {"refusal": refusal} if refusal else self._watch(folder, job, account, pid)
+            folders.remove(folder.path)
+            overfull = self._cache_gauge.has_filled() or report.get("stopped_for") == "disk"
+            if overfull and folders.disk_bytes(account.cache) > self._settings.limits.cache_bytes:
+                folders.clear(account.cache)
+        if refusal:
+            self._dismiss(pid)
+        self._worker.send_json(protocol.EXIT, report)
+
+    def _fill(self, folder: JobFolder, job: dict[str, Any], contents: list[bytes], account: Account) -> str | None:
+        """Returns why the files cannot be unpacked, if they cannot."""
+        folder.create()
+        cache = account.cache / job["cache"]
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+        except OSError:  # An earlier job spoilt it.
+            folders.clear(account.cache)
+            cache.mkdir(parents=True, exist_ok=True)
+        folder.request.write_text(json.dumps(job["request"] | {"cache": str(cache)}))
+        for file, content in zip(job["files"], contents, strict=True):
+            try:
+                folder.unpack(file["path"], content, executable=file["executable"])
+            except (OSError, ValueError, RecursionError) as error:
+                return f"The file {file['path']!r} cannot be unpacked: {getattr(error, 'strerror', error)}."
+        return None
+
+    def _dismiss(self, pid: int) -> None:
+        processes.send_signal(pid, signal.SIGKILL)
+        while self._parent.receive()["type"] != "empty":
+            pass
+
+    def _watch(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
+        watch = Watch(self._worker, self._parent, pid, account, folder, self._settings.limits)
+        watch.run(job["request"]["timeout"])
+        return {
+            "status": watch.status,
+            "stopped_for": watch.stopped_for,
+            "memory_ran_out": watch.watchdog.memory_ran_out(),
+            "place": stacks.user_place(watch.stacks, folder.root),
+            **self._send_artifacts(folder.out),
+        }
+
+    def _send_artifacts(self, out: Path) -> dict[str, Any]:
+        def name(path: Path) -> bytes:
+            return os.fsencode(path.relative_to(out))
+
+        limits = self._settings.limits
+        kept, dropped = folders.choose_artifacts(
+            out, byte_limit=limits.artifact_bytes, file_limit=limits.artifact_files
+        )
+        for path in kept:
+            with suppress(OSError):  # The job made it unreadable.
+                self._worker.send(protocol.ARTIFACT, name(path) + b"\0" + path.read_bytes())
+        names = [name(path).decode(errors="replace") for path in dropped[-_NAMED_DROPS:]]
+        return {"dropped_artifacts": len(dropped), "dropped_names": names}
