@@ -10,7 +10,6 @@ SCRIPT = """\
 import tilelang
 import tilelang.ascend.language as T
 import torch
-from tests.support.helpers import KERNELS
 
 @T.prim_func
 def kernel(A: T.Tensor((4, 64), "float32"), B: T.Tensor((4, 64), "float32")):

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from npuq_base.poison import poison_
 from npuq_base.protocol import Options
-from npuq_emulator.poison import poison_
 from npuq_runner.checks import difference
 from npuq_runner.checks.difference import EXACT, Tolerance, compare
 from npuq_runner.harness.tolerances import tolerance_for

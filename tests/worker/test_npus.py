@@ -18,7 +18,6 @@ finish("runtime_error" if os.path.exists(os.environ["MARKS"] + "/broken" + devic
 """
 BREAKS_ITS_FIRST_DEVICE = f"""
 import glob
-from tests.support.helpers import is_dead, wait_until
 if not glob.glob(os.environ["MARKS"] + "/broken*"):
     open(os.environ["MARKS"] + "/broken" + os.environ["ASCEND_RT_VISIBLE_DEVICES"], "w")
     reporter.send("suspect")

@@ -11,7 +11,6 @@ from tests.support.worker_fixtures import PASS, Bench
 
 HELD = f"""
 import pathlib, signal, subprocess, time
-from tests.support.helpers import is_dead, wait_until
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 child = subprocess.Popen(["sleep", "600"], start_new_session=True)
 print("pids", os.getpid(), child.pid)

@@ -14,7 +14,6 @@ JOB = """
 import json, statistics, timeit
 import torch
 from gemm_relu import gemm_relu
-from tests.support.helpers import KERNELS
 
 a, b = torch.randn(2, 1024, 1024)
 a_npu, b_npu, a_half, b_half = a.bfloat16().npu(), b.bfloat16().npu(), a.half().npu(), b.half().npu()

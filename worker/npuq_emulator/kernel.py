@@ -8,9 +8,10 @@ import torch
 from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 
-from npuq_emulator import arguments, capacity, diagnostics
+from npuq_base import capacity, diagnostics
+from npuq_base.findings import Finding
+from npuq_emulator import arguments
 from npuq_emulator.device import capture, tensor
-from npuq_emulator.diagnostics import Diagnostic
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
 from npuq_emulator.interpreter.core import Dialect
 from npuq_emulator.interpreter.faults import Fault
@@ -81,7 +82,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
             diagnostics.report(finding)
 
     @cached_property
-    def _missing(self) -> list[Diagnostic]:
+    def _missing(self) -> list[Finding]:
         return launch.missing(self.program, self.dialect)
 
     def _buffers(self, indices: list[int]) -> list[ir.Buffer]:
@@ -90,4 +91,4 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
     @staticmethod
     def _fail(fault: Fault) -> NoReturn:
         fault.__traceback__ = None
-        diagnostics.fail(fault.diagnostic())
+        diagnostics.fail(fault.finding())

@@ -16,7 +16,7 @@ import tilelang
 from tilelang import tvm
 from tilelang.engine.lower import lower_with_context
 
-from npuq_emulator import capacity
+from npuq_base import capacity
 
 FORMAT = 1
 """Of a cache entry. Raise it when an entry's fields, or the way that they are worked out, change."""

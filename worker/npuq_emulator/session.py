@@ -77,7 +77,8 @@ class _NoKernelCache:
 def _emulate(jit_kernel: Any, func: Any, out_idx: Any) -> Any:
     from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 
-    from npuq_emulator import a2, ascend950, capacity, diagnostics, lowering
+    from npuq_base import capacity, diagnostics
+    from npuq_emulator import a2, ascend950, lowering
     from npuq_emulator.kernel import EmulatedKernel
 
     pass_configs = dict(jit_kernel.pass_configs or {})

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.protocol import Request
 from npuq_runner.checks.ledger import Ledger
 from npuq_runner.parameters.binding import Parameters
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.source import Loader
 from npuq_runner.toolchain.core import Toolchain
 
@@ -29,8 +30,8 @@ class Job:
     def path(self) -> Path:
         return self.reporter.root / self.request.path
 
-    def warn(self, code: str, message: str, place: Place | None = None) -> None:
-        self.reporter.finding(Finding(code, message, "warning", place))
+    def warn(self, code: Code, message: str, location: SourceLocation | None = None) -> None:
+        self.reporter.finding(Finding(code, message, "warning", location))
 
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.reporter.findings)

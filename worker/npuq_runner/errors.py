@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain.core import Toolchain
 
 _PACKAGES = Path(__file__).parents[1]
-_HIDDEN = (str(_PACKAGES / "npuq_runner"), str(_PACKAGES / "npuq_emulator"), "<frozen importlib")
+_HIDDEN = (*(str(_PACKAGES / name) for name in ("npuq_base", "npuq_emulator", "npuq_runner")), "<frozen importlib")
 _LONGEST_MESSAGE = 4000
 
 
@@ -25,8 +26,8 @@ class Stop(BaseException):
 class Invalid(Stop):
     """The job cannot be run as asked."""
 
-    def __init__(self, code: str, message: str, place: Place | None = None) -> None:
-        super().__init__(Finding(code, message, place=place, verdict="invalid"))
+    def __init__(self, code: Code, message: str, location: SourceLocation | None = None) -> None:
+        super().__init__(Finding(code, message, location=location, verdict="invalid"))
 
 
 class RefusedArguments(SystemExit):
@@ -51,18 +52,22 @@ def explain(error: BaseException, reporter: Reporter, tools: Toolchain) -> Findi
         return error.finding
     if finding := tools.explain(error):
         return finding
-    place = reporter.user_place(error)
+    location = reporter.user_location(error)
     text = f"{type(error).__name__}: {str(error).strip()[:_LONGEST_MESSAGE]}".removesuffix(": ")
     if isinstance(error, SyntaxError):
-        place = reporter.place(error.filename, error.lineno or None) or place
-        return Finding("syntax_error", f"{type(error).__name__}: {error.msg}", place=place, verdict="compile_error")
+        location = reporter.location(error.filename, error.lineno or None) or location
+        return Finding(
+            Code.SYNTAX_ERROR, f"{type(error).__name__}: {error.msg}", location=location, verdict="compile_error"
+        )
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator: can't allocate" in text:
-        return Finding("out_of_memory", text, place=place, verdict="out_of_memory")
+        return Finding(Code.OUT_OF_MEMORY, text, location=location, verdict="out_of_memory")
     if isinstance(error, ModuleNotFoundError):
         hint = "If it is your own module, send it with --include; if it has to be built or installed, use --setup."
-        return Finding("missing_module", f"{text}. {hint}", place=place, verdict="runtime_error")
+        return Finding(Code.MISSING_MODULE, f"{text}. {hint}", location=location, verdict="runtime_error")
     if isinstance(error, SystemExit):
         said = " ".join(str(error.code).split())
         how = f"status {int(error.code)}" if isinstance(error.code, int) else f"this message: {said}"
-        return Finding("exit", f"The script exited with {how}"[:_LONGEST_MESSAGE], place=place, verdict="runtime_error")
-    return Finding("exception", text, place=place, verdict="runtime_error")
+        return Finding(
+            Code.EXIT, f"The script exited with {how}"[:_LONGEST_MESSAGE], location=location, verdict="runtime_error"
+        )
+    return Finding(Code.EXCEPTION, text, location=location, verdict="runtime_error")

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from npuq_base.findings import Code, Finding
 from npuq_base.protocol import Request
 from npuq_runner import kinds, verdict
 from npuq_runner.checks.ledger import Ledger
@@ -10,7 +11,7 @@ from npuq_runner.context import Job
 from npuq_runner.errors import Stop, explain, print_traceback
 from npuq_runner.harness.rounds import reseed
 from npuq_runner.parameters.binding import Parameters
-from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.setup import run_setup
 from npuq_runner.source import Loader
 from npuq_runner.toolchain import RehearsalOver
@@ -73,7 +74,7 @@ def _report(job: Job, error: BaseException) -> bool:
     launched_dry = job.dry and any(kernel.launches for kernel in job.tools.kernels)
     if finding is None or (launched_dry and finding.verdict == "runtime_error"):
         message = "The script could not go on without its kernels' results, so any later kernel was not compiled."
-        job.reporter.finding(Finding("stopped_early", message, "warning", job.reporter.user_place(error)))
+        job.reporter.finding(Finding(Code.STOPPED_EARLY, message, "warning", job.reporter.user_location(error)))
     elif not (job.failed() and isinstance(error, AssertionError | SystemExit)):  # A failed check has said it better.
         job.reporter.finding(finding)
     return True

@@ -10,31 +10,11 @@ import os
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from npuq_base.findings import Finding, SourceLocation
 from npuq_base.protocol import Stage
-
-Severity = Literal["error", "warning", "note"]
-
-
-@dataclass(frozen=True)
-class Place:
-    """A line of one of the user's files, which is named relative to the job's root."""
-
-    file: str
-    line: int | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    message: str
-    severity: Severity = "error"
-    place: Place | None = None
-    verdict: str | None = None
-    """The verdict that this forces on the job, even if the script carries on."""
 
 
 class Reporter:
@@ -65,20 +45,20 @@ class Reporter:
             return
         self.findings.append(finding)
         document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
-        if place := finding.place:
-            source = linecache.getline(str(self.root / place.file), place.line or 0).rstrip()
-            document |= asdict(place) | {"source": source or None}
+        if location := finding.location:
+            source = linecache.getline(str(self.root / location.file), location.line or 0).rstrip()
+            document |= location._asdict() | {"source": source or None}
         self.send("finding", finding=document)
 
-    def place(self, file: str | None, line: int | None) -> Place | None:
+    def location(self, file: str | None, line: int | None) -> SourceLocation | None:
         """That line, if the file is one of the user's."""
         if file not in self._user_files:
             path = (self.root / (file or "")).resolve()
             is_users = path.is_relative_to(self.root) and path.is_file()
             self._user_files[file] = path.relative_to(self.root).as_posix() if is_users else None
-        return Place(name, line) if (name := self._user_files[file]) else None
+        return SourceLocation(name, line) if (name := self._user_files[file]) else None
 
-    def user_place(self, error: BaseException | None = None) -> Place | None:
+    def user_location(self, error: BaseException | None = None) -> SourceLocation | None:
         """The innermost line of the user's code: in the error's traceback, else on the current stack."""
         frames = reversed(list(traceback.walk_tb(error.__traceback__))) if error else traceback.walk_stack(None)
-        return next(filter(None, (self.place(frame.f_code.co_filename, line) for frame, line in frames)), None)
+        return next(filter(None, (self.location(frame.f_code.co_filename, line) for frame, line in frames)), None)

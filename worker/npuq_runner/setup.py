@@ -9,9 +9,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from npuq_base.findings import Code, Finding
 from npuq_base.protocol import Request
 from npuq_runner.errors import Stop
-from npuq_runner.reporter import Finding
 
 
 def run_setup(command: str, request: Request) -> None:
@@ -22,7 +22,7 @@ def run_setup(command: str, request: Request) -> None:
     status = subprocess.run(command, shell=True, cwd=request.root, stdin=subprocess.DEVNULL, check=False).returncode
     if status != 0:
         how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        raise Stop(Finding("setup_failed", f"The setup command {how}: {command}", verdict="runtime_error"))
+        raise Stop(Finding(Code.SETUP_FAILED, f"The setup command {how}: {command}", verdict="runtime_error"))
     sys.path.insert(0, str(packages))
     site.addsitedir(str(packages))
     importlib.invalidate_caches()

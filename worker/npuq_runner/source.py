@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 
 Edit = Callable[[ast.Module, Path, bytes], None]
@@ -38,7 +39,7 @@ class Loader:
 
     def parse(self, path: Path) -> ast.Module:
         if not path.is_file():
-            raise Invalid("no_such_file", f"{path.relative_to(self.root).as_posix()} is not a submitted file.")
+            raise Invalid(Code.NO_SUCH_FILE, f"{path.relative_to(self.root).as_posix()} is not a submitted file.")
         self.sources[path] = path.read_bytes()
         try:
             return ast.parse(self.sources[path], str(path))

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npuq_base.findings import Code, Finding
 from npuq_runner.context import Job
-from npuq_runner.reporter import Finding
 from npuq_runner.wording import counted, first_line, listed
 
 _LONGEST_SUMMARY = 300
-_HINTS = ("main_not_called", "kernel_not_compiled")
+_HINTS = (Code.MAIN_NOT_CALLED, Code.KERNEL_NOT_COMPILED)
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ def of_errors(findings: Sequence[Finding]) -> Ending | None:
     errors.sort(key=lambda finding: (finding.verdict != "invalid", finding.verdict is None))
     if not errors:
         return None
-    error, place = errors[0], errors[0].place
-    where = "" if place is None else f"{place.file}:{place.line}: " if place.line else f"{place.file}: "
+    error, location = errors[0], errors[0].location
+    where = "" if location is None else f"{location.file}:{location.line}: " if location.line else f"{location.file}: "
     message = first_line(error.message)
     message = message if len(message) <= _LONGEST_SUMMARY else f"{message[:_LONGEST_SUMMARY]}..."
     return Ending(error.verdict or "runtime_error", where + message)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 
 from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
 from npuq_base import protocol
+from npuq_base.findings import Code
 from npuq_worker import events
 from npuq_worker.evidence import Evidence
 from npuq_worker.judgement import Exit, judge
@@ -88,7 +89,7 @@ class _Run:
         except SandboxError as error:
             sandbox_failed = True
             outcome.verdict, outcome.summary = Verdict.SERVICE_ERROR, str(error).splitlines()[0]
-            evidence.note(Finding(code="sandbox_failed", severity="error", message=str(error)))
+            evidence.note(Finding(code=Code.SANDBOX_FAILED, severity="error", message=str(error)))
         except BaseException:
             self._sandbox.stop()
             raise

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
+from npuq_base.findings import Code
 from npuq_base.protocol import GIB, MIB, Limits
 from npuq_worker.evidence import FAILED_TESTS, Evidence
 from npuq_worker.task import Task
 
 
-class Place(BaseModel):
+class SourceLine(BaseModel):
     file: str
     line: int
     source: str | None
@@ -25,7 +26,7 @@ class Exit(BaseModel):
     status: int | None = None
     stopped_for: str | None = None
     memory_ran_out: bool = False
-    place: Place | None = None
+    place: SourceLine | None = None
     dropped_artifacts: int = 0
     dropped_names: list[str] = []
 
@@ -33,7 +34,7 @@ class Exit(BaseModel):
 @dataclass(frozen=True)
 class Death:
     verdict: Verdict
-    code: str
+    code: Code | None
     cause: str
     """Completes "The job …"."""
     advice: str = ""
@@ -46,7 +47,7 @@ def judge(task: Task, limits: Limits, evidence: Evidence, exit: Exit) -> bool:
     death = None
     if exit.refusal:
         outcome.verdict, outcome.summary = Verdict.INVALID, exit.refusal
-        evidence.note(Finding(code="bad_bundle", severity="error", message=exit.refusal))
+        evidence.note(Finding(code=Code.BAD_BUNDLE, severity="error", message=exit.refusal))
     elif death := _stop(task, limits, exit) or _crash(limits, evidence, exit):
         _record_death(death, evidence, exit.place)
         # Without a device, a rehearsal may die where the real run would not.
@@ -64,7 +65,7 @@ def describe_bytes(count: int) -> str:
 
 def _out_of_memory(limits: Limits) -> Death:
     cause = f"ran out of host memory (the limit is {describe_bytes(limits.memory_bytes)})"
-    return Death(Verdict.OUT_OF_MEMORY, "out_of_memory", cause)
+    return Death(Verdict.OUT_OF_MEMORY, Code.OUT_OF_MEMORY, cause)
 
 
 def _stop(task: Task, limits: Limits, exit: Exit) -> Death | None:
@@ -72,19 +73,19 @@ def _stop(task: Task, limits: Limits, exit: Exit) -> Death | None:
     failed = Verdict.RUNTIME_ERROR
     match exit.stopped_for:
         case "cancel":
-            return Death(Verdict.CANCELLED, "cancelled", "was cancelled")
+            return Death(Verdict.CANCELLED, None, "was cancelled")
         case "timeout":
             cause = f"ran past its timeout of {task.timeout:g} s"
-            return Death(Verdict.TIMEOUT, "timeout", cause, "If it needs longer, raise --timeout.")
+            return Death(Verdict.TIMEOUT, Code.TIMEOUT, cause, "If it needs longer, raise --timeout.")
         case "memory":
             return _out_of_memory(limits)
         case "processes":
-            return Death(failed, "process_limit", f"ran more than {limits.processes} processes and threads")
+            return Death(failed, Code.PROCESS_LIMIT, f"ran more than {limits.processes} processes and threads")
         case "disk":
-            return Death(failed, "disk_limit", f"wrote more than {describe_bytes(limits.scratch_bytes)} of files")
+            return Death(failed, Code.DISK_LIMIT, f"wrote more than {describe_bytes(limits.scratch_bytes)} of files")
         case "events":
             cause = f"reported more than {describe_bytes(limits.event_bytes)} of checks, kernels and findings"
-            return Death(failed, "event_limit", cause)
+            return Death(failed, Code.EVENT_LIMIT, cause)
     return None
 
 
@@ -100,9 +101,9 @@ def _crash(limits: Limits, evidence: Evidence, exit: Exit) -> Death | None:
         return None
     verdict = Verdict.COMPILE_ERROR if evidence.stage == "compiling" else Verdict.RUNTIME_ERROR
     if status < 0:
-        return Death(verdict, "crash", f"was killed by {_describe_signal(-status)}")
+        return Death(verdict, Code.CRASH, f"was killed by {_describe_signal(-status)}")
     advice = "os._exit leaves no time to finish the checks: use sys.exit, or return."
-    return Death(verdict, "abrupt_exit", f"exited abruptly with status {status}", advice if exit.place else "")
+    return Death(verdict, Code.ABRUPT_EXIT, f"exited abruptly with status {status}", advice if exit.place else "")
 
 
 def _describe_signal(number: int) -> str:
@@ -112,12 +113,12 @@ def _describe_signal(number: int) -> str:
         return f"signal {number}"
 
 
-def _record_death(death: Death, evidence: Evidence, place: Place | None) -> None:
+def _record_death(death: Death, evidence: Evidence, place: SourceLine | None) -> None:
     outcome, test = evidence.outcome, evidence.running_test
     during = {"compiling": " while compiling", "setup": " during its setup command"}.get(evidence.stage, "")
     sentence = f"The job {death.cause}{during}{f' in {test}' if test else ''}"
     outcome.verdict, outcome.summary = death.verdict, f"{sentence}."
-    if death.verdict == Verdict.CANCELLED:
+    if death.code is None:
         return
     if place:
         outcome.summary = f"{sentence}, at {place.file}:{place.line}."
@@ -140,7 +141,7 @@ def _weigh_claim(task: Task, evidence: Evidence) -> None:
     wrong = any(not check.passed for check in outcome.checks)
     outcome.verdict = Verdict.MISMATCH if wrong else Verdict.UNVERIFIED
     outcome.summary = f"The job's own verdict ({claim or 'none'}) was refused: {objection}."
-    evidence.note(Finding(code="verdict_refused", severity="error", message=outcome.summary))
+    evidence.note(Finding(code=Code.VERDICT_REFUSED, severity="error", message=outcome.summary))
 
 
 def _objection(task: Task, evidence: Evidence, claim: Verdict | None) -> str | None:
@@ -195,11 +196,11 @@ def _note_omissions(evidence: Evidence, exit: Exit, limits: Limits) -> None:
     if evidence.omitted:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in evidence.omitted.items())
         message = f"The job reported more than a result can hold. Left out: {counts}."
-        evidence.note(Finding(code="records_dropped", severity="warning", message=message))
+        evidence.note(Finding(code=Code.RECORDS_DROPPED, severity="warning", message=message))
     if exit.dropped_artifacts:
         others = exit.dropped_artifacts - len(exit.dropped_names)
         message = (
             f"A job keeps {describe_bytes(limits.artifact_bytes)} of artifacts, in {limits.artifact_files:,} files. "
             f"Left out: {', '.join(exit.dropped_names)}{f' and {others:,} more' if others else ''}."
         )
-        evidence.note(Finding(code="artifacts_dropped", severity="warning", message=message))
+        evidence.note(Finding(code=Code.ARTIFACTS_DROPPED, severity="warning", message=message))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, JsonValue
 
 from npuq.models.job import Event, Result, Waiting
 from npuq.models.outcome import Finding, Outcome
+from npuq_base.findings import Code
 
 
 class JobSpec(BaseModel):
@@ -101,10 +102,10 @@ def make_result(record: Record, spec: JobSpec, packed_outcome: bytes | None, wai
 def _losses(record: Record) -> list[Finding]:
     if record.output_expired:
         message = "The log and the artifacts have expired, to make room for newer jobs."
-        return [Finding(code="output_expired", severity="note", message=message)]
+        return [Finding(code=Code.OUTPUT_EXPIRED, severity="note", message=message)]
     lost = [
-        ("log_dropped", "Part of the log was", record.lost_log),
-        ("artifacts_dropped", "The artifacts were", record.lost_artifacts),
+        (Code.LOG_DROPPED, "Part of the log was", record.lost_log),
+        (Code.ARTIFACTS_DROPPED, "The artifacts were", record.lost_artifacts),
     ]
     return [
         Finding(code=code, severity="warning", message=f"{what} dropped, because the pool's Redis was nearly full.")

@@ -5,7 +5,7 @@ import tilelang
 import tilelang.language as T
 import torch
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
 
 Key = tilelang.PassConfigKey
 COMBINED = {Key.TL_ASCEND_AUTO_CV_COMBINE: True, Key.TL_ASCEND_AUTO_CV_SYNC: True}

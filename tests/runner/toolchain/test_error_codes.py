@@ -1,6 +1,7 @@
 import pytest
 
-from npuq_runner.toolchain import faults, profiling, socs
+from npuq_base import chips
+from npuq_runner.toolchain import faults, profiling
 
 
 def npu_error(code, more=""):
@@ -66,10 +67,10 @@ def test_pipes_come_from_the_longest_task(tmp_path):
     [("Ascend910B4", 246, 256), ("910B3", 295, 384), ("Ascend910_9391", 364, 384), ("Ascend950DT_9582", 432, 256)],
 )
 def test_a_chips_peak_and_flush(name, tflops, flush):
-    assert round(socs.find(name).tflops) == tflops
-    assert socs.flush_bytes(name) == flush * 2**20
+    assert round(chips.find_soc(name).tflops) == tflops
+    assert chips.flush_bytes(name) == flush * 2**20
 
 
 def test_an_unknown_chip_has_no_peak_and_the_largest_flush():
-    assert socs.find("Ascend910") is None
-    assert socs.flush_bytes(None) == 384 * 2**20
+    assert chips.find_soc("Ascend910") is None
+    assert chips.flush_bytes(None) == 384 * 2**20

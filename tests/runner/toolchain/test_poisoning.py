@@ -4,7 +4,7 @@ import ctypes
 
 import torch
 
-from npuq_emulator.poison import pattern
+from npuq_base.poison import pattern
 from npuq_runner.toolchain.poisoning import PoisonAllocations
 
 

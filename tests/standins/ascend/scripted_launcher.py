@@ -14,7 +14,8 @@ def install():
     from tilelang.jit.adapter import TVMFFIKernelAdapter
     from tilelang.profiler import torch_bench
 
-    from npuq_emulator import ascend950, diagnostics
+    from npuq_base import diagnostics
+    from npuq_emulator import ascend950
     from npuq_emulator.device import capture
     from npuq_emulator.kernel import EmulatedKernel
 
@@ -30,7 +31,7 @@ def install():
         try:
             with _disable_current_modes():
                 interpreter(adapter)(*values)
-        except diagnostics.EmulatorError:
+        except diagnostics.KernelError:
             return _VECTOR_CORE_EXCEPTION
         finally:
             diagnostics.listeners = listeners

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding
 from npuq_emulator.a2.passes.tree import constant
 from npuq_emulator.device.tensor import NpuTensor
 from npuq_emulator.interpreter import ir, launch
@@ -51,9 +52,9 @@ def accept_any_length(program: ir.Program, position: int) -> None:
     buffer = program.params[position]
     assert isinstance(buffer, ir.Buffer)
     length = ir.Var("int64", f"the length of {buffer.name}")
-    flat = ir.Buffer(buffer.name, buffer.dtype, buffer.scope, (length,), (), constant(0), buffer.place)
+    flat = ir.Buffer(buffer.name, buffer.dtype, buffer.scope, (length,), (), constant(0), buffer.location)
     program.params[position] = buffer.base = flat
 
 
 def warn(message: str) -> None:
-    diagnostics.report(diagnostics.Diagnostic("surplus_input", f"{message} The adapter does not check this."))
+    diagnostics.report(Finding(Code.SURPLUS_INPUT, f"{message} The adapter does not check this.", "warning"))

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from npuq_emulator import capacity, diagnostics
+from npuq_base import capacity, diagnostics
+from npuq_base.findings import Code
 from npuq_emulator.a2 import arguments, plan
 from npuq_emulator.a2.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
 from npuq_emulator.a2.host import Settings
@@ -23,7 +24,7 @@ class _NoSource(str):
     """Scripts may print a kernel's source, but one that searches it needs the real thing."""
 
     def __contains__(self, text: object) -> bool:
-        diagnostics.fail(Unsupported("the adapter's generated source").diagnostic())
+        diagnostics.fail(Unsupported("the adapter's generated source").finding())
 
 
 _SOURCE = _NoSource("// The emulator traced this kernel. Only the adapter can generate its Ascend C.\n")
@@ -73,6 +74,6 @@ def _within_capacity(program: ir.Program, use: dict[Memory, int], planned: bool)
             largest = sorted(buffers, key=size_of, reverse=True)
             listing = ", ".join(f"`{buffer.name}` {size_of(buffer)}" for buffer in largest)
             message = f"The kernel needs {used} bytes of {memory.name}, and a core has {limits[memory]}."
-            place = largest[0].place if largest else program.body.place
-            raise Fault("over_capacity", f"{message} Its buffers there: {listing}.", "compile_error", place)
+            location = largest[0].location if largest else program.body.location
+            raise Fault(Code.OVER_CAPACITY, f"{message} Its buffers there: {listing}.", "compile_error", location)
     return {memory.value: (used, limits[memory]) for memory, used in use.items()}

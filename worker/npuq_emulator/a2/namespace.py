@@ -10,11 +10,11 @@ import tilelang.language as mainline
 import tvm
 from tvm.tirx.script import builder as tir
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
+from npuq_base.findings import SourceLocation
 from npuq_emulator.a2 import autotuner, host, language, tracing
 from npuq_emulator.a2.operations.table import TILE_FUNCTIONS
 from npuq_emulator.interpreter.faults import Unsupported
-from npuq_emulator.interpreter.ir import Place
 
 _SHARED = """
     serial unroll vectorized grid If Then Else While func_attr evaluate meta_var loop_break view reshape
@@ -97,6 +97,6 @@ def _refusals(prefix: str, names: list[str]) -> dict[str, Callable[..., NoReturn
 def _refusal(what: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         caller = sys._getframe(1)
-        diagnostics.fail(Unsupported(what, Place(caller.f_code.co_filename, caller.f_lineno)).diagnostic())
+        diagnostics.fail(Unsupported(what, SourceLocation(caller.f_code.co_filename, caller.f_lineno)).finding())
 
     return refuse

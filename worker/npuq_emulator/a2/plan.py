@@ -35,7 +35,7 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     """Rewrite the program in place, and give the bytes that it needs of each memory."""
     kernels = [each for each in ir.walk(program.body) if isinstance(each, ir.Thread) and each.tag == "blockIdx.x"]
     if len(kernels) != 1:
-        raise Unsupported(f"an A2/A3 function with {len(kernels)} T.Kernel blocks", program.body.place)
+        raise Unsupported(f"an A2/A3 function with {len(kernels)} T.Kernel blocks", program.body.location)
     kernel = kernels[0]
     group = kernel.body
     assert isinstance(group, ir.Thread | ir.Scope)
@@ -53,7 +53,7 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
     if settings.synchronises_cores:
         cube, vector = handover.synchronise(cube, vector)
-    kernel.body = Cores(kernel.place, _finished(cube), _finished(vector), vid, settings.is_pto)
+    kernel.body = Cores(kernel.location, _finished(cube), _finished(vector), vid, settings.is_pto)
     return use
 
 
@@ -76,7 +76,7 @@ def _require_halvable(body: ir.Stmt) -> None:
             stmt.call.args[4].value or len(stmt.call.args[1].extents) == 1
         )
         if over_first_axis or name in _NEED_WHOLE_TILES:
-            raise Unsupported(f"{name} across the rows that threads=2 shares between two cores", stmt.place)
+            raise Unsupported(f"{name} across the rows that threads=2 shares between two cores", stmt.location)
 
 
 def _finished(program: ir.Stmt) -> ir.Stmt:
@@ -92,5 +92,5 @@ def _routed(stmt: ir.Stmt) -> ir.Stmt:
         return tree.rebuilt(stmt, _routed)
     route = route_name(name, *(tree.memory_of(each.buffer) for each in tree.regions(stmt)))
     if PREFIX + route not in OPERATIONS:
-        raise Invalid(f"A2 and A3 have no {route}.", stmt.place)
+        raise Invalid(f"A2 and A3 have no {route}.", stmt.location)
     return replace(stmt, call=replace(stmt.call, name=PREFIX + route))

@@ -17,7 +17,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.tirx.script import builder as tir
 
-from npuq_emulator import annotations
+from npuq_base import annotations
 from npuq_emulator.a2.calls import is_variable
 
 DIALECT_ATTRIBUTE = "a2.dialect"

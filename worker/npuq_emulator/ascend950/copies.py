@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from npuq_base.findings import Code
 from npuq_emulator.ascend950.cube import BLOCK_SCALED
 from npuq_emulator.interpreter import dtypes, ir, registers
 from npuq_emulator.interpreter.core import Core
@@ -150,7 +151,7 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
         core.write(tile.resized(tile.valid()).window(), 0)
     elif _option(core, call, "data_select") and min(filled.extents) > 0:
         if "pad" not in core.modes:
-            raise Fault("uninitialised_memory", "This copy pads with a value that was never set.")
+            raise Fault(Code.UNINITIALISED_MEMORY, "This copy pads with a value that was never set.")
         window = filled.window()
         assert window.strides is not None
         if window.strides[-1] != 1:
@@ -177,5 +178,5 @@ def _write(core: Core, tile: Tile, values: Any) -> None:
         atomic, dtype = core.modes["atomic"]
         if dtypes.numpy(dtype) != tile.view.dtype:
             message = f"The atomic mode is set for {dtype}, but `{tile.view.buffer.name}` holds {tile.view.dtype}."
-            raise Fault("atomic_type", message)
+            raise Fault(Code.ATOMIC_TYPE, message)
     core.write(tile.window(), values, atomic)

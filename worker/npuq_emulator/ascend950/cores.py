@@ -38,7 +38,7 @@ def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
     cores = [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
-    return [(core, ir.Seq(body.place, (program, END))) for core, program in cores]
+    return [(core, ir.Seq(body.location, (program, END))) for core, program in cores]
 
 
 @lru_cache(maxsize=256)
@@ -51,7 +51,7 @@ def _divide(body: ir.Stmt) -> _Programs:
     # Which core reads it is for the compiler to choose.
     for buffer in ir.buffers(body):
         if buffer.scope == "shared.ss":
-            raise Unsupported("T.alloc_ss", buffer.place)
+            raise Unsupported("T.alloc_ss", buffer.location)
     nodes = list(ir.walk(body))
     scopes = {node.name for node in nodes if isinstance(node, ir.Scope)}
     counts = [_constant(node.extent) for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"]
@@ -93,7 +93,7 @@ def _flag(call: Any) -> Any:
 
 def _without(stmt: ir.Stmt, scope: str) -> ir.Stmt:
     if isinstance(stmt, ir.Scope) and stmt.name == scope:
-        return ir.Seq(stmt.place, ())
+        return ir.Seq(stmt.location, ())
     return ir.rebuilt(stmt, lambda child: _without(child, scope))
 
 
@@ -107,13 +107,13 @@ class _CubeFinder:
     def mark(self, stmt: ir.Stmt) -> ir.Stmt:
         """Wrap the cube's work in as few `OnCube`s as possible."""
         if self.is_cube_work(stmt):
-            return ir.OnCube(stmt.place, stmt)
+            return ir.OnCube(stmt.location, stmt)
         if not isinstance(stmt, ir.Seq):
             return ir.rebuilt(stmt, self.mark)
         body: list[ir.Stmt] = []
         for on_cube, run in groupby(stmt.body, self.is_cube_work):
             group = tuple(run)
-            body += [ir.OnCube(group[0].place, ir.Seq(stmt.place, group))] if on_cube else map(self.mark, group)
+            body += [ir.OnCube(group[0].location, ir.Seq(stmt.location, group))] if on_cube else map(self.mark, group)
         return replace(stmt, body=tuple(body))
 
     def is_cube_work(self, stmt: ir.Stmt) -> bool:

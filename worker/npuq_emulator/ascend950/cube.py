@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
@@ -45,5 +46,7 @@ def _scaled(rows: Array, scales: Array) -> Array:
     factors = dtypes.widen(np.ascontiguousarray(scales).view(dtypes.numpy("float8_e8m0fnu")))
     factors = factors[: rows.shape[0]].repeat(_SCALED_TOGETHER, -1)[:, : rows.shape[1]]
     if factors.shape != rows.shape:
-        raise Fault("gemm_shapes", f"Scales of shape {list(scales.shape)} do not cover a tile of {list(rows.shape)}.")
+        raise Fault(
+            Code.GEMM_SHAPES, f"Scales of shape {list(scales.shape)} do not cover a tile of {list(rows.shape)}."
+        )
     return np.asarray(dtypes.widen(rows) * factors)

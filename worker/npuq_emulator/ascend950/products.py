@@ -32,7 +32,7 @@ def fused(program: ir.Stmt) -> ir.Stmt:
         if not (isinstance(stmt, ir.For) and _is_product_loop(stmt)):
             return ir.rebuilt(stmt, fuse)
         used_elsewhere = any(everywhere[tile] > count for tile, count in _count_tile_uses(stmt).items())
-        return ir.Evaluate(stmt.place, ir.Call("void", _NAME, (stmt, ir.Const("bool", used_elsewhere))))
+        return ir.Evaluate(stmt.location, ir.Call("void", _NAME, (stmt, ir.Const("bool", used_elsewhere))))
 
     return fuse(program)
 
@@ -81,7 +81,7 @@ def _product_loop(core: Core, call: ir.Call) -> Steps:
     elif used_elsewhere.value:
         # The last step's tiles stay in L1.
         core.env[loop.var] = start + count - 1
-        yield from statements.run(core, ir.Seq(loop.place, loop.body.body[:-1]))
+        yield from statements.run(core, ir.Seq(loop.location, loop.body.body[:-1]))
 
 
 def _multiply_strips(core: Core, loop: Any, start: int, count: int) -> bool:
@@ -102,7 +102,7 @@ def _multiply_strips(core: Core, loop: Any, start: int, count: int) -> bool:
         return False
     if left is None or right is None or clears[1:].any():
         return False
-    core.place = gemm.place
+    core.location = gemm.location
     a, b = (core.read(strip).reshape(strip.shape[-2:]) for strip in (left, right))
     multiply(a.T if transposed[0] else a, b.T if transposed[1] else b, result, bool(clears[0]))
     return True

@@ -1,5 +1,6 @@
 """Synchronisation, and the modes that a core keeps."""
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import flags, ir
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.expressions import array
@@ -35,7 +36,7 @@ def _wait_flag(core: Core, call: ir.Call) -> Steps:
 @OPERATIONS.register("tl.ascend_set_atomic")
 def _set_atomic(core: Core, call: ir.Call) -> None:
     core.modes["atomic"] = (core.eval(call.args[0]), call.args[1].dtype)
-    core.modes["atomic since"] = core.place
+    core.modes["atomic since"] = core.location
 
 
 @OPERATIONS.register("tl.ascend_set_atomic_none")
@@ -46,9 +47,9 @@ def _set_atomic_none(core: Core, call: ir.Call) -> None:
 @OPERATIONS.register(END.call.name)
 def _end(core: Core, call: ir.Call) -> None:
     if "atomic" in core.modes:
-        core.place = core.modes["atomic since"]
+        core.location = core.modes["atomic since"]
         message = "The kernel ends without T.set_atomic_none(), so the core's next kernel may store atomically too."
-        core.warn("atomic_left_on", message)
+        core.warn(Code.ATOMIC_LEFT_ON, message)
 
 
 @OPERATIONS.register("tl.ascend_set_copy_pad_value")
@@ -59,4 +60,4 @@ def _set_pad_value(core: Core, call: ir.Call) -> None:
 @OPERATIONS.register("tl.ascend_set_hf32_mode")
 def _set_hf32_mode(core: Core, call: ir.Call) -> None:
     if core.integer(call.args[0]):
-        core.warn("hf32_not_modelled", "The emulator multiplies in full float32. In HF32 mode an NPU is less exact.")
+        core.warn(Code.HF32_NOT_MODELLED, "The emulator multiplies in full float32. In HF32 mode an NPU is less exact.")

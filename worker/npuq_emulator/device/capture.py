@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from npuq_emulator import diagnostics
-from npuq_emulator.diagnostics import Diagnostic
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding
 
 Work = Callable[[], object]
 
@@ -21,4 +21,4 @@ def forbid(action: str) -> None:
     """The host cannot wait for work that is not running."""
     if recording is not None:
         message = f"{action} is not allowed while a graph is being captured."
-        diagnostics.fail(Diagnostic("synchronise_in_capture", message, "runtime_error"))
+        diagnostics.fail(Finding(Code.SYNCHRONISE_IN_CAPTURE, message, verdict="runtime_error"))

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding
 from npuq_emulator.device import runtime
-from npuq_emulator.diagnostics import Diagnostic
 
 
 def npu_rms_norm(x: torch.Tensor, gamma: torch.Tensor, epsilon: float = 1e-6) -> tuple[torch.Tensor, torch.Tensor]:
@@ -66,7 +66,9 @@ class _Lacking:
         return _Lacking(f"{self._name}.{name}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        diagnostics.fail(Diagnostic("unsupported", f"The emulator does not model `{self._name}`.", "unsupported"))
+        diagnostics.fail(
+            Finding(Code.UNSUPPORTED, f"The emulator does not model `{self._name}`.", verdict="unsupported")
+        )
 
 
 def _module(name: str, **members: Any) -> ModuleType:

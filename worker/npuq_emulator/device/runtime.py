@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding
 from npuq_emulator.device import capture, chips
-from npuq_emulator.diagnostics import Diagnostic
 
 
 class Event:
@@ -120,7 +120,9 @@ class _NoTime(float):
 
 def not_measured() -> float:
     """What every timer gives."""
-    diagnostics.report(Diagnostic("not_timed", "The emulator measures no time: the script's timers give NaN."))
+    diagnostics.report(
+        Finding(Code.NOT_TIMED, "The emulator measures no time: the script's timers give NaN.", "warning")
+    )
     return _NoTime(math.nan)
 
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from npuq_base.poison import poison_
 from npuq_emulator.device import capture
-from npuq_emulator.poison import poison_
 
 aten = torch.ops.aten
 

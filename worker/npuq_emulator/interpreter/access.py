@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import dtypes, ir, lanes, registers
 from npuq_emulator.interpreter.dtypes import Array, DType
 from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
@@ -166,7 +167,7 @@ def _outside(view: View, indices: list[Any], mask: Any) -> tuple[Any, list[int]]
 def _guard(core: "Core", view: View, indices: list[Any], mask: Any) -> Any:
     if found := _outside(view, indices, mask):
         message = f"Index {found[1]} lies outside {view.describe()}: TileLang drops such a store, and loads 0."
-        core.warn("out_of_bounds", message)
+        core.warn(Code.OUT_OF_BOUNDS, message)
         return lanes.both(mask, np.asarray(~found[0]))
     return mask
 

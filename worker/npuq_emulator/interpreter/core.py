@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from npuq_emulator import poison
-from npuq_emulator.diagnostics import Diagnostic
+from npuq_base import poison
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
@@ -63,7 +63,7 @@ class Launch:
     """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
     state: dict[Any, Any] = field(default_factory=dict)
     """For what operations and loops remember across cores."""
-    warnings: dict[tuple[str, ir.Place | None], Diagnostic] = field(default_factory=dict)
+    warnings: dict[tuple[str, SourceLocation | None], Finding] = field(default_factory=dict)
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
 
     def tag(self, buffer: ir.Buffer) -> int:
@@ -113,7 +113,7 @@ class Core:
         self.registers: dict[tuple[ir.Buffer, int], Any] = {}
         self.modes: dict[str, Any] = {}
         """Special registers, such as the atomic mode."""
-        self.place: ir.Place | None = None
+        self.location: SourceLocation | None = None
         self.clock: Clock = {name: 1}
         self.flags: defaultdict[Any, deque[Clock]] = defaultdict(deque)
         self.axes: tuple[Axis, ...] = ()
@@ -169,9 +169,9 @@ class Core:
             values = dtypes.cast(COMBINE[atomic](dtypes.widen(window.get()), dtypes.widen(values)), dtype)
         window.put(values)
 
-    def warn(self, code: str, message: str) -> None:
+    def warn(self, code: Code, message: str) -> None:
         """Report a warning, once per line."""
-        self.launch.warnings.setdefault((code, self.place), Diagnostic(code, message, None, *(self.place or ())))
+        self.launch.warnings.setdefault((code, self.location), Finding(code, message, "warning", self.location))
 
     def release(self) -> Clock:
         """What another core must `acquire` to come after all that this one has done so far."""

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from npuq_emulator import poison
+from npuq_base import poison
 from npuq_emulator.interpreter.faults import Unsupported
 
 Array = np.ndarray[Any, np.dtype[Any]]

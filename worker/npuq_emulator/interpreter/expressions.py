@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import access, dtypes, ir, lanes
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.lanes import Affine
@@ -105,7 +106,7 @@ def _binary(core: "Core", expr: ir.Binary) -> Any:
         try:
             result = OPERATORS[name](left, right)
         except ZeroDivisionError:
-            raise Fault("division_by_zero", "An integer is divided by zero.", "runtime_error") from None
+            raise Fault(Code.DIVISION_BY_ZERO, "An integer is divided by zero.", "runtime_error") from None
         return result if type(result) is bool else dtypes.wrap(result, dtypes.numpy(expr.dtype))
     if isinstance(left, int | Affine) and isinstance(right, int | Affine) and expr.left.dtype in ("int32", "int64"):
         result = _affine(name, left, right)

@@ -1,27 +1,28 @@
 """How a kernel's run is cut short."""
 
-from npuq_emulator.diagnostics import Diagnostic, Verdict
-from npuq_emulator.interpreter.ir import Place
+from npuq_base.findings import Code, Finding, SourceLocation
 
 
 class Fault(Exception):
     """Becomes a finding at the line of the statement that was running."""
 
-    def __init__(self, code: str, message: str, verdict: Verdict = "mismatch", place: Place | None = None) -> None:
+    def __init__(
+        self, code: Code, message: str, verdict: str = "mismatch", location: SourceLocation | None = None
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.verdict = verdict
-        self.place = place
+        self.location = location
 
-    def diagnostic(self) -> Diagnostic:
-        return Diagnostic(self.code, str(self), self.verdict, *(self.place or ()))
+    def finding(self) -> Finding:
+        return Finding(self.code, str(self), "error", self.location, self.verdict)
 
 
 class Unsupported(Fault):
-    def __init__(self, what: str, place: Place | None = None) -> None:
-        super().__init__("unsupported", f"The emulator does not model `{what}`.", "unsupported", place)
+    def __init__(self, what: str, location: SourceLocation | None = None) -> None:
+        super().__init__(Code.UNSUPPORTED, f"The emulator does not model `{what}`.", "unsupported", location)
 
 
 class OutOfBounds(Fault):
     def __init__(self, message: str) -> None:
-        super().__init__("out_of_bounds", message)
+        super().__init__(Code.OUT_OF_BOUNDS, message)

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-
-class Place(NamedTuple):
-    file: str
-    line: int
+from npuq_base.findings import SourceLocation
 
 
 @dataclass(eq=False, slots=True)
@@ -35,7 +32,7 @@ class Buffer:
     strides: tuple[Expr, ...]
     """Empty for a row-major buffer."""
     offset: Expr
-    place: Place | None
+    location: SourceLocation | None
     base: "Buffer | None" = None
     """The buffer whose memory this one views."""
     layout: Any = None
@@ -84,7 +81,7 @@ class Call(Expr):
 
 @dataclass(eq=False, slots=True)
 class Stmt:
-    place: Place | None
+    location: SourceLocation | None
 
 
 @dataclass(eq=False, slots=True)

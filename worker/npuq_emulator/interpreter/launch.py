@@ -1,12 +1,13 @@
 """One call of a kernel, from its arguments to its findings."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from npuq_emulator import poison
-from npuq_emulator.diagnostics import Diagnostic
+from npuq_base import poison
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, statements
 from npuq_emulator.interpreter.core import Block, Core, Dialect, Launch
 from npuq_emulator.interpreter.dtypes import Array
@@ -22,16 +23,16 @@ def host(dialect: Dialect, scalars: dict[ir.Var, Any]) -> Core:
     return Core(Block(Launch(dialect), 0, scalars), "host", 0, "the host")
 
 
-def missing(program: ir.Program, dialect: Dialect) -> list[Diagnostic]:
+def missing(program: ir.Program, dialect: Dialect) -> list[Finding]:
     """One finding for each operation that the program uses and the dialect lacks."""
-    lacking: dict[str, ir.Place | None] = {}
-    place = None
+    lacking: dict[str, SourceLocation | None] = {}
+    location = None
     for node in ir.walk(program.body):
         if isinstance(node, ir.Stmt):
-            place = node.place
+            location = node.location
         elif isinstance(node, ir.Call) and node.name not in dialect.operations:
-            lacking.setdefault(node.name, place)
-    return [Unsupported(name, place).diagnostic() for name, place in lacking.items()]
+            lacking.setdefault(node.name, location)
+    return [Unsupported(name, location).finding() for name, location in lacking.items()]
 
 
 def run(
@@ -41,7 +42,7 @@ def run(
     tensors: dict[ir.Buffer, Array],
     outputs: Collection[ir.Buffer],
     workspaces: Collection[ir.Buffer],
-) -> list[Diagnostic]:
+) -> list[Finding]:
     """Run to the end and return the findings, or raise a `Fault`. Every element of `outputs` must get written."""
     core = host(dialect, scalars)
     views = [_bind(core.launch, buffer, array) for buffer, array in tensors.items()]
@@ -50,12 +51,12 @@ def run(
             for _ in statements.run(core, program.body):
                 raise Unsupported("a wait outside T.Kernel")
         except Fault as fault:
-            fault.place = fault.place or core.place
+            fault.location = fault.location or core.location
             raise
         findings = list(core.launch.warnings.values())
         for view in views:
             if view.buffer not in workspaces:
-                findings += _inspect(core.launch, view, view.buffer in outputs, program.body.place)
+                findings += _inspect(core.launch, view, view.buffer in outputs, program.body.location)
             view.storage.views.clear()
     core.launch.memory.clear()
     return findings
@@ -70,7 +71,7 @@ def _bind(launch: Launch, buffer: ir.Buffer, array: Array) -> View:
     return storage.views[buffer]
 
 
-def _inspect(launch: Launch, view: View, is_output: bool, place: ir.Place | None) -> Iterator[Diagnostic]:
+def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocation | None) -> Iterator[Finding]:
     ledger, name = view.storage.ledger, view.buffer.name
     assert ledger is not None
     if not (is_output or ledger.writes):
@@ -78,8 +79,8 @@ def _inspect(launch: Launch, view: View, is_output: bool, place: ir.Place | None
     window = view.window(0, view.shape, view.strides)
     writers = ledger.writers(window)
     if is_output and not writers.all():
-        place = ledger.writes[-1].place if ledger.writes else view.buffer.place or place
-        yield Diagnostic("output_unwritten", _describe_unwritten(name, writers == 0), "mismatch", *(place or ()))
+        location = ledger.writes[-1].location if ledger.writes else view.buffer.location or location
+        yield Finding(Code.OUTPUT_UNWRITTEN, _describe_unwritten(name, writers == 0), "error", location, "mismatch")
     if not dtypes.has_tags(view.dtype) or not np.isnan(dtypes.widen(values := window.get())).any():
         return
     tags = np.where(writers > 0, dtypes.tags(values), 0)
@@ -90,9 +91,10 @@ def _inspect(launch: Launch, view: View, is_output: bool, place: ir.Place | None
                 f"Uninitialised memory reaches `{name}`: {len(found)} of its elements, the first at "
                 f"{found[0].tolist()}, come from a part of {source} that was never written."
             )
-            place = ledger.writes[writers[tuple(found[0])] - 1].place
+            location = ledger.writes[writers[tuple(found[0])] - 1].location
             # A tensor that the caller passed may be scratch space, of which nobody reads those elements.
-            yield Diagnostic("uninitialised_memory", message, "mismatch" if is_output else None, *(place or ()))
+            warning = Finding(Code.UNINITIALISED_MEMORY, message, "warning", location)
+            yield replace(warning, severity="error", verdict="mismatch") if is_output else warning
 
 
 def _describe_unwritten(name: str, unwritten: Array) -> str:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npuq_base.findings import Code, SourceLocation
 from npuq_emulator.interpreter import dtypes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.interpreter.ir import Place
 from npuq_emulator.interpreter.memory import Window
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Write:
     grid: int
     tick: int
     atomic: str | None
-    place: Place | None
+    location: SourceLocation | None
     repeats: bool
     """Another core had stored the same values, with no order between the two."""
 
@@ -31,7 +31,7 @@ class Write:
         return self.grid != core.launch.grid or core.clock.get(self.core, 0) >= self.tick
 
     def __str__(self) -> str:
-        return self.core + (f" (line {self.place.line})" if self.place else "")
+        return self.core + (f" (line {self.location.line})" if self.location else "")
 
 
 class Ledger:
@@ -64,7 +64,7 @@ class Ledger:
             if write.repeats:
                 continue
             message = f"{core.name} reads {_element(window, elements)}, which {write} writes, with no order between"
-            core.warn("read_race", f"{message} them. The emulator gives it neither value, but NaN or garbage.")
+            core.warn(Code.READ_RACE, f"{message} them. The emulator gives it neither value, but NaN or garbage.")
             values = values.copy()
             dtypes.bits(values)[elements] = dtypes.bits(memory.allocate(values.dtype, 1, 0).data.view(values.dtype))[0]
         return values
@@ -82,9 +82,9 @@ class Ledger:
                 elements = elements & (dtypes.bits(window.get()) != dtypes.bits(values))
             if elements.any():
                 message = f"{write} and {core.name} both write {_element(window, elements)}"
-                raise Fault("write_race", f"{message}, with no order between them.")
+                raise Fault(Code.WRITE_RACE, f"{message}, with no order between them.")
         repeats = bool(unordered) and not atomic
-        write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.place, repeats)
+        write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.location, repeats)
         if not self.writes or self.writes[-1] != write:
             self.writes.append(write)
         self._elements(window).put(len(self.writes), self._shadow, _ID)

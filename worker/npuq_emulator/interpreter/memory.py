@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuq_emulator import poison
+from npuq_base import poison
 from npuq_emulator.interpreter import dtypes, ir, lanes
 from npuq_emulator.interpreter.dtypes import Array, DType
 from npuq_emulator.interpreter.faults import OutOfBounds

@@ -6,6 +6,7 @@ import numpy as np
 from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
+from npuq_base.findings import SourceLocation
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.expressions import OPERATORS
 from npuq_emulator.interpreter.faults import Unsupported
@@ -24,8 +25,8 @@ def read(func: Any) -> ir.Program:
     return ir.Program(str(func.attrs["global_symbol"]), params, reader.stmt(func.body))
 
 
-def _place(span: Any) -> ir.Place | None:
-    return ir.Place(str(span.source_name.name), int(span.line)) if span else None
+def _location(span: Any) -> SourceLocation | None:
+    return SourceLocation(str(span.source_name.name), int(span.line)) if span else None
 
 
 class _Reader:
@@ -36,12 +37,12 @@ class _Reader:
         self.owners: dict[Any, ir.Buffer] = {}
         self.layouts: dict[Any, Any] = {}
         self.reducers: dict[Any, str] = {}
-        self.place: ir.Place | None = None
+        self.location: SourceLocation | None = None
 
     def buffer(self, node: Any) -> ir.Buffer:
         if node not in self.buffers:
             if node.data in self.vars and node.data not in self.owners:
-                raise Unsupported("a tensor made from a pointer", self.place)
+                raise Unsupported("a tensor made from a pointer", self.location)
             self.buffers[node] = ir.Buffer(
                 str(node.name),
                 str(node.dtype),
@@ -49,7 +50,7 @@ class _Reader:
                 self.exprs(node.shape),
                 self.exprs(node.strides),
                 self.expr(node.elem_offset),
-                _place(get_buffer_span(node)) or self.place,
+                _location(get_buffer_span(node)) or self.location,
                 base=self.owners.get(node.data),
                 layout=self.layout(node),
                 reducer=self.reducers.get(node.data),
@@ -121,20 +122,20 @@ class _Reader:
         return var
 
     def stmt(self, node: Any) -> ir.Stmt:
-        outer = self.place
-        self.place = _place(get_stmt_span(node)) or outer
+        outer = self.location
+        self.location = _location(get_stmt_span(node)) or outer
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
-            raise Unsupported(type(node).__name__, self.place)
-        result: ir.Stmt = method(node) or ir.Seq(self.place, ())
-        self.place = outer
+            raise Unsupported(type(node).__name__, self.location)
+        result: ir.Stmt = method(node) or ir.Seq(self.location, ())
+        self.location = outer
         return result
 
     def _SeqStmt(self, node: Any) -> ir.Stmt:
         body: list[ir.Stmt] = []
         for child in map(self.stmt, node.seq):
             body.extend(child.body if isinstance(child, ir.Seq) else [child])
-        return body[0] if len(body) == 1 else ir.Seq(self.place, tuple(body))
+        return body[0] if len(body) == 1 else ir.Seq(self.location, tuple(body))
 
     def _Bind(self, node: Any) -> ir.Stmt | None:
         value = self.expr(node.value)
@@ -145,7 +146,7 @@ class _Reader:
         elif any(isinstance(each, ir.Var) and each not in self.bound for each in ir.walk(value)):
             self.vars[node.var] = value
         else:
-            return ir.Bind(self.place, self.binding(node.var), value)
+            return ir.Bind(self.location, self.binding(node.var), value)
         return None
 
     def _BufferStore(self, node: Any) -> ir.Stmt:
@@ -153,50 +154,50 @@ class _Reader:
         # A vector instruction in merging mode also reads the register that it is assigned to.
         if isinstance(value, ir.Call) and any(getattr(arg, "value", None) == "MODE_MERGING" for arg in value.args):
             value.annotations["destination"] = ir.Load(value.dtype, *element)
-        return ir.Store(self.place, *element, value)
+        return ir.Store(self.location, *element, value)
 
     def _Evaluate(self, node: Any) -> ir.Stmt | None:
         call = self.expr(node.value)
-        return ir.Evaluate(self.place, call) if isinstance(call, ir.Call) else None
+        return ir.Evaluate(self.location, call) if isinstance(call, ir.Call) else None
 
     def _AssertStmt(self, node: Any) -> ir.Stmt:
-        return ir.Evaluate(self.place, ir.Call("void", "tl.device_assert", (self.expr(node.condition),)))
+        return ir.Evaluate(self.location, ir.Call("void", "tl.device_assert", (self.expr(node.condition),)))
 
     def _IfThenElse(self, node: Any) -> ir.Stmt:
         condition, then = self.expr(node.condition), self.stmt(node.then_case)
-        return ir.If(self.place, condition, then, None if node.else_case is None else self.stmt(node.else_case))
+        return ir.If(self.location, condition, then, None if node.else_case is None else self.stmt(node.else_case))
 
     def _While(self, node: Any) -> ir.Stmt:
-        return ir.While(self.place, self.expr(node.condition), self.stmt(node.body))
+        return ir.While(self.location, self.expr(node.condition), self.stmt(node.body))
 
     def _For(self, node: Any) -> ir.Stmt:
         var, extent = self.binding(node.loop_var), self.expr(node.extent)
         if node.thread_binding is not None:
-            return ir.Thread(self.place, str(node.thread_binding.thread_tag), var, extent, self.stmt(node.body))
+            return ir.Thread(self.location, str(node.thread_binding.thread_tag), var, extent, self.stmt(node.body))
         step = _ONE if node.step is None else self.expr(node.step)
         parallel = int(node.kind) == int(tirx.ForKind.PARALLEL)
         start, body = self.expr(node.min), self.stmt(node.body)
-        return ir.For(self.place, var, start, extent, step, "parallel" if parallel else "serial", body)
+        return ir.For(self.location, var, start, extent, step, "parallel" if parallel else "serial", body)
 
     def _AttrStmt(self, node: Any) -> ir.Stmt:
         value = self.expr(node.value)
         if node.attr_key == "thread_extent":
             var = self.binding(node.node.var)
-            return ir.Thread(self.place, str(node.node.thread_tag), var, value, self.stmt(node.body))
-        return ir.Scope(self.place, str(node.attr_key), self.stmt(node.body), value=value)
+            return ir.Thread(self.location, str(node.node.thread_tag), var, value, self.stmt(node.body))
+        return ir.Scope(self.location, str(node.attr_key), self.stmt(node.body), value=value)
 
     def _SBlockRealize(self, node: Any) -> ir.Stmt:
         return self.stmt(node.block)
 
     def _SBlock(self, node: Any) -> ir.Stmt:
         if node.match_buffers or node.iter_vars:
-            raise Unsupported("a block with its own axes or matched buffers", self.place)
+            raise Unsupported("a block with its own axes or matched buffers", self.location)
         annotations = node.annotations or {}
         self.layouts.update(annotations.get("layout_map", {}).items())
         for data, reducer in {**annotations.get("reducer_info", {}), **annotations.get("reducer_info_v2", {})}.items():
             self.reducers[data] = str(self.expr(reducer["op"]).value)
         allocated = tuple(self.buffer(each) for each in node.alloc_buffers)
-        return ir.Scope(self.place, str(node.name_hint), self.stmt(node.body), allocated)
+        return ir.Scope(self.location, str(node.name_hint), self.stmt(node.body), allocated)
 
     def _AllocBuffer(self, node: Any) -> None:
         self.buffer(node.buffer)
@@ -219,7 +220,7 @@ class _Reader:
         if isinstance(expr, ir.Binary):
             return OPERATORS[expr.operator](self.index(expr.left, values), self.index(expr.right, values))
         if not isinstance(expr, ir.Const | ir.Var):
-            raise Unsupported("this layout of a UB buffer", self.place)
+            raise Unsupported("this layout of a UB buffer", self.location)
         return expr.value if isinstance(expr, ir.Const) else values[expr]
 
 

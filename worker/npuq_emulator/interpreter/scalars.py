@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import access, dtypes, ir, lanes
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import array, under
@@ -132,4 +133,4 @@ def _leave(core: Core, call: ir.Call) -> None:
 def _assert(core: Core, call: ir.Call) -> None:
     if np.any(lanes.both(core.mask, np.logical_not(array(core, call.args[0])))):
         detail = "".join(f": {core.eval(message)}" for message in call.args[1:])
-        raise Fault("device_assert", f"An assertion fails on {core.name}{detail}", "runtime_error")
+        raise Fault(Code.DEVICE_ASSERT, f"An assertion fails on {core.name}{detail}", "runtime_error")

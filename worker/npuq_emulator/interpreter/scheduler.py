@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter.core import Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Fault
 
@@ -37,7 +38,7 @@ def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> boo
             if not cores:
                 core.block.free()
         except Fault as fault:
-            fault.place = fault.place or (core.stand_in or core).place
+            fault.location = fault.location or (core.stand_in or core).location
             raise
     return progressed
 
@@ -46,13 +47,13 @@ def _deadlock(waits: dict[Core, Wait]) -> Fault:
     explicit = {core.stand_in or core: wait for core, wait in waits.items() if not wait.implicit}
     if not explicit:
         message = "The emulator does not model `cube work that only one of the vector cores comes to`."
-        return Fault("unsupported", message, "unsupported", next(iter(waits)).place)
+        return Fault(Code.UNSUPPORTED, message, "unsupported", next(iter(waits)).location)
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for core, wait in explicit.items():
-        groups[wait.what + (f" at line {core.place.line}" if core.place else "")].append(core.name)
+        groups[wait.what + (f" at line {core.location.line}" if core.location else "")].append(core.name)
     clauses = []
     for what, names in groups.items():
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         clauses.append(f"{', '.join(names[:_NAMED])}{more} {'waits' if len(names) == 1 else 'wait'} for {what}")
     message = f"Deadlock: {'; '.join(clauses)}. No core is left to set it."
-    return Fault("deadlock", message, "mismatch", next(iter(explicit)).place)
+    return Fault(Code.DEADLOCK, message, "mismatch", next(iter(explicit)).location)

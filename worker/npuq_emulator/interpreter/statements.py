@@ -16,7 +16,7 @@ from npuq_emulator.interpreter.lanes import Affine, Axis
 def run(core: Core, stmt: Any) -> Steps:
     body: tuple[Any, ...] = stmt.body if type(stmt) is ir.Seq else (stmt,)
     for each in body:
-        core.place = each.place
+        core.location = each.location
         kind = type(each)
         if kind is ir.Bind:
             core.env[each.var] = core.eval(each.value)

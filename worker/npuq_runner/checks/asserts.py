@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.checks.branches import Branches
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
 from npuq_runner.checks.provenance import Line, Origin, merged
 from npuq_runner.checks.reading import Reading, Relation, is_arithmetic, is_masking, relation
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call, lines_of
 
@@ -77,7 +78,7 @@ class Compared:
 @dataclass(frozen=True)
 class Assertion:
     text: str
-    place: Place | None
+    location: SourceLocation | None
     wanted: bool
     comparisons: list[Compared]
     lines: set[Line]
@@ -121,7 +122,7 @@ class Asserts:
             self._assertions.append(
                 Assertion(
                     text,
-                    self._reporter.place(file, statement.lineno),
+                    self._reporter.location(file, statement.lineno),
                     claim.wanted,
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
@@ -218,7 +219,7 @@ class Asserts:
             held, remark = False, f"{remark} But its values hold NaN, which never exceeds a limit."
         elif held and hides_nan:
             message = f"`{assertion.text}` was not counted: its values hold NaN, which never exceeds a limit."
-            self._reporter.finding(Finding("nan_ignored", message, "warning", assertion.place))
+            self._reporter.finding(Finding(Code.NAN_IGNORED, message, "warning", assertion.location))
             self._judge.ledger.discounted = "its comparison is blind to the NaN in its values"
             return
-        self._judge.submit(Check(held, "assert", assertion.place, remark=remark), *sides, own_lines=assertion.lines)
+        self._judge.submit(Check(held, "assert", assertion.location, remark=remark), *sides, own_lines=assertion.lines)

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code, Finding
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
 from npuq_runner.checks.provenance import Origin
 from npuq_runner.checks.reading import Reading
-from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call
 from npuq_runner.toolchain import KernelRecord
@@ -39,7 +40,7 @@ class Branches:
     def close(self) -> None:
         for check, origin in self._exceeded.values():
             if any(kernel.checked for kernel in origin):
-                self._reporter.finding(Finding("limit_exceeded", check.remark, "warning", check.place))
+                self._reporter.finding(Finding(Code.LIMIT_EXCEEDED, check.remark, "warning", check.location))
             elif self._within_a_limit.isdisjoint(origin):
                 self._judge.ledger.record(check)
 
@@ -57,4 +58,4 @@ class Branches:
             self._within_a_limit.update(error[1])
         elif error[1] and text not in self._exceeded:
             remark = f"In `{text}`, the error is {error[0]:.7g}, over its limit of {limit[0]:.7g}."
-            self._exceeded[text] = Check(False, "comparison", self._reporter.user_place(), remark=remark), error[1]
+            self._exceeded[text] = Check(False, "comparison", self._reporter.user_location(), remark=remark), error[1]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from npuq_emulator import poison
+from npuq_base import poison
 from npuq_runner.checks.region import Region
 from npuq_runner.wording import counted
 

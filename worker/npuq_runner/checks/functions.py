@@ -11,7 +11,7 @@ import numpy.testing
 import torch
 from torch.testing._comparison import default_tolerances
 
-from npuq_emulator import poison
+from npuq_base import poison
 from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.ledger import Check
@@ -92,11 +92,11 @@ class Functions:
     def _concerns_the_script(self, comparer: Comparer, given: Mapping[str, Any], caller: str) -> bool:
         """Libraries compare things for their own purposes too."""
         values = [given.get(name) for name in comparer.parameters[:2]]
-        return comparer.raises or bool(self._provenance.of(values)) or self._reporter.place(caller, None) is not None
+        return comparer.raises or bool(self._provenance.of(values)) or self._reporter.location(caller, None) is not None
 
     def _observe(self, comparer: Comparer, given: Mapping[str, Any], passed: bool, complaint: str) -> None:
         first, second = (given.get(name) for name in comparer.parameters[:2])
-        check = Check(passed, comparer.name, self._reporter.user_place(), remark="" if passed else _brief(complaint))
+        check = Check(passed, comparer.name, self._reporter.user_location(), remark="" if passed else _brief(complaint))
         observed = [self._detailed(check, comparer, given, *pair) for pair in _pairs(first, second)]
         if not passed:
             observed = [each for each in observed if each[0].difference and each[0].difference.mismatched] or observed

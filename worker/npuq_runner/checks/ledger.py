@@ -1,28 +1,29 @@
 """The checks that count towards the verdict."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.checks.difference import Difference
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain import KernelRecord
 from npuq_runner.toolchain.core import Toolchain
 
 # A loop may check a million times. All of them count, and this many are listed.
 _MOST_LISTED = {True: 500, False: 50}
-_OF_UNWRITTEN_MEMORY = ("output_unwritten", "uninitialised_memory")
+_OF_UNWRITTEN_MEMORY = (Code.OUTPUT_UNWRITTEN, Code.UNINITIALISED_MEMORY)
 
 
 @dataclass(frozen=True)
 class Check:
     passed: bool
     name: str
-    place: Place | None = None
+    location: SourceLocation | None = None
     difference: Difference | None = None
     remark: str = ""
     """What went wrong, beyond what the difference shows."""
-    code: str | None = None
+    code: Code | None = None
     """The code of its finding, for a failure of a kind that the difference does not show."""
 
     @property
@@ -31,18 +32,18 @@ class Check:
         return f"{self.remark} {shown}".strip()
 
     def finding(self) -> Finding:
-        code = "check_failed"
+        code = Code.CHECK_FAILED
         if self.difference and self.difference.unwritten:
-            code = "output_unwritten"
+            code = Code.OUTPUT_UNWRITTEN
         elif self.difference and self.difference.not_finite:
-            code = "output_not_finite"
-        return Finding(self.code or code, f"{self.name}: {self.message}", place=self.place, verdict="mismatch")
+            code = Code.OUTPUT_NOT_FINITE
+        return Finding(self.code or code, f"{self.name}: {self.message}", location=self.location, verdict="mismatch")
 
     def document(self) -> dict[str, Any]:
         fields = {"passed": self.passed, "name": self.name, "message": None if self.passed else self.message}
         return (
             fields
-            | (asdict(self.place) if self.place else {})
+            | (self.location._asdict() if self.location else {})
             | (self.difference.document() if self.difference else {})
         )
 
@@ -53,7 +54,7 @@ class Ledger:
         self._tools = tools
         self._may_compile = may_compile
         self._counts = {True: 0, False: 0}
-        self._failed_at: set[tuple[str, Place | None]] = set()
+        self._failed_at: set[tuple[str, SourceLocation | None]] = set()
         self._untraced: list[Check] = []
         self._of_kernels = 0
         self._gaps: dict[Finding, None] = {}
@@ -114,8 +115,8 @@ class Ledger:
     def _report(self, check: Check) -> None:
         if not check.passed and self._held_back is not None:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
-        elif self._list(check) and not check.passed and (check.name, check.place) not in self._failed_at:
-            self._failed_at.add((check.name, check.place))
+        elif self._list(check) and not check.passed and (check.name, check.location) not in self._failed_at:
+            self._failed_at.add((check.name, check.location))
             if not check.difference or check.difference.unwritten or check.difference.not_finite:
                 for gap in self._gaps:
                     self._reporter.publish(gap)
@@ -134,4 +135,4 @@ class Ledger:
             message = (
                 f"{check.name} would pass an output of zeros too: every expected value is within its tolerance of 0."
             )
-            self._reporter.finding(Finding("loose_tolerance", message, "warning", check.place))
+            self._reporter.finding(Finding(Code.LOOSE_TOLERANCE, message, "warning", check.location))

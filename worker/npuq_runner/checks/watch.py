@@ -1,11 +1,11 @@
 """Watches the comparisons that the user's own code makes."""
 
+from npuq_base.findings import Code, Finding
 from npuq_runner.checks.asserts import Asserts
 from npuq_runner.checks.functions import Functions
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.provenance import Provenance
 from npuq_runner.context import Job
-from npuq_runner.reporter import Finding
 
 
 class Watch:
@@ -42,8 +42,8 @@ class Watch:
             if not kernel.launches:
                 code, what = "kernel_not_launched", "was compiled but never launched"
             elif kernel not in self.provenance.read:
-                code, what = "output_unread", "ran, but nothing read its output"
+                code, what = Code.OUTPUT_UNREAD, "ran, but nothing read its output"
             else:
-                code, what = "output_unchecked", "ran, but its output was never compared with an expected value"
+                code, what = Code.OUTPUT_UNCHECKED, "ran, but its output was never compared with an expected value"
             which = "Another specialisation of " if kernel.name in checked else ""
-            self._job.reporter.finding(Finding(code, f"{which}{kernel.name} {what}.", "warning", kernel.place))
+            self._job.reporter.finding(Finding(code, f"{which}{kernel.name} {what}.", "warning", kernel.location))

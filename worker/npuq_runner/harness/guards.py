@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from npuq_emulator import poison
+from npuq_base import poison
+from npuq_base.findings import Code
 from npuq_runner.checks.difference import EXACT, Difference, blocks, compare, unwritten
 from npuq_runner.checks.ledger import Check
 from npuq_runner.harness.trial import Input, Output
@@ -15,7 +16,7 @@ def check_shape(output: Output) -> Check | None:
     if output.expected is None or output.actual.shape == output.expected.shape:
         return None
     remark = f"Its shape is {list(output.actual.shape)}, and the reference's is {list(output.expected.shape)}."
-    return Check(False, output.name, remark=remark, code="wrong_shape")
+    return Check(False, output.name, remark=remark, code=Code.WRONG_SHAPE)
 
 
 def check_dtype(output: Output) -> Check | None:
@@ -25,7 +26,7 @@ def check_dtype(output: Output) -> Check | None:
         f"Its dtype is {output.actual.dtype}, and the reference's is {output.expected.dtype}. "
         f"If that is meant, end the reference with .to({output.actual.dtype})."
     )
-    return Check(False, output.name, remark=remark, code="wrong_dtype")
+    return Check(False, output.name, remark=remark, code=Code.WRONG_DTYPE)
 
 
 def check_written(output: Output) -> Check | None:
@@ -46,7 +47,7 @@ def check_not_nan(output: Output) -> Check | None:
         f"It holds NaN in {difference.mismatched:,} of {counted(difference.total, 'element')}"
         f"{difference.region.describe()}. If the kernel is not meant for signed inputs, define make_inputs()."
     )
-    return Check(False, output.name, remark=remark, code="output_not_finite")
+    return Check(False, output.name, remark=remark, code=Code.OUTPUT_NOT_FINITE)
 
 
 OUTPUT_GUARDS = (check_shape, check_dtype, check_written, check_not_nan)
@@ -55,11 +56,11 @@ OUTPUT_GUARDS = (check_shape, check_dtype, check_written, check_not_nan)
 def check_unchanged(given: Input) -> Check | None:
     remark = "This input was modified."
     if given.after.shape != given.before.shape:
-        return Check(False, given.name, remark=remark, code="input_modified")
+        return Check(False, given.name, remark=remark, code=Code.INPUT_MODIFIED)
     difference = compare(given.after, given.before, EXACT)
     if not difference.mismatched:
         return None
-    return Check(False, given.name, difference=difference, remark=remark, code="input_modified")
+    return Check(False, given.name, difference=difference, remark=remark, code=Code.INPUT_MODIFIED)
 
 
 def _where(tensor: torch.Tensor, is_bad: Callable[[torch.Tensor], torch.Tensor]) -> Difference | None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.ledger import Check
 from npuq_runner.checks.provenance import Provenance, tensors_in
 from npuq_runner.context import Job
@@ -16,7 +17,6 @@ from npuq_runner.harness.host import WideProducts, as_tensor, copied, leaves
 from npuq_runner.harness.rounds import Rounds, reseed
 from npuq_runner.harness.tolerances import is_narrow
 from npuq_runner.harness.trial import Input, Output, Trial
-from npuq_runner.reporter import Place
 from npuq_runner.toolchain.poisoning import PoisonAllocations
 from npuq_runner.wording import listed
 
@@ -32,15 +32,20 @@ class Side:
 
 class Pair:
     def __init__(
-        self, job: Job, candidate: Side, reference: Side | None, make_groups: Callable[[], list[Group]], place: Place
+        self,
+        job: Job,
+        candidate: Side,
+        reference: Side | None,
+        make_groups: Callable[[], list[Group]],
+        location: SourceLocation,
     ) -> None:
         self._job = job
         self._candidate = candidate
         self._reference = reference
         self._make_groups = make_groups
-        self._place = place
+        self._location = location
         self._provenance = Provenance()
-        self._rounds = Rounds(job, place, self._play)
+        self._rounds = Rounds(job, location, self._play)
         self._launches = 0
 
     def run(self) -> None:
@@ -97,7 +102,7 @@ class Pair:
             wanted = dict(zip(results, wanted.values(), strict=True))
         if results.keys() != wanted.keys():
             remark = f"It returns {listed(results) or 'nothing'}, and the reference {listed(wanted) or 'nothing'}."
-            trial.faults.append(Check(False, self._candidate.name, remark=remark, code="wrong_outputs"))
+            trial.faults.append(Check(False, self._candidate.name, remark=remark, code=Code.WRONG_OUTPUTS))
             return
         for name, value in results.items():
             tensor, other = as_tensor(value), as_tensor(wanted[name])
@@ -105,7 +110,7 @@ class Pair:
                 trial.outputs.append(self._output(name, tensor, other))
             elif self._reference and (tensor is not None or other is not None or value != wanted[name]):
                 remark = f"It is {_sketch(value)}, and the reference's is {_sketch(wanted[name])}."
-                trial.faults.append(Check(False, name, remark=remark, code="wrong_outputs"))
+                trial.faults.append(Check(False, name, remark=remark, code=Code.WRONG_OUTPUTS))
 
     def _add_arguments(self, trial: Trial, before: Group, after: Group, left_by_reference: Group) -> None:
         """An argument may change only as the reference changes it. If nothing is returned, it has to."""
@@ -153,18 +158,18 @@ class Pair:
                 continue
             if check.difference and not check.difference.expected_nan:
                 message = f"The inputs are never negative. With signed ones, {output.name} differs: {check.message}"
-                self._job.warn("differs_on_signed_inputs", message, self._place)
+                self._job.warn(Code.DIFFERS_ON_SIGNED_INPUTS, message, self._location)
 
     def _warn_of_idle_kernels(self) -> None:
         job, name = self._job, self._candidate.name
         if not self._launches:
-            job.warn("no_kernel_launched", f"{name} launches no TileLang kernel.", self._place)
+            job.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang kernel.", self._location)
         if not self._reference:
             return
         for kernel in job.tools.kernels:
             if kernel.launches and not kernel.checked:
                 job.ledger.discounted = job.ledger.discounted or f"no kernel's output reaches the result of {name}"
-                job.warn("output_unread", f"{kernel.name} ran, but {name} does not use its output.", kernel.place)
+                job.warn(Code.OUTPUT_UNREAD, f"{kernel.name} ran, but {name} does not use its output.", kernel.location)
 
 
 def _with_signs(tensor: torch.Tensor) -> torch.Tensor:

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.difference import EXACT, compare
 from npuq_runner.checks.ledger import Check
 from npuq_runner.context import Job
 from npuq_runner.harness import guards
 from npuq_runner.harness.tolerances import tolerance_for
 from npuq_runner.harness.trial import Output, Trial
-from npuq_runner.reporter import Place
 
 SEEDS = 3
 
@@ -29,10 +29,10 @@ def reseed(seed: int) -> None:
 
 
 class Rounds:
-    def __init__(self, job: Job, place: Place | None, play: Callable[[int], Iterable[Trial]]) -> None:
+    def __init__(self, job: Job, location: SourceLocation | None, play: Callable[[int], Iterable[Trial]]) -> None:
         """`play` makes inputs from a seed and runs the code on them: a trial for each group of inputs."""
         self._job = job
-        self._place = place
+        self._location = location
         self._play = play
         self._first: list[list[torch.Tensor]] = []
         self.reference_has_state = False
@@ -55,7 +55,7 @@ class Rounds:
         assert output.expected is not None
         tolerance = tolerance_for(output.expected, self._job.request.options, narrow_work=trial.narrow_work)
         difference = compare(output.actual, output.expected, tolerance)
-        return Check(not difference.mismatched, output.name, self._place, difference)
+        return Check(not difference.mismatched, output.name, self._location, difference)
 
     def _remembered(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         for trial in trials:
@@ -85,9 +85,9 @@ class Rounds:
             return
         for trial in trials:
             for check in self._failures(trial):
-                code = check.code or ("result_unstable" if is_repeat else None)
+                code = check.code or (Code.RESULT_UNSTABLE if is_repeat else None)
                 remark = f"{occasion} {check.remark}".strip()
-                self._job.ledger.record(replace(check, place=self._place, remark=remark, code=code))
+                self._job.ledger.record(replace(check, location=self._location, remark=remark, code=code))
             if self._job.failed():
                 return
 
@@ -112,7 +112,7 @@ class Rounds:
             message = (
                 f"The reference gives NaN in {output.name}, which checks nothing. Choose inputs that it is meant for."
             )
-            job.warn("reference_not_finite", message, self._place)
+            job.warn(Code.REFERENCE_NOT_FINITE, message, self._location)
         if difference.max_abs_error is None:
             job.ledger.discounted = f"the reference gave no finite value for {output.name}"
             return

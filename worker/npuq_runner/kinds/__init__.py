@@ -2,6 +2,7 @@
 
 import ast
 
+from npuq_base.findings import Code
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.kinds import model, script, survey
@@ -35,5 +36,5 @@ def _only_kernel(tree: ast.Module) -> str:
     kernels = list(survey.kernel_definitions(tree))
     if len(kernels) != 1:
         offer = f" On offer: {listed(kernels)}." if kernels else ""
-        raise Invalid("unknown_function", f"Say which kernel is meant, with --kernel.{offer}")
+        raise Invalid(Code.UNKNOWN_FUNCTION, f"Say which kernel is meant, with --kernel.{offer}")
     return kernels[0]

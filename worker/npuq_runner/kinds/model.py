@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import reseed
 from npuq_runner.parameters.routing import route
-from npuq_runner.reporter import Finding, Place
 from npuq_runner.syntax import in_scope
 
 _FENCED = re.compile(rb"^```\w*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -32,10 +32,10 @@ def run_model(job: Job, reference_file: str) -> None:
     candidate = _build(job, problem, solution, "ModelNew")
 
     lines = (node.lineno for node in trees[job.path].body if isinstance(node, ast.ClassDef) and node.name == "ModelNew")
-    place = Place(job.request.path, next(lines, None))
-    Pair(job, Side("ModelNew", candidate), Side("Model", reference), lambda: _input_groups(problem), place).run()
+    location = SourceLocation(job.request.path, next(lines, None))
+    Pair(job, Side("ModelNew", candidate), Side("Model", reference), lambda: _input_groups(problem), location).run()
     if job.failed():
-        _note_other_weights(job, reference, candidate, place)
+        _note_other_weights(job, reference, candidate, location)
 
 
 def _parse_answer(job: Job, path: Path) -> ast.Module:
@@ -52,7 +52,7 @@ def _parse_answer(job: Job, path: Path) -> ast.Module:
 
 def _needed(module: ModuleType, name: str) -> Any:
     if not callable(found := getattr(module, name, None)):
-        raise Invalid("unknown_function", f"{Path(module.__file__ or '').name} must define {name}, for --model.")
+        raise Invalid(Code.UNKNOWN_FUNCTION, f"{Path(module.__file__ or '').name} must define {name}, for --model.")
     return found
 
 
@@ -70,16 +70,16 @@ def _input_groups(problem: ModuleType) -> list[Group]:
     grouped = hasattr(problem, "get_input_groups")
     groups = list(problem.get_input_groups()) if grouped else [_needed(problem, "get_inputs")()]
     if not groups:
-        raise Invalid("bad_inputs", "get_input_groups() returned no group of inputs.")
+        raise Invalid(Code.BAD_INPUTS, "get_input_groups() returned no group of inputs.")
     return [list(group) if isinstance(group, list | tuple) else [group] for group in groups]
 
 
-def _note_other_weights(job: Job, reference: Any, candidate: Any, place: Place) -> None:
+def _note_other_weights(job: Job, reference: Any, candidate: Any, location: SourceLocation) -> None:
     if not isinstance(reference, torch.nn.Module) or not isinstance(candidate, torch.nn.Module):
         return
     weights = dict(reference.named_parameters())
     for name, weight in candidate.named_parameters():
         if name in weights and not torch.equal(weight.detach().cpu().to(weights[name].dtype), weights[name].cpu()):
             message = f"The models' {name} differ. They share weights only by creating them in the same order."
-            job.reporter.finding(Finding("weights_differ", message, "note", place))
+            job.reporter.finding(Finding(Code.WEIGHTS_DIFFER, message, "note", location))
             return

@@ -12,12 +12,12 @@ from functools import reduce
 from types import ModuleType
 from typing import Any
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.checks.watch import Watch
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid, explain, print_traceback
 from npuq_runner.kinds import survey
 from npuq_runner.parameters.routing import arguments_for, named_parameters, require, route
-from npuq_runner.reporter import Finding, Place
 from npuq_runner.syntax import functions, in_scope, with_callees
 from npuq_runner.wording import alternatives
 
@@ -66,7 +66,7 @@ def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] 
     if callable(found) or accept(found):
         return found
     offered = list(functions(job.loader.parse(job.path)))
-    raise Invalid("unknown_function", f"{job.request.path} has no function {name}. {alternatives(name, offered)}")
+    raise Invalid(Code.UNKNOWN_FUNCTION, f"{job.request.path} has no function {name}. {alternatives(name, offered)}")
 
 
 def _run_watched(job: Job, body: Callable[[], None]) -> None:
@@ -82,7 +82,7 @@ def finish(job: Job, watch: Watch) -> None:
     """What follows code that made its own comparisons."""
     if job.request.options.rtol is not None or job.request.options.atol is not None:
         job.warn(
-            "tolerance_unused", "--rtol and --atol apply to --kernel and --model. This job's checks set their own."
+            Code.TOLERANCE_UNUSED, "--rtol and --atol apply to --kernel and --model. This job's checks set their own."
         )
     with watch.provenance.pause():
         job.tools.synchronize()
@@ -108,7 +108,7 @@ def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
     with ExitStack() as on_exit:
 
         def register_for_job(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            if job.reporter.user_place() is None:
+            if job.reporter.user_location() is None:
                 return register(function, *args, **kwargs)
             return on_exit.callback(function, *args, **kwargs)
 
@@ -139,8 +139,10 @@ def _point_to_unused_code(job: Job, tree: ast.Module) -> None:
         return
     if main := survey.uncalled_main(tree):
         message = "The file never calls main(). To run it, pass --entry main."
-        job.reporter.finding(Finding("main_not_called", message, "note", Place(job.request.path, main.lineno)))
+        job.reporter.finding(
+            Finding(Code.MAIN_NOT_CALLED, message, "note", SourceLocation(job.request.path, main.lineno))
+        )
     elif kernels := survey.kernel_definitions(tree):
         name, kernel = next(iter(kernels.items()))
         message = f"The file never compiles {name}. To run it on inputs that npuq makes, pass --kernel {name}."
-        job.warn("kernel_not_compiled", message, Place(job.request.path, kernel.lineno))
+        job.warn(Code.KERNEL_NOT_COMPILED, message, SourceLocation(job.request.path, kernel.lineno))

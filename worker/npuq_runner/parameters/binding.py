@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.wording import alternatives, listed
 
@@ -25,7 +26,7 @@ def like(default: Any, value: Any) -> Any:
     if isinstance(default, torch.dtype) and isinstance(value, str):
         dtype = getattr(torch, value.removeprefix("torch."), None)
         if not isinstance(dtype, torch.dtype):
-            raise Invalid("bad_parameter", f"{value!r} is not a torch dtype.")
+            raise Invalid(Code.BAD_PARAMETER, f"{value!r} is not a torch dtype.")
         return dtype
     if type(default) is tuple and isinstance(value, list):
         return tuple(value)
@@ -34,7 +35,7 @@ def like(default: Any, value: Any) -> Any:
     if isinstance(default, bool) and value in ("True", "False"):
         return bool(value == "True")
     if type(default) in (int, float, bool) and isinstance(value, str):
-        raise Invalid("bad_parameter", f"The text {value!r} cannot take the place of {default!r}.")
+        raise Invalid(Code.BAD_PARAMETER, f"The text {value!r} cannot take the place of {default!r}.")
     return value
 
 
@@ -59,12 +60,12 @@ class Parameters:
         for parameter in among:
             fits = fitting(parameter, names)
             if len(fits) > 1:
-                raise Invalid("ambiguous_parameter", f"The parameter {parameter} could mean any of {listed(fits)}.")
+                raise Invalid(Code.AMBIGUOUS_PARAMETER, f"The parameter {parameter} could mean any of {listed(fits)}.")
             if fits and fits[0] != parameter and fits[0] in self.values:
                 continue  # Another parameter has that very name.
             if fits and matches.setdefault(fits[0], parameter) != parameter:
                 message = f"The parameters {matches[fits[0]]} and {parameter} both set {fits[0]}."
-                raise Invalid("ambiguous_parameter", message)
+                raise Invalid(Code.AMBIGUOUS_PARAMETER, message)
         return matches
 
     def take(self, parameter: str) -> Any:
@@ -88,4 +89,4 @@ class Parameters:
         else:
             why = alternatives(lost[0], self._offered)
         subject = f"parameter {lost[0]} reaches" if len(lost) == 1 else f"parameters {listed(lost)} reach"
-        raise Invalid("unknown_parameter", f"The {subject} nothing. {why}")
+        raise Invalid(Code.UNKNOWN_PARAMETER, f"The {subject} nothing. {why}")

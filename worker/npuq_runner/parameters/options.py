@@ -7,9 +7,10 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from npuq_base.findings import Code, Finding
 from npuq_runner.errors import Invalid, RefusedArguments
 from npuq_runner.parameters.binding import Parameters, like
-from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.source import Loader
 from npuq_runner.syntax import calls, last_name
 
@@ -89,7 +90,7 @@ class ParserHook:
                 complain(parser, message)
             except SystemExit as refusal:
                 text = f"The script refused its arguments: {message}"
-                finding = Finding("bad_arguments", text, place=self._reporter.user_place(), verdict="invalid")
+                finding = Finding(Code.BAD_ARGUMENTS, text, location=self._reporter.user_location(), verdict="invalid")
                 raise RefusedArguments(refusal.code, finding) from None
 
         for hook in (parse_known_args, error):
@@ -99,7 +100,7 @@ class ParserHook:
         frame = sys._getframe()
         while frame.f_back and frame.f_code.co_filename in (__file__, argparse.__file__):
             frame = frame.f_back
-        return self._reporter.place(frame.f_code.co_filename, None) is not None
+        return self._reporter.location(frame.f_code.co_filename, None) is not None
 
     def _with_parameters(self, parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
         actions = [action for action in parser._actions if action.option_strings and action.dest != "help"]
@@ -137,7 +138,7 @@ def _switch(
     if flag and isinstance(action, argparse._CountAction) and isinstance(value, int):
         return [flag] * value
     if flag and value not in (True, False):
-        raise Invalid("bad_parameter", f"{flag} takes no value, so {name} must be true or false, not {value!r}.")
+        raise Invalid(Code.BAD_PARAMETER, f"{flag} takes no value, so {name} must be true or false, not {value!r}.")
     if flag and value:
         return [flag]
     if not flag:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from npuq_base.findings import Code
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.parameters.binding import fitting, like
@@ -72,4 +73,4 @@ def arguments_for(wanted: Mapping[str, inspect.Parameter], values: Mapping[str, 
 def require(owner: str, missing: Collection[str]) -> None:
     if missing:
         example = " ".join(f"-p {name}=..." for name in dict.fromkeys(missing))
-        raise Invalid("missing_parameter", f"{owner} needs a value for {listed(missing)}: pass {example}")
+        raise Invalid(Code.MISSING_PARAMETER, f"{owner} needs a value for {listed(missing)}: pass {example}")

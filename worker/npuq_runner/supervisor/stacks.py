@@ -12,7 +12,7 @@ _THREAD = re.compile(rb"^(?=Current thread |Thread |Stack )", re.MULTILINE)
 _SOURCE_CHARACTERS = 1000
 
 
-def user_place(dump: bytes, root: Path) -> dict[str, Any] | None:
+def user_location(dump: bytes, root: Path) -> dict[str, Any] | None:
     """The innermost line of the user's files: in the thread that took the signal, else in the oldest that has one."""
     threads = reversed(_THREAD.split(dump))
     for thread in sorted(threads, key=lambda text: not text.startswith(b"Current thread")):

@@ -127,7 +127,7 @@ class Supervisor:
             "status": watch.status,
             "stopped_for": watch.stopped_for,
             "memory_ran_out": watch.watchdog.memory_ran_out(),
-            "place": stacks.user_place(watch.stacks, folder.root),
+            "place": stacks.user_location(watch.stacks, folder.root),
             **self._send_artifacts(folder.out),
         }
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from npuq_runner.reporter import Finding, Reporter
+from npuq_base.findings import Code, Finding
+from npuq_base.patching import wrap, wrap_do_bench
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain import environment
 from npuq_runner.toolchain.device import Device
-from npuq_runner.toolchain.patching import around, around_do_bench
 
 INSPECTED_REPEATS = 3
 """More launches than this in a row, on untouched arguments, are taken for a benchmark."""
@@ -28,9 +29,9 @@ class DoBench:
         self._device = device
 
     def install(self) -> None:
-        around_do_bench(self._run)
+        wrap_do_bench(self._run)
         if self._device.is_hardware and not environment.is_adapter():
-            around(sys.modules["tilelang.profiler.torch_bench"], "_get_npu_l2_cache_flush", self._find_flush)
+            wrap(sys.modules["tilelang.profiler.torch_bench"], "_get_npu_l2_cache_flush", self._find_flush)
 
     def _run(self, do_bench: Callable[..., Any], *args: Any, **options: Any) -> Any:
         self.running.append(options.get("backend", "event"))
@@ -60,7 +61,7 @@ class DoBench:
 
     def _warn(self, consequence: str) -> None:
         message = f"TileLang's `do_bench` needs `{_FLUSH}`, which this host's CANN or driver lacks, {consequence}."
-        self._reporter.finding(Finding("do_bench_flush", message, "warning", self._reporter.user_place()))
+        self._reporter.finding(Finding(Code.DO_BENCH_FLUSH, message, "warning", self._reporter.user_location()))
 
 
 def no_time(quantiles: Sequence[float] | None) -> float | list[float]:

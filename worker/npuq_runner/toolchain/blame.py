@@ -4,10 +4,11 @@ import re
 import signal
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from types import FrameType
 
-from npuq_emulator.diagnostics import Diagnostic
-from npuq_runner.reporter import Finding, Place, Reporter, Severity
+from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain import ir
 from npuq_runner.toolchain.records import KernelRecord
 from npuq_runner.toolchain.transcript import CompilerRun, Transcript
@@ -25,17 +26,16 @@ _MISSING_TOOL = re.compile(
 )
 
 
-def diagnosed(diagnostic: Diagnostic, reporter: Reporter) -> Finding:
-    place = reporter.place(diagnostic.file, diagnostic.line) or reporter.user_place()
-    severity: Severity = "error" if diagnostic.verdict else "warning"
-    return Finding(diagnostic.code, diagnostic.message, severity, place, diagnostic.verdict)
+def diagnosed(finding: Finding, reporter: Reporter) -> Finding:
+    where = finding.location and reporter.location(*finding.location)
+    return replace(finding, location=where or reporter.user_location())
 
 
 def missing_tool(error: BaseException) -> Finding | None:
     """A finding, if the host lacks a program that TileLang runs. That is no fault of the kernel."""
     if found := _MISSING_TOOL.search(str(error)):
         message = f"This host cannot build kernels: {found[0]}. `npuq doctor`, run there, says what to install."
-        return Finding("missing_compiler", message, verdict="service_error")
+        return Finding(Code.MISSING_COMPILER, message, verdict="service_error")
     return None
 
 
@@ -45,19 +45,19 @@ def compiler_error(kernel: KernelRecord, run: CompilerRun) -> Finding:
     if run.status < 0 or "PLEASE submit a bug report" in run.output:
         how = f" ({signal.strsignal(-run.status)})" if run.status < 0 else ""
         message = f"{run.program} crashed{how} while compiling `{kernel.name}`."
-        return Finding("compiler_crash", message, place=kernel.place, verdict="compile_error")
+        return Finding(Code.COMPILER_CRASH, message, location=kernel.location, verdict="compile_error")
     lines = run.output.strip().splitlines() or [f"exit status {run.status}"]
     first = next((line for line in lines if "error" in line.lower()), lines[-1])
     first = re.sub(r"^\S+\.(?:asc|cpp)(?=:\d)", kernel.source or "generated code", first)
     message = f"{run.program} rejected `{kernel.name}`: {first[:_MAX_MESSAGE_CHARACTERS]}"
-    return Finding("compiler_error", message, place=kernel.place, verdict="compile_error")
+    return Finding(Code.COMPILER_ERROR, message, location=kernel.location, verdict="compile_error")
 
 
 def lowering_error(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Finding:
-    places = (kernel.reporter.place(*location) for location in _locations(kernel, error, heard))
-    place = next(filter(None, places), kernel.place)
+    locations = (kernel.reporter.location(*each) for each in _locations(kernel, error, heard))
+    location = next(filter(None, locations), kernel.location)
     message = f"TileLang cannot lower `{kernel.name}`: {_gist(error)}"
-    return Finding("lowering_error", message, place=place, verdict="compile_error")
+    return Finding(Code.LOWERING_ERROR, message, location=location, verdict="compile_error")
 
 
 def target_error(error: BaseException, reporter: Reporter) -> Finding | None:
@@ -65,7 +65,7 @@ def target_error(error: BaseException, reporter: Reporter) -> Finding | None:
     if not any(frame.f_code.co_name == "determine_target" for frame in _frames(error)):
         return None
     message = f"{WRONG_TARGET} TileLang says: {_gist(error)}"
-    return Finding("wrong_target", message, place=reporter.user_place(error), verdict="invalid")
+    return Finding(Code.WRONG_TARGET, message, location=reporter.user_location(error), verdict="invalid")
 
 
 def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
@@ -75,11 +75,13 @@ def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
         return None
     if isinstance(error, ImportError | MemoryError) or not isinstance(error, Exception):
         return None
-    place = _parsed_place(error, reporter)
-    if place and error.__context__:
+    location = _parsed_location(error, reporter)
+    if location and error.__context__:
         error = _first(error)  # The adapter's parser raises an error of its own, which says nothing.
     message = f"TileLang cannot trace the kernel: {type(error).__name__}: {_gist(error)}"
-    return Finding("tracing_error", message, place=place or reporter.user_place(error), verdict="compile_error")
+    return Finding(
+        Code.TRACING_ERROR, message, location=location or reporter.user_location(error), verdict="compile_error"
+    )
 
 
 def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Iterator[tuple[str, int]]:
@@ -128,16 +130,16 @@ def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
     return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points]
 
 
-def _parsed_place(error: BaseException | None, reporter: Reporter) -> Place | None:
+def _parsed_location(error: BaseException | None, reporter: Reporter) -> SourceLocation | None:
     """The adapter walks the kernel's syntax tree instead of running it, so the line is in its parser's frames."""
-    place = None
+    location = None
     while error is not None:
         for frame in _frames(error):
             source = getattr(getattr(frame.f_locals.get("self"), "diag", None), "source", None)
             if source is not None and (line := getattr(frame.f_locals.get("node"), "lineno", None)):
-                place = reporter.place(source.source_name, source.start_line + line - 1) or place
-        error = None if place else error.__context__
-    return place
+                location = reporter.location(source.source_name, source.start_line + line - 1) or location
+        error = None if location else error.__context__
+    return location
 
 
 def _first(error: BaseException) -> BaseException:

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from npuq_base.patching import wrap
 from npuq_base.protocol import Request
 from npuq_runner.toolchain import environment
-from npuq_runner.toolchain.patching import around
 
 _INCLUDABLE = {".asc", ".c", ".cc", ".cce", ".cpp", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl"}
 
@@ -23,9 +23,9 @@ def protect() -> None:
     """Make TileLang's cache safe for jobs to share: none can empty it, or spoil an entry for the others."""
     kernel_cache = sys.modules["tilelang.cache.kernel_cache"].KernelCache
     kernel_cache._clear_disk_cache = lambda cache: None
-    around(kernel_cache, "_load_kernel_from_disk", _loading)
+    wrap(kernel_cache, "_load_kernel_from_disk", _loading)
     if environment.is_adapter():
-        around(kernel_cache, "_save_kernel_to_disk", _saving_atomically)
+        wrap(kernel_cache, "_save_kernel_to_disk", _saving_atomically)
     else:
         importlib.import_module("tilelang.ascend.callback")
 
@@ -45,7 +45,7 @@ class BuildCache:
         # Such a script distrusts the keys, or outwits them, yet it should not compile while it holds the device.
         vars(sys.modules["tilelang"])["disable_cache"] = self._depend_on_the_whole_job
         if callbacks := sys.modules.get("tilelang.ascend.callback"):
-            around(callbacks, "register_ascend_postproc", self._registering_an_edit)
+            wrap(callbacks, "register_ascend_postproc", self._registering_an_edit)
 
     def _registering_an_edit(self, register: Callable[..., None], *args: Any, **options: Any) -> None:
         self._depend_on_the_whole_job()

@@ -13,12 +13,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.patching import wrap
 from npuq_base.protocol import Request
-from npuq_emulator import diagnostics
-from npuq_runner.reporter import Finding, Place, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain import blame, environment, ir, memory, transcript
 from npuq_runner.toolchain.cache import BuildCache
-from npuq_runner.toolchain.patching import around
 from npuq_runner.toolchain.records import KernelRecord
 from npuq_runner.toolchain.signature import parameters_of
 
@@ -41,8 +42,8 @@ class Compiles:
     def install(self) -> None:
         self._cache.install()
         kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
-        around(kernel_class, "__init__", self._compile)
-        around(kernel_class, "from_database", self._load)
+        wrap(kernel_class, "__init__", self._compile)
+        wrap(kernel_class, "from_database", self._load)
 
     def _compile(self, initialise: Callable[..., None], kernel: Any, *args: Any, **options: Any) -> None:
         given = inspect.signature(initialise).bind(kernel, *args, **options).arguments
@@ -65,7 +66,7 @@ class Compiles:
                 initialise(kernel, *args, **options)
                 self._describe(record, kernel, heard.lines)
                 if overflow := memory.overflow(record.function, record.memory):
-                    raise memory.OverCapacity(overflow)
+                    raise diagnostics.KernelError(overflow)
             except Exception as error:
                 self._describe_failure(record, heard, error)
                 raise
@@ -87,19 +88,21 @@ class Compiles:
         """The emulator would run it, and the job would say that it ran on the CPU target."""
         message = f"`{function.attrs['global_symbol']}` is for Ascend. {blame.WRONG_TARGET}"
         error = ValueError(message)
-        self.failures.append((error, Finding("wrong_target", message, place=self._place(function), verdict="invalid")))
+        self.failures.append(
+            (error, Finding(Code.WRONG_TARGET, message, location=self._location(function), verdict="invalid"))
+        )
         raise error
 
     def _add(self, function: ir.Node) -> KernelRecord:
-        name, place = str(function.attrs["global_symbol"]), self._place(function)
+        name, location = str(function.attrs["global_symbol"]), self._location(function)
         with self._lock:
-            record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), place)
+            record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
             self.kernels.append(record)
         return record
 
-    def _place(self, function: ir.Node) -> Place | None:
-        location = ir.location(function)
-        return (self._reporter.place(*location) if location else None) or self._reporter.user_place()
+    def _location(self, function: ir.Node) -> SourceLocation | None:
+        traced_at = ir.location(function)
+        return (self._reporter.location(*traced_at) if traced_at else None) or self._reporter.user_location()
 
     @contextmanager
     def _compiling(self, record: KernelRecord) -> Iterator[None]:
@@ -147,8 +150,8 @@ class Compiles:
             self.failures.append((error, blame.compiler_error(record, run)))
             return
         record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
-        if isinstance(error, diagnostics.EmulatorError):
-            finding = blame.diagnosed(error.diagnostic, self._reporter)
+        if isinstance(error, diagnostics.KernelError):
+            finding = blame.diagnosed(error.finding, self._reporter)
         else:
             finding = blame.missing_tool(error) or blame.lowering_error(record, error, heard)
         self.failures.append((error, finding))
@@ -160,5 +163,7 @@ class Compiles:
     def warn_of_swallowed_failures(self) -> None:
         """A script may expect a kernel not to compile, as an autotuner does."""
         for _, finding in self.failures:
-            if not any((told.code, told.place) == (finding.code, finding.place) for told in self._reporter.findings):
+            if not any(
+                (told.code, told.location) == (finding.code, finding.location) for told in self._reporter.findings
+            ):
                 self._reporter.finding(replace(finding, severity="warning", verdict=None))

@@ -7,9 +7,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding
 from npuq_base.protocol import Request, Stage
-from npuq_emulator import diagnostics
-from npuq_runner.reporter import Finding, Reporter
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain import blame, cache, faults, probe, rehearsal, transcript
 from npuq_runner.toolchain.compiles import Compiles
 from npuq_runner.toolchain.device import Device
@@ -37,7 +38,7 @@ class Toolchain:
         self._compiles = Compiles(request, reporter, self._adopt)
         self._measurer = Measurer(request, reporter, self._device)
         self._plog = faults.Plog(request.out) if self._device.is_hardware else None
-        self._diagnosed: dict[diagnostics.Diagnostic, Finding] = {}
+        self._diagnosed: dict[Finding, Finding] = {}
         self._faulted = False
 
         self.device = self._device.type
@@ -77,11 +78,11 @@ class Toolchain:
                     self._measurer.time_kernel(kernel, (references or {}).get(kernel))
                 self._measurer.time_graphs(self._graphs.captured)
         if self.device == "npu" and any(kernel.target == "c" for kernel in launched):
-            self._note("not_timed", "A kernel for the CPU target ran on the host's CPU. `--device cpu` times it.")
+            self._note(Code.NOT_TIMED, "A kernel for the CPU target ran on the host's CPU. `--device cpu` times it.")
         if not self._request.options.profile:
             return
         if not self._device.is_hardware:
-            self._note("not_profiled", "Nothing was profiled: `--profile` needs an NPU.")
+            self._note(Code.NOT_PROFILED, "Nothing was profiled: `--profile` needs an NPU.")
             return
         with self._measuring("profiling"):
             for kernel in kernels:
@@ -147,14 +148,14 @@ class Toolchain:
         with self.around_launch(), self._launches.unobserved():
             yield
 
-    def _note(self, code: str, message: str) -> None:
+    def _note(self, code: Code, message: str) -> None:
         self._reporter.finding(Finding(code, message, severity="note"))
 
     def _explain(self, error: BaseException) -> Finding | None:
         if failed := next((finding for failure, finding in self._compiles.failures if failure is error), None):
             return failed
-        if isinstance(error, diagnostics.EmulatorError):
-            return self._diagnosed.get(error.diagnostic)
+        if isinstance(error, diagnostics.KernelError):
+            return self._diagnosed.get(error.finding)
         if rehearsal.is_to_blame(error):
             return None
         return (
@@ -168,23 +169,22 @@ class Toolchain:
         fault = faults.recognise(error) if self._device.is_hardware else None
         if fault is None:
             return None
-        if fault.code == "device_unavailable" and self._device.answers():
+        if fault.code == Code.DEVICE_UNAVAILABLE and self._device.answers():
             fault = faults.NO_SUCH_DEVICE
         self._faulted = True
-        message, place = fault.message, self._reporter.user_place(error)
+        message, location = fault.message, self._reporter.user_location(error)
         if fault.suspect:
             self._reporter.send("suspect")
         if fault.verdict == "service_error":
-            place = None
+            location = None
         elif fault.suspect and (kernel := self._launches.latest):
-            message, place = f"{message} The last kernel launched was `{kernel.name}`.", place or kernel.place
-        return Finding(fault.code, message, place=place, verdict=fault.verdict)
+            message, location = f"{message} The last kernel launched was `{kernel.name}`.", location or kernel.location
+        return Finding(fault.code, message, location=location, verdict=fault.verdict)
 
-    def _hear(self, diagnostic: diagnostics.Diagnostic) -> None:
-        if diagnostic.verdict == "compile_error" and transcript.current():
+    def _hear(self, finding: Finding) -> None:
+        if finding.verdict == "compile_error" and transcript.current():
             return  # It is being raised, and counts like any other failed compile.
-        finding = blame.diagnosed(diagnostic, self._reporter)
-        self._reporter.finding(self._diagnosed.setdefault(diagnostic, finding))
+        self._reporter.finding(self._diagnosed.setdefault(finding, blame.diagnosed(finding, self._reporter)))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from npuq_base import chips
 from npuq_base.protocol import Request
 from npuq_runner.reporter import Reporter
-from npuq_runner.toolchain import cache, environment, socs
+from npuq_runner.toolchain import cache, environment
 
 OPERATOR_SHARE = 0.8
 """Of the job's remaining time, for one operator: a stuck kernel then fails while the job can still say so."""
@@ -54,7 +55,7 @@ class Device:
 
     def properties_from_afar(self) -> dict[str, Any]:
         """What can be said of the device without it: what it told this user's last job, or else its SoC's figures."""
-        figures = socs.find(self.soc)
+        figures = chips.find_soc(self.soc)
         cores = {"cube_core_num": figures.cube_cores, "vector_core_num": 2 * figures.cube_cores} if figures else {}
         return {"name": self.soc or "", **cores, **cache.read_notes(self._notes)}
 
@@ -80,7 +81,7 @@ class Device:
     @functools.cached_property
     def flush_buffer(self) -> torch.Tensor:
         """Zeroing it pushes all else out of the L2 cache."""
-        return torch.empty(socs.flush_bytes(self.soc) // 4, dtype=torch.int32, device=self.type)
+        return torch.empty(chips.flush_bytes(self.soc) // 4, dtype=torch.int32, device=self.type)
 
     def spare_bytes(self) -> int:
         """How much memory may be tied up in arguments that wait to be timed."""

@@ -31,7 +31,7 @@ def warm(kind: WarmKind) -> None:
     else:
         importlib.import_module("npuq_emulator.session").install()
     importlib.import_module("tilelang")
-    importlib.import_module("npuq_emulator.annotations").install()
+    importlib.import_module("npuq_base.annotations").install()
     importlib.import_module("npuq_runner.toolchain.core").prepare()
     if kind in ("npu", "rehearsal"):
         ascend_versions()

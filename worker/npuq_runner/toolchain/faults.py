@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuq_base.findings import Code
+
 MAX_PLOG_BYTES = 2**20
 _INHERITED_LOGS = Path(
     os.environ.get("ASCEND_PROCESS_LOG_PATH")
@@ -18,33 +20,35 @@ _INHERITED_LOGS = Path(
 
 @dataclass(frozen=True)
 class Fault:
-    code: str
+    code: Code
     message: str
     verdict: str = "runtime_error"
     suspect: bool = True
     """Whether the device should be probed before it serves another job."""
 
 
-NO_SUCH_DEVICE = Fault("no_such_device", "The script asked for an NPU it lacks: a job has only npu:0.", suspect=False)
-_OUT_OF_MEMORY = Fault("npu_out_of_memory", "The NPU ran out of memory.", "out_of_memory", suspect=False)
+NO_SUCH_DEVICE = Fault(
+    Code.NO_SUCH_DEVICE, "The script asked for an NPU it lacks: a job has only npu:0.", suspect=False
+)
+_OUT_OF_MEMORY = Fault(Code.NPU_OUT_OF_MEMORY, "The NPU ran out of memory.", "out_of_memory", suspect=False)
 _BAD_ACCESS = "usually an address out of bounds, or one that is not aligned to 32 bytes"
 _STUCK = "usually an endless loop, or a wait for a flag that nothing sets"
 _FAULTS = {
-    ("507015",): Fault("core_exception", f"A kernel raised an exception on an AI Core: {_BAD_ACCESS}."),
-    ("507035",): Fault("core_exception", f"A kernel raised an exception on a vector core: {_BAD_ACCESS}."),
-    ("507014",): Fault("core_timeout", f"A kernel did not finish on an AI Core: {_STUCK}.", "timeout"),
-    ("507034",): Fault("core_timeout", f"A kernel did not finish on a vector core: {_STUCK}.", "timeout"),
-    ("507046", "107020"): Fault("core_timeout", f"The device did not finish in time: {_STUCK}.", "timeout"),
+    ("507015",): Fault(Code.CORE_EXCEPTION, f"A kernel raised an exception on an AI Core: {_BAD_ACCESS}."),
+    ("507035",): Fault(Code.CORE_EXCEPTION, f"A kernel raised an exception on a vector core: {_BAD_ACCESS}."),
+    ("507014",): Fault(Code.CORE_TIMEOUT, f"A kernel did not finish on an AI Core: {_STUCK}.", "timeout"),
+    ("507034",): Fault(Code.CORE_TIMEOUT, f"A kernel did not finish on a vector core: {_STUCK}.", "timeout"),
+    ("507046", "107020"): Fault(Code.CORE_TIMEOUT, f"The device did not finish in time: {_STUCK}.", "timeout"),
     ("207001",): _OUT_OF_MEMORY,
-    ("161002", "EZ1001"): Fault("operator_argument", "An NPU operator refused its arguments.", suspect=False),
+    ("161002", "EZ1001"): Fault(Code.OPERATOR_ARGUMENT, "An NPU operator refused its arguments.", suspect=False),
     ("107001", "207004", "507008", "507033"): Fault(
-        "device_unavailable", "The NPU is missing, is taken by something else or does not start.", "service_error"
+        Code.DEVICE_UNAVAILABLE, "The NPU is missing, is taken by something else or does not start.", "service_error"
     ),
-    ("507010",): Fault("device_lost", "The NPU stopped answering its host.", "service_error"),
-    ("507053", "507054"): Fault("device_memory_error", "The NPU's memory is faulty.", "service_error"),
-    ("507018",): Fault("device_error", "An operator raised an exception on the NPU's AI CPU."),
-    ("507055", "507056", "507057"): Fault("device_error", "The NPU suspects its memory or one of its links."),
-    ("507899",): Fault("device_error", "The NPU's driver reported an internal error."),
+    ("507010",): Fault(Code.DEVICE_LOST, "The NPU stopped answering its host.", "service_error"),
+    ("507053", "507054"): Fault(Code.DEVICE_MEMORY_ERROR, "The NPU's memory is faulty.", "service_error"),
+    ("507018",): Fault(Code.DEVICE_ERROR, "An operator raised an exception on the NPU's AI CPU."),
+    ("507055", "507056", "507057"): Fault(Code.DEVICE_ERROR, "The NPU suspects its memory or one of its links."),
+    ("507899",): Fault(Code.DEVICE_ERROR, "The NPU's driver reported an internal error."),
 }
 _KNOWN = {code: fault for codes, fault in _FAULTS.items() for code in codes}
 _CODE = re.compile(
@@ -62,7 +66,7 @@ def recognise(error: BaseException) -> Fault | None:
     if found is None:
         return None
     code = found["number"] or found["name"]
-    unknown = Fault("device_error", "Ascend's runtime reported an error.")
+    unknown = Fault(Code.DEVICE_ERROR, "Ascend's runtime reported an error.")
     fault = _KNOWN.get(code, unknown) if code else _OUT_OF_MEMORY
     detail = _DETAIL.search(text)
     sentences = [fault.message, code and f"Its code is {code}.", detail and f"It says: {detail[1].strip()}"]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from npuq_runner.toolchain.patching import around
+from npuq_base.patching import wrap
 from npuq_runner.toolchain.poisoning import DispatchMode
 
 MAX_GRAPHS = 8
@@ -32,9 +32,9 @@ class Graphs:
 
     def install(self, device_module: Any) -> None:
         if graph_class := getattr(device_module, "NPUGraph", None):
-            around(graph_class, "capture_begin", self._begin)
-            around(graph_class, "capture_end", self._end)
-            around(graph_class, "reset", self._reset)
+            wrap(graph_class, "capture_begin", self._begin)
+            wrap(graph_class, "capture_end", self._end)
+            wrap(graph_class, "reset", self._reset)
 
     @contextmanager
     def step(self, launch: Callable[[], Any]) -> Iterator[None]:

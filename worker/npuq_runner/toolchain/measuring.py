@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from npuq_base import chips
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.protocol import Request
-from npuq_runner.reporter import Finding, Place, Reporter
-from npuq_runner.toolchain import faults, profiling, socs, timing, work
+from npuq_runner.reporter import Reporter
+from npuq_runner.toolchain import faults, profiling, timing, work
 from npuq_runner.toolchain.device import Device
 from npuq_runner.toolchain.graphs import Graph
 from npuq_runner.toolchain.records import Case, KernelRecord
@@ -39,13 +41,13 @@ class Measurer:
 
     def time_kernel(self, kernel: KernelRecord, reference: Call | None) -> None:
         for number, case in enumerate(kernel.cases.values()):
-            with self._attempt(f"`{kernel.name}` was not timed", kernel.place):
+            with self._attempt(f"`{kernel.name}` was not timed", kernel.location):
                 launch = _Relaunch(kernel, case)
                 latency = self._time(launch, timing.KernelClock, case.seconds, launch.restore)
                 case.measured["latency"] = asdict(latency)
                 case.measured["throughput"] = self._throughput(kernel, case, latency)
             if reference and number == 0 and "latency" in case.measured:
-                with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.place):
+                with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.location):
                     baseline = self._time_callable(reference, timing.KernelClock)
                     case.measured |= {"reference_latency": asdict(baseline), "speedup": _speedup(latency, baseline)}
             kernel.publish()
@@ -65,7 +67,7 @@ class Measurer:
             self._reporter.send("comparison", comparison=comparison)
 
     def profile(self, kernel: KernelRecord) -> None:
-        with self._attempt(f"`{kernel.name}` was not profiled", kernel.place, code="not_profiled"):
+        with self._attempt(f"`{kernel.name}` was not profiled", kernel.location, code=Code.NOT_PROFILED):
             case = next(iter(kernel.cases.values()))
             self._require(PROFILE_SECONDS + 2 * case.seconds)
             launch = _Relaunch(kernel, case)
@@ -104,7 +106,9 @@ class Measurer:
             raise _Skipped("too little of the job's time was left; raise --timeout")
 
     @contextmanager
-    def _attempt(self, failure: str, place: Place | None = None, code: str = "not_timed") -> Iterator[None]:
+    def _attempt(
+        self, failure: str, location: SourceLocation | None = None, code: Code = Code.NOT_TIMED
+    ) -> Iterator[None]:
         """A fault of the device is the kernel's, and ends the job. Anything else costs only the figure."""
         try:
             yield
@@ -113,7 +117,7 @@ class Measurer:
             if fault and fault.suspect:
                 raise
             reason = str(error) if isinstance(error, _Skipped) else f"{type(error).__name__}: {str(error)[:300]}"
-            self._reporter.finding(Finding(code, f"{failure}: {reason}.", severity="note", place=place))
+            self._reporter.finding(Finding(code, f"{failure}: {reason}.", severity="note", location=location))
 
     def _throughput(self, kernel: KernelRecord, case: Case, latency: Latency) -> dict[str, float | None] | None:
         scalars = dict(zip((parameter.name for parameter in kernel.passed), case.arguments or (), strict=False))
@@ -122,7 +126,7 @@ class Measurer:
         counted = work.count(kernel.function, values)
         if not latency.median_us or not (counted.flops or counted.bytes):
             return None
-        soc = socs.find(self._device.soc)
+        soc = chips.find_soc(self._device.soc)
         return {
             "tflops": counted.flops and _rounded(counted.flops / latency.median_us / 1e6),
             "peak_tflops": soc.tflops if soc and counted.flops and counted.half_precision else None,

@@ -4,17 +4,13 @@ import math
 import re
 from typing import Any
 
-from npuq_emulator import capacity
-from npuq_emulator.diagnostics import Diagnostic, EmulatorError
+from npuq_base import capacity
+from npuq_base.findings import Finding
 from npuq_runner.toolchain import environment, ir
 
 _DECLARED = re.compile(r"InitBuffer\(ascend_(\w+), (\d+)\)")
 _PLACED = re.compile(r"ascend_(\w+)\.GetWithOffset<([\w:]+)>\((\d+), (\d+)\)")
 _BITS = {"half": 16, "float": 32, "double": 64, "int": 32, "uint": 32, "bool": 8}
-
-
-class OverCapacity(EmulatorError):
-    pass
 
 
 def measure(kernel: Any) -> capacity.Usage:
@@ -24,13 +20,12 @@ def measure(kernel: Any) -> capacity.Usage:
     return capacity.measure(kernel.artifact.device_mod)
 
 
-def overflow(function: ir.Node, usage: capacity.Usage) -> Diagnostic | None:
+def overflow(function: ir.Node, usage: capacity.Usage) -> Finding | None:
     if not environment.is_adapter():
         return capacity.overflow(function, usage)
     for name, (used, limit) in usage.items():
         if used > limit:
-            message = f"The kernel needs {used} bytes of {name.upper()}, and a core has {limit}."
-            return Diagnostic("over_capacity", message, "compile_error")
+            return capacity.over_capacity(name, used, limit)
     return None
 
 

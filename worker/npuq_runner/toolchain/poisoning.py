@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from npuq_emulator.poison import is_poisoned, poison_
-from npuq_runner.reporter import Finding
+from npuq_base.findings import Code, Finding
+from npuq_base.poison import is_poisoned, poison_
 from npuq_runner.toolchain.records import Launch
 
 _ALLOCATORS = {
@@ -52,4 +52,4 @@ def find_unwritten(launch: Launch) -> Iterator[Finding]:
                 f"`{launch.kernel.name}` left {int(poisoned.sum()):,} of the {output.numel():,} elements of its output "
                 f"`{name}` unwritten, or filled them from memory that was."
             )
-            yield Finding("output_unwritten", message, place=launch.kernel.place, verdict="mismatch")
+            yield Finding(Code.OUTPUT_UNWRITTEN, message, location=launch.kernel.location, verdict="mismatch")

@@ -2,7 +2,7 @@
 
 import torch
 
-from npuq_runner.reporter import Finding
+from npuq_base.findings import Code, Finding
 from npuq_runner.toolchain import faults
 from npuq_runner.toolchain.device import Device
 
@@ -16,7 +16,7 @@ def probe(device: Device) -> Finding | None:
         problem = fault.message if fault else f"{type(error).__name__}: {str(error)[:500]}"
     if problem is None:
         return None
-    return Finding("probe_failed", f"The device failed its probe. {problem}", verdict="service_error")
+    return Finding(Code.PROBE_FAILED, f"The device failed its probe. {problem}", verdict="service_error")
 
 
 def _computes_rightly(device: Device) -> bool:

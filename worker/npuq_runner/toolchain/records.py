@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from npuq_runner.reporter import Place, Reporter
+from npuq_base.findings import SourceLocation
+from npuq_runner.reporter import Reporter
 from npuq_runner.toolchain.signature import Parameter
 
 Shapes = tuple[tuple[int | str, ...], ...]
@@ -43,7 +44,7 @@ class KernelRecord:
     function: Any
     """The kernel as traced."""
     parameters: list[Parameter]
-    place: Place | None
+    location: SourceLocation | None
     target: str = "ascend"
     reached: str = "traced"
     failed: bool = False

@@ -16,9 +16,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import rename_privateuse1_backend
 
-from npuq_runner.toolchain import environment, socs
+from npuq_base import chips
+from npuq_base.patching import wrap, wrap_do_bench
+from npuq_runner.toolchain import environment
 from npuq_runner.toolchain.benchmarks import no_time
-from npuq_runner.toolchain.patching import around, around_do_bench
 from npuq_runner.toolchain.records import RehearsalOver
 
 _SMALL = 2**16
@@ -91,16 +92,16 @@ def begin(known: dict[str, Any]) -> None:
     os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"
     if environment.is_adapter():
         sys.modules["tilelang.autotuner.tuner"].AutoTuner._save_result_to_disk = _answering(None)
-        os.environ.setdefault("TL_PLATFORM", socs.platform(properties.name))
+        os.environ.setdefault("TL_PLATFORM", (chips.family_of(properties.name) or chips.A3).platform)
 
     for owner in (torch.Tensor, torch.nn.Module):
         setattr(owner, "npu", lambda self, *args, **options: self.to("npu"))  # noqa: B010
     setattr(torch.Tensor, "is_npu", property(lambda self: self.is_meta))  # noqa: B010
-    around(torch, "set_default_device", lambda set_default, device: set_default(_without_npu(device)))
+    wrap(torch, "set_default_device", lambda set_default, device: set_default(_without_npu(device)))
     vars(torch.testing)["assert_close"] = _answering(None)
-    around_do_bench(_no_benchmark)
+    wrap_do_bench(_no_benchmark)
     # A kernel's library links to the driver's, which claims every device in sight as it loads.
-    around(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", _answering(_Inert()))
+    wrap(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", _answering(_Inert()))
     _NoArithmetic().__enter__()  # type: ignore[no-untyped-call]
 
 

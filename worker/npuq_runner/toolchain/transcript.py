@@ -16,7 +16,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from npuq_runner.toolchain.patching import around
+from npuq_base.patching import wrap
 
 _MODULES = ("jit.adapter.libgen", "contrib.bisheng", "contrib.pto_toolchain", "jit.adapter.pto.libgen")
 _SOURCE_SUFFIXES = (".asc", ".cpp")
@@ -54,7 +54,7 @@ def install() -> None:
     # When tracing fails, TileLang prints pages of its own rewriting of the kernel, which bury the error.
     logging.getLogger("tilelang.language.eager.builder").addFilter(lambda record: "\nsource=" not in str(record.msg))
     if hasattr(bridge := sys.modules.get("tvm_ffi.core"), "_TRACEBACK_TO_BACKTRACE_STR"):
-        around(bridge, "_TRACEBACK_TO_BACKTRACE_STR", _keep_traceback)
+        wrap(bridge, "_TRACEBACK_TO_BACKTRACE_STR", _keep_traceback)
 
 
 @contextmanager

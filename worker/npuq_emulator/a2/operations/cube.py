@@ -53,7 +53,7 @@ def _product_loop(core: Core, call: ir.Call) -> Steps:
         multiply(*operands)
     # The last step's tiles stay in L1.
     _enter(core, loop, start + count - 1)
-    yield from statements.run(core, ir.Seq(loop.place, tuple(_calls(loop, products=False))))
+    yield from statements.run(core, ir.Seq(loop.location, tuple(_calls(loop, products=False))))
 
 
 def _calls(loop: Any, *, products: bool) -> list[ir.Evaluate]:
@@ -94,7 +94,7 @@ def _as_strips(core: Core, loop: Any, start: int, count: int) -> list[tuple[Arra
     products = []
     for stmt in _calls(loop, products=True):
         a, b, c, transpose_a, transpose_b, clear = stmt.call.args
-        core.place = stmt.place
+        core.location = stmt.location
         left = _strip(ends[a.buffer], count, transpose_a.value)
         right = _strip(ends[b.buffer], count, not transpose_b.value)
         total = _total(Tile(core, c))

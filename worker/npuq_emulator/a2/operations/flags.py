@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from npuq_base.findings import Code
 from npuq_emulator.a2.operations.table import operation
 from npuq_emulator.interpreter import flags
 from npuq_emulator.interpreter.core import Core, Steps, Wait
@@ -45,7 +46,7 @@ def _set_flag(core: Core, source: str, target: str, event: int) -> None:
 @operation("wait_flag", takes_core=True)
 def _wait_flag(core: Core, source: str, target: str, event: int) -> None:
     _pipe_flags(core)[source, target, event] -= 1
-    core.modes[source, target, event] = core.place  # type: ignore[index]
+    core.modes[source, target, event] = core.location  # type: ignore[index]
 
 
 @operation("finish", takes_core=True)
@@ -55,4 +56,4 @@ def _finish(core: Core) -> None:
             message = (
                 f"Deadlock: {core.name} waits for flag {event} from {source} to {target} more often than it sets it."
             )
-            raise Fault("deadlock", message, "mismatch", core.modes[source, target, event])  # type: ignore[index]
+            raise Fault(Code.DEADLOCK, message, "mismatch", core.modes[source, target, event])  # type: ignore[index]

@@ -35,7 +35,7 @@ def stage_copies(body: ir.Stmt) -> ir.Stmt:
         source, target = regions(copy)
         if (memory_of(source.buffer), memory_of(target.buffer)) in ((Memory.L0C, Memory.UB), (Memory.UB, Memory.L1)):
             if target.buffer in loads:
-                raise Unsupported(f"two copies from another core into {target.buffer.name}", copy.place)
+                raise Unsupported(f"two copies from another core into {target.buffer.name}", copy.location)
             stores[copy], loads[target.buffer] = _halves(copy)
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
@@ -52,13 +52,13 @@ def _halves(copy: ir.Evaluate) -> tuple[ir.Evaluate, ir.Evaluate]:
     to_cube = memory_of(target.buffer) is Memory.L1
     shape = (target if to_cube else source).buffer.shape[-2:]
     name = f"{_WORKSPACE} for {target.buffer.name}"
-    stage = ir.Buffer(name, target.buffer.dtype, Memory.HANDOVER.value, shape, (), _ZERO, copy.place)
+    stage = ir.Buffer(name, target.buffer.dtype, Memory.HANDOVER.value, shape, (), _ZERO, copy.location)
     whole = written = ir.Region("handle", stage, (_ZERO, _ZERO), shape)
     if to_cube:
         # Several stores, such as one for each row, may make up the matrix that one load takes.
         written = ir.Region("handle", stage, target.starts[-2:], target.extents[-2:])
         target = replace(target, starts=(*target.starts[:-2], _ZERO, _ZERO))
-    return call(copy.place, "copy", source, written, *options), call(copy.place, "copy", whole, target, 0, 0, 0)
+    return call(copy.location, "copy", source, written, *options), call(copy.location, "copy", whole, target, 0, 0, 0)
 
 
 def _read_by(stmt: ir.Stmt) -> list[ir.Buffer]:
@@ -98,14 +98,14 @@ def synchronise(cube: ir.Stmt, vector: ir.Stmt) -> tuple[ir.Stmt, ir.Stmt]:
             message = (
                 f"Automatic synchronisation needs each write of `{workspace.name}` to meet one read by the other side."
             )
-            raise Invalid(message, accesses[0].path[-1].place)
+            raise Invalid(message, accesses[0].path[-1].location)
         for number, pair in enumerate(zip(accesses, on_vector[workspace], strict=True)):
             flag = f"write {number + 1} of `{workspace.name}`"
             for access, stmt in zip(pair, _equally_often(*pair), strict=True):
                 if access.writes:
-                    after[stmt].append(call(stmt.place, "set_cross_flag", flag, 2))
+                    after[stmt].append(call(stmt.location, "set_cross_flag", flag, 2))
                 else:
-                    before[stmt].append(call(stmt.place, "wait_cross_flag", flag))
+                    before[stmt].append(call(stmt.location, "wait_cross_flag", flag))
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         return sequence(*before[stmt], rebuilt(stmt, visit), *after[stmt])

@@ -11,7 +11,7 @@ def require_two_axes(body: ir.Stmt) -> None:
     for stmt in ir.walk(body):
         if len(_nest(stmt)) > 2:
             assert isinstance(stmt, ir.For)
-            raise Invalid("T.Parallel has one or two axes on A2 and A3. Put a T.serial loop around it.", stmt.place)
+            raise Invalid("T.Parallel has one or two axes on A2 and A3. Put a T.serial loop around it.", stmt.location)
 
 
 def _nest(stmt: ir.Expr | ir.Stmt) -> list[ir.For]:
@@ -26,7 +26,7 @@ def as_transfers(stmt: ir.Stmt) -> ir.Stmt:
     stores = body.body if isinstance(body, ir.Seq) else (body,)
     if not any(isinstance(each, ir.Load) for each in ir.walk(body)):
         return stmt
-    starts = [ir.Bind(stmt.place, counter, constant(0)) for counter in counters]
+    starts = [ir.Bind(stmt.location, counter, constant(0)) for counter in counters]
     return sequence(*starts, *(_transfer(store, set(counters)) for store in stores))
 
 
@@ -36,8 +36,8 @@ def _transfer(store: ir.Stmt, counters: set[ir.Var]) -> ir.Stmt:
         load = store.value.value if isinstance(store.value, ir.Cast) else store.value
         if isinstance(load, ir.Load) and _in_step(load.indices, store.indices, counters):
             tile = store.buffer if memory_of(store.buffer).unit else load.buffer
-            return call(store.place, "copy", _region(load, tile), _region(store, tile), 0, 0, 0)
-    raise Unsupported("T.Parallel over L1 or L0 that is more than a plain copy", store.place)
+            return call(store.location, "copy", _region(load, tile), _region(store, tile), 0, 0, 0)
+    raise Unsupported("T.Parallel over L1 or L0 that is more than a plain copy", store.location)
 
 
 def _region(side: ir.Load | ir.Store, tile: ir.Buffer) -> ir.Region:

@@ -36,7 +36,7 @@ def assign_memories(body: ir.Stmt) -> None:
     for buffer in dict.fromkeys(ir.buffers(body)):
         memory = chosen.get(buffer) or _DECLARED.get(buffer.scope) or _LEFT_OPEN.get(buffer.scope)
         if memory is None:
-            raise Unsupported(f"a buffer of scope {buffer.scope}", buffer.place)
+            raise Unsupported(f"a buffer of scope {buffer.scope}", buffer.location)
         buffer.scope = memory.value
 
 
@@ -44,7 +44,9 @@ def size_of(buffer: ir.Buffer) -> int:
     """In bytes."""
     shape = [each.value for each in buffer.shape if isinstance(each, ir.Const)]
     if len(shape) != len(buffer.shape):
-        raise Invalid(f"`{buffer.name}` is on the chip, so its shape must be known when it is compiled.", buffer.place)
+        raise Invalid(
+            f"`{buffer.name}` is on the chip, so its shape must be known when it is compiled.", buffer.location
+        )
     return whole_blocks(math.prod(shape) * dtypes.numpy(buffer.dtype).itemsize)
 
 
@@ -54,7 +56,7 @@ def addresses(body: ir.Stmt) -> dict[ir.Buffer, int]:
     for placed in calls(body, "place"):
         tile, address = placed.call.args
         if not isinstance(address, ir.Const) or address.value % BLOCK_BYTES:
-            raise Invalid(f"The address of `{tile.buffer.name}` must be a multiple of {BLOCK_BYTES}.", placed.place)
+            raise Invalid(f"The address of `{tile.buffer.name}` must be a multiple of {BLOCK_BYTES}.", placed.location)
         found[tile.buffer] = address.value
     return found
 
@@ -71,7 +73,7 @@ def share_bytes(body: ir.Stmt) -> None:
     for group in (group for group in groups if len(group) > 1):
         first, start = group[0], placed[group[0]]
         shape = (constant((_end(group, placed) - start) // dtypes.numpy(first.dtype).itemsize),)
-        storage = ir.Buffer(first.name, first.dtype, first.scope, shape, (), constant(0), first.place)
+        storage = ir.Buffer(first.name, first.dtype, first.scope, shape, (), constant(0), first.location)
         for buffer in group:
             _view(buffer, storage, placed[buffer] - start)
     for view, source in (regions(alias) for alias in calls(body, "alias")):

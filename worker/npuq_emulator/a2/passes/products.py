@@ -11,7 +11,7 @@ _LOAD = route_name("copy", Memory.GLOBAL, Memory.L1)
 
 def fused(stmt: ir.Stmt) -> ir.Stmt:
     if isinstance(stmt, ir.For) and isinstance(stmt.body, ir.Seq) and _only_multiplies(stmt.body):
-        return ir.Evaluate(stmt.place, ir.Call("void", f"{PREFIX}product_loop", (stmt,)))
+        return ir.Evaluate(stmt.location, ir.Call("void", f"{PREFIX}product_loop", (stmt,)))
     return rebuilt(stmt, fused)
 
 

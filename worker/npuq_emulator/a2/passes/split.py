@@ -1,6 +1,7 @@
 """Splits a kernel's body into the program of its cube core and that of its vector cores."""
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.a2.chip import CORE_ATTRIBUTE, Memory, Unit
 from npuq_emulator.a2.faults import Invalid
 from npuq_emulator.a2.passes.tree import NOTHING, is_parallel, memory_of, name_of, rebuilt, regions
@@ -27,7 +28,7 @@ class _Splitter:
         self._automatic = automatic
         self._scope: Unit | None = None
         self._last_worker: Unit | None = None
-        self._lost_stores: dict[ir.Buffer, ir.Place | None] = {}
+        self._lost_stores: dict[ir.Buffer, SourceLocation | None] = {}
 
     def visit(self, stmt: ir.Stmt) -> ir.Stmt:
         if isinstance(stmt, ir.Scope) and stmt.name == CORE_ATTRIBUTE:
@@ -52,7 +53,7 @@ class _Splitter:
             return NOTHING
         if name == "initialise":
             variable, value = stmt.call.args
-            return ir.Store(stmt.place, variable.buffer, variable.starts, ir.Cast(variable.buffer.dtype, value))
+            return ir.Store(stmt.location, variable.buffer, variable.starts, ir.Cast(variable.buffer.dtype, value))
         if unit := next(filter(None, (memory_of(each.buffer).unit for each in regions(stmt))), None):
             return self._work(stmt, unit)
         # The adapter leaves a flag with the core of the work before it.
@@ -65,7 +66,7 @@ class _Splitter:
             return self._only_on(memory.unit, stmt)
         if self._automatic:
             if self._unit is Unit.VECTOR and self._scope is not Unit.CUBE:
-                self._lost_stores.setdefault(stmt.buffer, stmt.place)
+                self._lost_stores.setdefault(stmt.buffer, stmt.location)
             return stmt if self._unit is Unit.CUBE else NOTHING
         reads_ub = any(memory_of(buffer) is Memory.UB for buffer in ir.buffers(stmt))
         return NOTHING if reads_ub and self._unit is Unit.CUBE and self._scope is None else stmt
@@ -82,7 +83,7 @@ class _Splitter:
     def _without_effect(self, stmt: ir.Stmt, reason: str) -> ir.Stmt:
         """Ascend C compiles a call for the wrong kind of core to nothing."""
         if self._unit is Unit.CUBE:
-            _warn("wrong_core", f"No core runs this statement: {reason}.", stmt.place)
+            _warn(Code.WRONG_CORE, f"No core runs this statement: {reason}.", stmt.location)
         return NOTHING
 
     def warn_of_lost_stores(self, kept: ir.Stmt) -> None:
@@ -92,11 +93,11 @@ class _Splitter:
                 f"With TL_ASCEND_AUTO_CV_COMBINE the adapter gives this assignment to `{buffer.name}` "
                 "to the cube core alone, so the vector cores never see it."
             )
-            _warn("lost_store", message, self._lost_stores[buffer])
+            _warn(Code.LOST_STORE, message, self._lost_stores[buffer])
 
 
-def _warn(code: str, message: str, place: ir.Place | None) -> None:
-    diagnostics.report(diagnostics.Diagnostic(code, message, None, *(place or ())))
+def _warn(code: Code, message: str, location: SourceLocation | None) -> None:
+    diagnostics.report(Finding(code, message, "warning", location))
 
 
 def _without_dead_code(body: ir.Stmt) -> ir.Stmt:
@@ -126,4 +127,4 @@ def _require_reach(stmt: ir.Stmt, unit: Unit) -> None:
         for buffer in ir.buffers(expression):
             if memory_of(buffer).unit not in (None, unit):
                 where = f"`{buffer.name}` in {memory_of(buffer).name}"
-                raise Invalid(f"The {unit.value} core needs this statement, but cannot reach {where}.", stmt.place)
+                raise Invalid(f"The {unit.value} core needs this statement, but cannot reach {where}.", stmt.location)

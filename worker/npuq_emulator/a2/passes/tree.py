@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from npuq_base.findings import SourceLocation
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.interpreter import ir
@@ -31,9 +32,9 @@ def regions(stmt: ir.Evaluate) -> list[ir.Region]:
     return [each for each in stmt.call.args if isinstance(each, ir.Region)]
 
 
-def call(place: ir.Place | None, name: str, *arguments: Any) -> ir.Evaluate:
+def call(location: SourceLocation | None, name: str, *arguments: Any) -> ir.Evaluate:
     expressions = tuple(each if isinstance(each, ir.Expr) else constant(each) for each in arguments)
-    return ir.Evaluate(place, ir.Call("handle", PREFIX + name, expressions))
+    return ir.Evaluate(location, ir.Call("handle", PREFIX + name, expressions))
 
 
 def constant(value: int | str) -> ir.Const:
@@ -42,7 +43,7 @@ def constant(value: int | str) -> ir.Const:
 
 def sequence(*statements: ir.Stmt) -> ir.Stmt:
     flat = tuple(each for stmt in statements for each in (stmt.body if isinstance(stmt, ir.Seq) else (stmt,)))
-    return NOTHING if not flat else flat[0] if len(flat) == 1 else ir.Seq(flat[0].place, flat)
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else ir.Seq(flat[0].location, flat)
 
 
 def rebuilt(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:

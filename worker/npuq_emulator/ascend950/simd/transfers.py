@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.ascend950.simd.operands import (
     OPERATIONS,
     REGISTER,
@@ -67,7 +68,7 @@ def _require_aligned(core: Core, pointer: Pointer, alignment: int) -> None:
         if stray.any():
             where = f"index {view.index(int(addresses[stray][0]))} of {view.describe()}"
             message = f"A vector access starts at {where}, which is not a multiple of {alignment} bytes."
-            raise Fault("misaligned_access", message, "runtime_error")
+            raise Fault(Code.MISALIGNED_ACCESS, message, "runtime_error")
 
 
 def _lane_mask(core: Core, depth: int) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.kinds import survey
@@ -29,7 +30,7 @@ def build(job: Job, module: ModuleType, name: str, found: Any, values: Values, m
     kernel = found if is_kernel(found) else _specialise(name, found, values, make_inputs)
     if not is_kernel(kernel):
         message = f"{name} returned {type(kernel).__name__}, not a kernel. To run a plain function, use --entry."
-        raise Invalid("not_a_kernel", message)
+        raise Invalid(Code.NOT_A_KERNEL, message)
     return _compile(job, module, kernel) if ir.kind(kernel) == "PrimFunc" else kernel
 
 
@@ -63,7 +64,7 @@ def _specialise(name: str, found: Any, values: Values, make_inputs: MakeInputs |
 def require_sizes(sizes: Mapping[str, Any]) -> None:
     for name, size in sizes.items():
         if type(size) is not int or size < 0:
-            raise Invalid("bad_parameter", f"{name} is a size, so it must be a whole number, not {size!r}.")
+            raise Invalid(Code.BAD_PARAMETER, f"{name} is a size, so it must be a whole number, not {size!r}.")
 
 
 def _is_scalar(declared: ir.Node) -> bool:

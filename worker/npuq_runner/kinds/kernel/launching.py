@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code
 from npuq_runner.checks.ledger import Check
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
@@ -78,7 +79,7 @@ class Launcher:
         require_sizes({name: values.known[name] for name in sizes})
         for name in self._scalar_names:
             if not isinstance(values.known[name], int | float):
-                raise Invalid("bad_parameter", f"{name} must be a number, not {values.known[name]!r}.")
+                raise Invalid(Code.BAD_PARAMETER, f"{name} must be a number, not {values.known[name]!r}.")
 
     def _made(self) -> dict[str, Any]:
         """What the file's `make_inputs` gives, by the kernel's names."""
@@ -88,7 +89,7 @@ class Launcher:
             for name in made:
                 if len(fitting(name, offered)) != 1:
                     message = f"make_inputs() gives {name}, which the kernel does not take."
-                    raise Invalid("bad_inputs", f"{message} {alternatives(name, offered)}")
+                    raise Invalid(Code.BAD_INPUTS, f"{message} {alternatives(name, offered)}")
             return {fitting(name, offered)[0]: value for name, value in made.items()}
         items = made if isinstance(made, list | tuple) else [made]
         given = [each for each in items if isinstance(each, torch.Tensor)]
@@ -96,7 +97,7 @@ class Launcher:
         names = self.roles.inputs(len(given))
         if len(names) < len(given) or len(scalars) > len(self._scalar_names) or {*self.roles.only_read} - {*names}:
             gives = f"{counted(len(given), 'tensor')} and {counted(len(scalars), 'other value')}"
-            raise Invalid("bad_inputs", f"make_inputs() gives {gives}, and the kernel takes {listed(offered)}.")
+            raise Invalid(Code.BAD_INPUTS, f"make_inputs() gives {gives}, and the kernel takes {listed(offered)}.")
         return dict(zip(names, given, strict=True)) | dict(zip(self._scalar_names, scalars, strict=False))
 
     def _contents(self, seed: int) -> tuple[Tensors, dict[str, Any]]:
@@ -134,7 +135,7 @@ class Launcher:
                 trial.inputs.append(Input(name, contents[name], tensor))
             if name in placed and not placed[name].bands_are_intact():
                 remark = "The kernel wrote outside this tensor."
-                trial.faults.append(Check(False, name, remark=remark, code="out_of_bounds"))
+                trial.faults.append(Check(False, name, remark=remark, code=Code.OUT_OF_BOUNDS))
         yield trial
 
     def _is_unchecked_output(self, name: str, is_input: bool) -> bool:
@@ -143,7 +144,7 @@ class Launcher:
         if name not in self.roles.outputs or is_input or name in self.roles.updated:
             return False  # The last is scratch space.
         message = f"{self._reference.name} gives nothing to compare {name} with."
-        self._job.warn("output_unchecked", message, self.record.place)
+        self._job.warn(Code.OUTPUT_UNCHECKED, message, self.record.location)
         return True
 
     def _expected(self, contents: Tensors, scalars: Mapping[str, Any], trial: Trial) -> Tensors:
@@ -166,14 +167,14 @@ class Launcher:
         if names is None:
             writes = listed(self.roles.outputs) or "nothing"
             remark = f"It writes {writes}, and the reference returns {counted(len(items), 'value')}."
-            trial.faults.append(Check(False, self.record.name, remark=remark, code="wrong_outputs"))
+            trial.faults.append(Check(False, self.record.name, remark=remark, code=Code.WRONG_OUTPUTS))
             return {}
         for name, item in zip(names, items, strict=True):
             if (tensor := as_tensor(item)) is not None:
                 expected[name] = tensor
             elif item is not None:
                 message = f"{self._reference.name} returns {type(item).__name__} for {name}, not a tensor."
-                raise Invalid("bad_reference", message)
+                raise Invalid(Code.BAD_REFERENCE, message)
         return expected
 
     def measure(self) -> None:
@@ -188,5 +189,5 @@ def _fitted(made: Any, layout: tensors.Layout) -> torch.Tensor:
     if not isinstance(made, torch.Tensor) or (tuple(made.shape), made.dtype) != (layout.shape, layout.dtype):
         gives = f"{made.dtype} {list(made.shape)}" if isinstance(made, torch.Tensor) else type(made).__name__
         takes = f"{layout.dtype} {list(layout.shape)}"
-        raise Invalid("bad_inputs", f"make_inputs() gives {gives} for {layout.name}, and the kernel takes {takes}.")
+        raise Invalid(Code.BAD_INPUTS, f"make_inputs() gives {gives} for {layout.name}, and the kernel takes {takes}.")
     return made.detach().cpu()

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.harness.host import WideProducts, copied
 from npuq_runner.kinds.kernel.roles import Roles
@@ -34,7 +35,7 @@ class Reference:
         left_out = [each for each in roles.only_read if each not in self.inputs]
         if left_out and not all(fitting(each, slots) for each in self.inputs):
             takes = counted(len(self.inputs), "tensor")
-            raise Invalid("bad_reference", f"{name} takes {takes}, and the kernel reads {listed(roles.only_read)}.")
+            raise Invalid(Code.BAD_REFERENCE, f"{name} takes {takes}, and the kernel reads {listed(roles.only_read)}.")
         self._scalars = values.arguments(name, {each: wanted[each] for each in wanted if each not in self._slots})
         self._leading = [each for each in wanted if wanted[each].kind is not wanted[each].KEYWORD_ONLY]
         self._defaults = {each: parameter.default for each, parameter in wanted.items()}

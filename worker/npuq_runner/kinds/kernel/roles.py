@@ -6,6 +6,7 @@ accumulator, be scratch space, or be an input that it spoils. What the reference
 
 from collections.abc import Collection, Sequence
 
+from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.parameters.binding import fitting
 from npuq_runner.toolchain import KernelRecord, Parameter
@@ -32,7 +33,7 @@ class Roles:
     def _find(self, kernel: KernelRecord, name: str) -> str:
         if len(found := fitting(name, self.tensors)) != 1:
             message = f"{kernel.name} has no tensor {name}. {alternatives(name, self.tensors)}"
-            raise Invalid("unknown_output", message)
+            raise Invalid(Code.UNKNOWN_OUTPUT, message)
         return found[0]
 
     def starts_from_contents(self, name: str) -> bool:
@@ -65,7 +66,7 @@ class Roles:
             f"The reference returns {counted(count, 'value')}, and the kernel writes {listed(self.outputs)}. "
             "Say which are meant, in the reference's order, with --output."
         )
-        raise Invalid("ambiguous_outputs", message)
+        raise Invalid(Code.AMBIGUOUS_OUTPUTS, message)
 
 
 def _is_updated(tensor: Parameter) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.context import Job
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import Rounds, reseed
@@ -15,7 +16,6 @@ from npuq_runner.kinds.kernel.launching import Launcher
 from npuq_runner.kinds.kernel.values import Values
 from npuq_runner.kinds.script import find
 from npuq_runner.parameters.routing import named_parameters, route
-from npuq_runner.reporter import Finding, Place
 from npuq_runner.syntax import functions, in_scope, with_callees
 
 _MAKE_INPUTS = "make_inputs"
@@ -36,8 +36,8 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
         job.ledger.discounted = f"it has no reference to compare with: pass --reference {offered or 'FUNC'}"
 
     if make_inputs and _is_wrapper(found, name, tree, values):
-        place = Place(job.request.path, getattr(functions(tree).get(name), "lineno", None))
-        _run_wrapper(job, values, (name, found), reference, make_inputs, place)
+        location = SourceLocation(job.request.path, getattr(functions(tree).get(name), "lineno", None))
+        _run_wrapper(job, values, (name, found), reference, make_inputs, location)
         return
     kernel = building.build(job, module, name, found, values, make_inputs)
     if job.dry:
@@ -52,11 +52,11 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
 def _drive(job: Job, launcher: Launcher) -> None:
     record = launcher.record
     for name in launcher.roles.untouched:
-        job.warn("tensor_untouched", f"{record.name} neither reads nor writes {name}.", record.place)
+        job.warn(Code.TENSOR_UNTOUCHED, f"{record.name} neither reads nor writes {name}.", record.location)
     if launcher.guesses_indices:
         message = "Integer inputs may be indices here, so they are small and not negative. make_inputs() can set them."
-        job.reporter.finding(Finding("random_indices", message, "note", record.place))
-    Rounds(job, record.place, launcher.play).run(launcher.measure)
+        job.reporter.finding(Finding(Code.RANDOM_INDICES, message, "note", record.location))
+    Rounds(job, record.location, launcher.play).run(launcher.measure)
 
 
 def _accept_launch_parameters(job: Job, kernel: Any, values: Values, helpers: list[Any]) -> None:
@@ -82,7 +82,7 @@ def _run_wrapper(
     wrapper: tuple[str, Callable[..., Any]],
     reference: tuple[str, Callable[..., Any]] | None,
     make_inputs: building.MakeInputs,
-    place: Place,
+    location: SourceLocation,
 ) -> None:
     def make_groups() -> list[Group]:
         made = make_inputs()
@@ -93,6 +93,6 @@ def _run_wrapper(
         return Side(name, partial(function, **values.arguments(name, rest)))
 
     count = len(make_groups()[0])
-    pair = Pair(job, side(*wrapper), side(*reference) if reference else None, make_groups, place)
+    pair = Pair(job, side(*wrapper), side(*reference) if reference else None, make_groups, location)
     job.parameters.refuse_unreached()
     pair.run()

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from npuq_emulator import poison
+from npuq_base import poison
+from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.toolchain import KernelRecord, ir
 
@@ -61,7 +62,7 @@ def _dtype(tensor: str, name: str) -> torch.dtype:
     dtype = getattr(torch, _TORCH_NAMES.get(name, name), None)
     if not isinstance(dtype, torch.dtype) or name.startswith(("int4", "uint4")):
         message = f"npuq cannot make a tensor of {name} for {tensor}. Drive this kernel from a script."
-        raise Invalid("unknown_dtype", message)
+        raise Invalid(Code.UNKNOWN_DTYPE, message)
     return dtype
 
 

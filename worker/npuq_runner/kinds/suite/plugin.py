@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
+from npuq_base.findings import Code, Finding
 from npuq_runner.checks.watch import Watch
 from npuq_runner.context import Job
 from npuq_runner.errors import explain
-from npuq_runner.reporter import Finding
 from npuq_runner.toolchain import RehearsalOver
 from npuq_runner.verdict import Ending, of_errors
 from npuq_runner.wording import counted, first_line
@@ -155,7 +155,7 @@ class Results:
         elif test.outcome == "passed":
             for finding in failed_checks:
                 message = f"{test.name} passed, though a comparison in it failed. {finding.message}"
-                job.warn("failed_check_ignored", message, finding.place)
+                job.warn(Code.FAILED_CHECK_IGNORED, message, finding.location)
         self._counts[test.outcome] += 1
         fields = {"name": test.name, "outcome": test.outcome, "seconds": round(test.seconds, 3)}
         job.reporter.send("test", test=fields | {"message": test.message and _shortened(test.message)})
@@ -170,15 +170,15 @@ class Results:
 
     def _cause(self, test: _Test) -> Finding:
         if test.error is None:
-            return Finding("test_failed", first_line(test.message or test.name), verdict="mismatch")
+            return Finding(Code.TEST_FAILED, first_line(test.message or test.name), verdict="mismatch")
         return self._explain(test.error)
 
     def _explain(self, error: BaseException) -> Finding:
         if type(error).__name__ in ("CollectError", "ConftestImportFailure"):
             error = error.__cause__ or error
         finding = explain(error, self._job.reporter, self._job.tools)
-        if finding.code == "exception" and isinstance(error, AssertionError | pytest.fail.Exception):
-            return replace(finding, code="test_failed", verdict="mismatch")
+        if finding.code == Code.EXCEPTION and isinstance(error, AssertionError | pytest.fail.Exception):
+            return replace(finding, code=Code.TEST_FAILED, verdict="mismatch")
         return finding
 
 

@@ -5,6 +5,7 @@ import importlib
 from pathlib import Path
 from typing import Any
 
+from npuq_base.findings import Code
 from npuq_runner.checks.watch import Watch
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
@@ -21,7 +22,7 @@ def run_tests(job: Job) -> Ending | None:
         import pytest
     except ModuleNotFoundError:
         message = 'This toolchain has no pytest. Install it with --setup "pip install pytest".'
-        raise Invalid("no_pytest", message) from None
+        raise Invalid(Code.NO_PYTEST, message) from None
     from npuq_runner.kinds.suite.plugin import Results
 
     words = _route_parameters(job)
@@ -34,7 +35,7 @@ def run_tests(job: Job) -> Ending | None:
     arguments = [*ours, f"./{job.request.path}", *job.request.options.args, *words]
     status = pytest.main(arguments, plugins=[results])
     if status == pytest.ExitCode.USAGE_ERROR and not job.failed():
-        raise Invalid("bad_arguments", f"pytest refused to run: {results.refusal or 'its reason is in the log.'}")
+        raise Invalid(Code.BAD_ARGUMENTS, f"pytest refused to run: {results.refusal or 'its reason is in the log.'}")
     if not job.failed():
         job.parameters.refuse_unreached()
     if job.dry:
@@ -77,7 +78,7 @@ def _edit_before_pytest_does(job: Job) -> None:
     rewrite = rewriting.rewrite_asserts
 
     def edit_and_rewrite(tree: ast.Module, source: bytes, file: str, *args: Any, **kwargs: Any) -> None:
-        if job.reporter.place(file, None):
+        if job.reporter.location(file, None):
             job.loader.edit(tree, Path(file), source)
         rewrite(tree, source, file, *args, **kwargs)
 

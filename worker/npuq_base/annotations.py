@@ -11,7 +11,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from npuq_emulator import diagnostics
+from npuq_base import diagnostics, patching
+from npuq_base.findings import Code, Finding, SourceLocation
 
 _DECORATORS = ("prim_func", "macro")
 _warned_files: set[str] = set()
@@ -27,7 +28,7 @@ def install() -> None:
         wrapped = resolving(original)
         for module in modules:
             if getattr(module, "__dict__", {}).get(name) is original:
-                setattr(module, name, wrapped)
+                patching.replace(module, name, wrapped)
 
 
 def resolving(decorator: Callable[..., Any]) -> Callable[..., Any]:
@@ -91,6 +92,5 @@ def _warn(function: FunctionType, names: list[str]) -> None:
         f"{', '.join(names)}, which only the signature names. npuq supplied the values. "
         "Remove `from __future__ import annotations` to run this file elsewhere."
     )
-    diagnostics.report(
-        diagnostics.Diagnostic("postponed_annotations", message, file=code.co_filename, line=code.co_firstlineno)
-    )
+    location = SourceLocation(code.co_filename, code.co_firstlineno)
+    diagnostics.report(Finding(Code.POSTPONED_ANNOTATIONS, message, "warning", location))

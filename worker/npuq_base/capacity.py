@@ -2,23 +2,22 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from npuq_emulator.diagnostics import Diagnostic
+from npuq_base.chips import ASCEND_950, SIMT_RESERVE
+from npuq_base.findings import Code, Finding, SourceLocation
 
 Usage = dict[str, tuple[int, int]]
 """The bytes used and the bytes available, per core, by memory."""
-
-_KIB = 1024
-ASCEND_950 = {"ub": 248 * _KIB, "l1": 512 * _KIB, "l0a": 64 * _KIB, "l0b": 64 * _KIB, "l0c": 256 * _KIB}
-SIMT_RESERVE = 32 * _KIB
-"""The part of the 950's UB that becomes a cache once a kernel has a `T.SimtVF` block."""
 
 
 def memory_of(scope: str) -> str | None:
     """Which memory holds the buffers of a mainline scope."""
     name = scope.removesuffix(".dyn")
-    return "ub" if name == "shared" else next((each for each in ASCEND_950 if name == f"shared.{each}"), None)
+    return (
+        "ub" if name == "shared" else next((each for each in ASCEND_950.capacities if name == f"shared.{each}"), None)
+    )
 
 
 def measure(device_mod: Any) -> Usage:
@@ -35,11 +34,11 @@ def _measure(func: Any) -> Usage:
     from tvm import tirx
 
     used: Counter[str] = Counter()
-    limits = dict(ASCEND_950)
+    limits = dict(ASCEND_950.capacities)
 
     def visit(node: Any) -> None:
         if isinstance(node, tirx.SBlock) and node.name_hint == "SIMT_VF":
-            limits["ub"] = ASCEND_950["ub"] - SIMT_RESERVE
+            limits["ub"] = ASCEND_950.capacities["ub"] - SIMT_RESERVE
         elif isinstance(node, tirx.AllocBuffer) and (name := memory_of(node.buffer.scope())):
             buffer = node.buffer
             if all(isinstance(size, tirx.IntImm) for size in buffer.shape):
@@ -49,7 +48,7 @@ def _measure(func: Any) -> Usage:
     return {name: (used[name], limit) for name, limit in limits.items() if used[name]}
 
 
-def overflow(func: Any, usage: Usage) -> Diagnostic | None:
+def overflow(func: Any, usage: Usage) -> Finding | None:
     """The finding for a traced mainline function that does not fit, at the largest buffer concerned."""
     from tilelang.ir import get_buffer_span
     from tvm import tirx
@@ -65,11 +64,23 @@ def overflow(func: Any, usage: Usage) -> Diagnostic | None:
                 sizes[buffer] = math.prod(map(int, buffer.shape)) * buffer.dtype.bits // 8
 
     tirx.stmt_functor.post_order_visit(func.body, visit)
-    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    listing = ", ".join(f"`{buffer.name}` {sizes[buffer]}" for buffer in largest)
-    used, limit = usage[name]
-    message = f"The kernel needs {used} bytes of {name.upper()}, and a core has {limit}."
-    message += f" Its buffers there, before double buffering: {listing}." if listing else ""
-    span = get_buffer_span(largest[0]) if largest else None
-    place = (str(span.source_name.name), int(span.line)) if span else (None, None)
-    return Diagnostic("over_capacity", message, "compile_error", *place)
+    span = get_buffer_span(max(sizes, key=sizes.__getitem__)) if sizes else None
+    location = SourceLocation(str(span.source_name.name), int(span.line)) if span else None
+    buffers = [(str(buffer.name), size) for buffer, size in sizes.items()]
+    return over_capacity(name, *usage[name], buffers, location, versioned=True)
+
+
+def over_capacity(
+    memory: str,
+    used: int,
+    limit: int,
+    buffers: Iterable[tuple[str, int]] = (),
+    location: SourceLocation | None = None,
+    *,
+    versioned: bool = False,
+) -> Finding:
+    """`versioned` says that the compiler may keep several copies of each of the `buffers`."""
+    message = f"The kernel needs {used} bytes of {memory.upper()}, and a core has {limit}."
+    if listing := ", ".join(f"`{name}` {size}" for name, size in sorted(buffers, key=lambda each: -each[1])):
+        message += f" Its buffers there{', before double buffering' if versioned else ''}: {listing}."
+    return Finding(Code.OVER_CAPACITY, message, location=location, verdict="compile_error")

@@ -1,0 +1,85 @@
+"""What npuq knows of each Ascend chip. The figures are from the platform tables of Huawei's runtime."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+_CUBE_OPERATIONS_PER_CYCLE = 8192
+"""In 16-bit floats: a 16 x 16 x 16 product, as multiplications and additions."""
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    """As `--device` takes it."""
+    pattern: str
+    """Matches the names of its SoCs, from the runtime and from npu-smi."""
+    dialects: tuple[str, ...]
+    """The kernel languages that compile for it. A toolchain is named after its dialect."""
+    platform: str
+    """TileLang's name for it."""
+    capacities: Mapping[str, int]
+    """The bytes of each on-chip memory, per core."""
+    emulated_soc: str
+    """The SoC that the emulator claims to be, unless the job names another."""
+    memory_bytes: int
+    """The emulated device's global memory."""
+
+
+@dataclass(frozen=True)
+class Soc:
+    cube_cores: int
+    megahertz: int
+    l2_mebibytes: int
+    gb_per_s: float | None = None
+    """Only where Huawei gives one figure for the part."""
+
+    @property
+    def vector_cores(self) -> int:
+        return 2 * self.cube_cores
+
+    @property
+    def tflops(self) -> float:
+        return round(self.cube_cores * _CUBE_OPERATIONS_PER_CYCLE * self.megahertz / 1e6, 1)
+
+
+_A2_CAPACITIES = {"ub": 192 * KIB, "l1": 512 * KIB, "l0a": 64 * KIB, "l0b": 64 * KIB, "l0c": 128 * KIB}
+_950_CAPACITIES = _A2_CAPACITIES | {"ub": 248 * KIB, "l0c": 256 * KIB}
+
+# A bare 910B is of the first generation, and npu-smi shows an A3 as a bare Ascend910.
+A2 = Family("a2", r"Ascend910B\d.*", ("adapter",), "A2", _A2_CAPACITIES, "Ascend910B1", 64 * GIB)
+A3 = Family("a3", r"Ascend910(_93\d+)?", ("adapter",), "A3", _A2_CAPACITIES, "Ascend910_9391", 64 * GIB)
+ASCEND_950 = Family("950", r"Ascend950.*", ("mainline",), "A5", _950_CAPACITIES, "Ascend950PR_9589", 128 * GIB)
+FAMILIES = {family.name: family for family in (A2, A3, ASCEND_950)}
+
+A2_PLANNED_CAPACITIES = _A2_CAPACITIES | {"ub": 196_352, "l1": 524_032}
+"""What the adapter's memory planner gives out."""
+SIMT_RESERVE = 32 * KIB
+"""The part of the 950's UB that becomes a cache once a kernel has a `T.SimtVF` block."""
+
+_SOCS = {
+    ("910B1", "910_9391", "910_9392"): Soc(24, 1850, 192),
+    ("910B2", "910B2C", "910_9381", "910_9382"): Soc(24, 1800, 192),
+    ("910B3", "910_9372"): Soc(20, 1800, 192),
+    ("910B4",): Soc(20, 1500, 96),
+    ("910B4-1", "910_9362"): Soc(20, 1500, 168),
+    ("950PR_9579",): Soc(28, 1650, 128),
+    ("950PR_9589",): Soc(32, 1650, 128),
+    ("950DT_9572",): Soc(28, 1650, 128, 4000),
+    ("950DT_9582",): Soc(32, 1650, 128, 4000),
+}
+
+
+def family_of(soc: str | None) -> Family | None:
+    return next((family for family in FAMILIES.values() if re.fullmatch(family.pattern, soc or "")), None)
+
+
+def find_soc(name: str | None) -> Soc | None:
+    return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names), None)
+
+
+def flush_bytes(name: str | None) -> int:
+    """Enough to push everything else out of the L2 cache. An unknown chip is taken to have the largest."""
+    soc = find_soc(name)
+    return max(2 * (soc.l2_mebibytes if soc else 192), 256) * MIB

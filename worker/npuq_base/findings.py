@@ -1,0 +1,148 @@
+"""What npuq can say about a job. docs/findings.md gives the meaning of each code."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Code(str, Enum):
+    """In lower case, each name is a value of the public field `findings[].code`."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, *_: Any) -> str:
+        return name.lower()
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    # The job cannot be run as asked
+    AMBIGUOUS_OUTPUTS = auto()
+    AMBIGUOUS_PARAMETER = auto()
+    BAD_ARGUMENTS = auto()
+    BAD_BUNDLE = auto()
+    BAD_INPUTS = auto()
+    BAD_PARAMETER = auto()
+    BAD_REFERENCE = auto()
+    MISSING_PARAMETER = auto()
+    NO_PYTEST = auto()
+    NO_SUCH_FILE = auto()
+    NOT_A_KERNEL = auto()
+    UNKNOWN_DTYPE = auto()
+    UNKNOWN_FUNCTION = auto()
+    UNKNOWN_OUTPUT = auto()
+    UNKNOWN_PARAMETER = auto()
+    WRONG_TARGET = auto()
+
+    # The script
+    ABRUPT_EXIT = auto()
+    CRASH = auto()
+    EXCEPTION = auto()
+    EXIT = auto()
+    KERNEL_NOT_COMPILED = auto()
+    MAIN_NOT_CALLED = auto()
+    MISSING_MODULE = auto()
+    SETUP_FAILED = auto()
+    STOPPED_EARLY = auto()
+    SYNTAX_ERROR = auto()
+    TEST_FAILED = auto()
+
+    # Compiling
+    COMPILER_CRASH = auto()
+    COMPILER_ERROR = auto()
+    INVALID_KERNEL = auto()
+    LOWERING_ERROR = auto()
+    OVER_CAPACITY = auto()
+    POSTPONED_ANNOTATIONS = auto()
+    TRACING_ERROR = auto()
+
+    # Checks
+    CHECK_FAILED = auto()
+    DIFFERS_ON_SIGNED_INPUTS = auto()
+    FAILED_CHECK_IGNORED = auto()
+    INPUT_MODIFIED = auto()
+    LIMIT_EXCEEDED = auto()
+    LOOSE_TOLERANCE = auto()
+    NAN_IGNORED = auto()
+    NO_KERNEL_LAUNCHED = auto()
+    OUTPUT_NOT_FINITE = auto()
+    OUTPUT_UNCHECKED = auto()
+    OUTPUT_UNREAD = auto()
+    OUTPUT_UNWRITTEN = auto()
+    RANDOM_INDICES = auto()
+    REFERENCE_NOT_FINITE = auto()
+    RESULT_UNSTABLE = auto()
+    TENSOR_UNTOUCHED = auto()
+    TOLERANCE_UNUSED = auto()
+    VERDICT_REFUSED = auto()
+    WEIGHTS_DIFFER = auto()
+    WRONG_DTYPE = auto()
+    WRONG_OUTPUTS = auto()
+    WRONG_SHAPE = auto()
+
+    # A kernel on the emulator
+    ATOMIC_LEFT_ON = auto()
+    ATOMIC_TYPE = auto()
+    DEADLOCK = auto()
+    DEVICE_ASSERT = auto()
+    DIVISION_BY_ZERO = auto()
+    GEMM_SHAPES = auto()
+    HF32_NOT_MODELLED = auto()
+    LOST_STORE = auto()
+    MISALIGNED_ACCESS = auto()
+    OUT_OF_BOUNDS = auto()
+    READ_RACE = auto()
+    SURPLUS_INPUT = auto()
+    SYNCHRONISE_IN_CAPTURE = auto()
+    UNINITIALISED_MEMORY = auto()
+    UNSUPPORTED = auto()
+    WRITE_RACE = auto()
+    WRONG_CORE = auto()
+
+    # A kernel on an NPU
+    CORE_EXCEPTION = auto()
+    CORE_TIMEOUT = auto()
+    DO_BENCH_FLUSH = auto()
+    NO_SUCH_DEVICE = auto()
+    NOT_PROFILED = auto()
+    NOT_TIMED = auto()
+    NPU_OUT_OF_MEMORY = auto()
+    OPERATOR_ARGUMENT = auto()
+
+    # Limits
+    ARTIFACTS_DROPPED = auto()
+    DISK_LIMIT = auto()
+    EVENT_LIMIT = auto()
+    LOG_DROPPED = auto()
+    OUT_OF_MEMORY = auto()
+    OUTPUT_EXPIRED = auto()
+    PROCESS_LIMIT = auto()
+    RECORDS_DROPPED = auto()
+    TIMEOUT = auto()
+
+    # The host, or npuq itself
+    DEVICE_ERROR = auto()
+    DEVICE_LOST = auto()
+    DEVICE_MEMORY_ERROR = auto()
+    DEVICE_UNAVAILABLE = auto()
+    INTERNAL_ERROR = auto()
+    MISSING_COMPILER = auto()
+    PROBE_FAILED = auto()
+    SANDBOX_FAILED = auto()
+
+
+class SourceLocation(NamedTuple):
+    file: str
+    """In a finding that has been sent, this is relative to the job's root."""
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: Code
+    message: str
+    severity: Severity = "error"
+    location: SourceLocation | None = None
+    verdict: str | None = None
+    """The verdict that this forces on the job, even if the script carries on."""
