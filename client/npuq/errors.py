@@ -2,6 +2,7 @@
 
 NpuqError
 ├── InvalidJob       the job cannot be put together here: a missing file, a bad parameter, no login
+│   └── ConfigurationError  a setting, or the machine, keeps a command from starting
 ├── Unreachable      the service gave no answer
 ├── Refused          the service said no
 │   ├── Unauthorized
@@ -23,6 +24,10 @@ class NpuqError(Exception):
 
 
 class InvalidJob(NpuqError, ValueError):
+    pass
+
+
+class ConfigurationError(InvalidJob):
     pass
 
 

@@ -13,7 +13,7 @@ from npuq.models.request import Options, Submission
 from npuq_pool.routing import routes_of
 from npuq_pool.settings import Settings
 from npuq_pool.store import Store, connection
-from npuq_pool.store.leases import Bell, Claimant, new_token
+from npuq_pool.store.leases import Claimant, Wakeup, new_token
 from tests.support.helpers import free_port, wait_until
 
 
@@ -148,7 +148,7 @@ class HandWorker:
         device = self.document.devices[index]
         routes = routes_of(device, self.document.toolchains)
         direct = device.kind == "npu" and not self.rehearses
-        return Claimant(self.name, device.name, device.kind, routes, Bell(f"bells:{self.name}", device.name), direct)
+        return Claimant(self.name, device.name, device.kind, routes, Wakeup(f"bells:{self.name}", device.name), direct)
 
     def claim(self, index=0):
         return self.store.leases.claim(self.claimant(index), new_token())
@@ -156,7 +156,7 @@ class HandWorker:
     def claim_rehearsal(self):
         npus = [device for device in self.document.devices if device.kind == "npu"]
         routes = sorted({route for device in npus for route in routes_of(device, self.document.toolchains)})
-        claimant = Claimant(self.name, "compiler0", "compiler", routes, Bell(f"bells:{self.name}", "compiler0"))
+        claimant = Claimant(self.name, "compiler0", "compiler", routes, Wakeup(f"bells:{self.name}", "compiler0"))
         return self.store.leases.claim(claimant, new_token())
 
     def finish(self, lease, verdict="passed", artifacts=None, **outcome):

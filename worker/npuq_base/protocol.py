@@ -103,6 +103,8 @@ class Options:
     setup: str | None = None
     compile_only: bool = False
     profile: bool = False
+    strict: bool = False
+    ignore: list[str] = field(default_factory=list)
     rtol: float | None = None
     atol: float | None = None
     args: list[str] = field(default_factory=list)

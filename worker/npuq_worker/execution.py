@@ -9,8 +9,8 @@ from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
 from npuq_base import protocol
 from npuq_base.findings import Code
 from npuq_worker import events
-from npuq_worker.evidence import Evidence
 from npuq_worker.judgement import Exit, judge
+from npuq_worker.outcome_builder import OutcomeBuilder
 from npuq_worker.sandbox.base import POLL_SECONDS, START_SECONDS, Sandbox, SandboxError
 from npuq_worker.task import Task
 
@@ -74,7 +74,7 @@ def execute(sandbox: Sandbox, task: Task, observer: Observer | None = None) -> E
 class _Run:
     def __init__(self, sandbox: Sandbox, task: Task, observer: Observer) -> None:
         self._sandbox, self._task, self._observer = sandbox, task, observer
-        self._evidence = Evidence(task.kind, task.soc)
+        self._builder = OutcomeBuilder(task.kind, task.soc)
         self._artifacts: dict[str, bytes] = {}
         self._give_up_at = float("inf")
         self._started = self._stopping = False
@@ -82,24 +82,24 @@ class _Run:
         self._next_question = self._next_progress = time.monotonic()
 
     def to_end(self) -> Execution:
-        evidence, outcome = self._evidence, self._evidence.outcome
+        builder, outcome = self._builder, self._builder.outcome
         cut_short = sandbox_failed = False
         try:
-            cut_short = judge(self._task, self._sandbox.spec.limits, evidence, self._run())
+            cut_short = judge(self._task, self._sandbox.spec.limits, builder, self._run())
         except SandboxError as error:
             sandbox_failed = True
             outcome.verdict, outcome.summary = Verdict.SERVICE_ERROR, str(error).splitlines()[0]
-            evidence.note(Finding(code=Code.SANDBOX_FAILED, severity="error", message=str(error)))
+            builder.note(Finding(code=Code.SANDBOX_FAILED, severity="error", message=str(error)))
         except BaseException:
             self._sandbox.stop()
             raise
-        evidence.enter("done")
+        builder.enter("done")
         outcome.artifacts = [Artifact(name=name, bytes=len(content)) for name, content in self._artifacts.items()]
         for kernel in outcome.kernels:
             if kernel.source not in self._artifacts:
                 kernel.source = None
         on_device = self._task.kind == "npu" and self._task.mode != "rehearse"
-        suspect = on_device and (evidence.suspect or cut_short or sandbox_failed)
+        suspect = on_device and (builder.suspect or cut_short or sandbox_failed)
         return Execution(outcome, self._artifacts, suspect, sandbox_failed)
 
     def _run(self) -> Exit:
@@ -138,18 +138,18 @@ class _Run:
             name, _, content = payload.partition(b"\0")
             self._artifacts[_artifact_name(name)] = content
         elif kind == protocol.EVENTS:
-            for event, size in self._evidence.read(payload):
-                stage = self._evidence.stage
-                self._evidence.add(event, size)
-                if self._evidence.stage != stage:
-                    self._observer.stage(self._evidence.stage)
+            for event, size in self._builder.read(payload):
+                stage = self._builder.stage
+                self._builder.add(event, size)
+                if self._builder.stage != stage:
+                    self._observer.stage(self._builder.stage)
                 self._news = self._news or not isinstance(event, events.StageEntered | events.Ended)
 
     def _consult_observer(self) -> None:
         now = time.monotonic()
         if self._news and now >= self._next_progress:
             self._news, self._next_progress = False, now + _PROGRESS_SECONDS
-            self._observer.progress(self._evidence.outcome)
+            self._observer.progress(self._builder.outcome)
         if now >= self._next_question:
             self._next_question = now + POLL_SECONDS / 2
             # Asked even while stopping: it is also the observer's chance to renew a lease.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 import psutil
 
-from npuq.errors import InvalidJob
+from npuq.errors import ConfigurationError
 from npuq.models.pool import Device
 from npuq_pool.routing import EMULATOR, refusal, route_for, routes_of, toolchain_for
 from npuq_pool.settings import Settings, variable
@@ -43,7 +43,7 @@ class Placement:
 
 class Host:
     def __init__(self, settings: Settings, name: str = "local") -> None:
-        """Finds the devices, and starts no sandbox. Raises `InvalidJob`, with the remedy, if it cannot."""
+        """Finds the devices, and starts no sandbox. Raises `ConfigurationError`, with the remedy, if it cannot."""
         self.settings, self.name = settings, name
         self.toolchains = _find_toolchains(settings)
         """The interpreter or the image of each toolchain, by its name."""
@@ -57,9 +57,9 @@ class Host:
                 self._docker = docker.DockerHost(name)
             self._add_npus()
         except SandboxError as error:
-            raise InvalidJob(f"{error}\nTo run jobs without Docker, set NPUQ_SANDBOX=process.") from error
+            raise ConfigurationError(f"{error}\nTo run jobs without Docker, set NPUQ_SANDBOX=process.") from error
         except SmiError as error:
-            raise InvalidJob(f"{error}\nTo leave this host's NPUs out, set NPUQ_DEVICES=none.") from error
+            raise ConfigurationError(f"{error}\nTo leave this host's NPUs out, set NPUQ_DEVICES=none.") from error
         self.devices += [Device(name=f"emulator{index}", kind=EMULATOR) for index in range(self._count_emulators())]
 
     def survey(self) -> dict[str, Chip]:
@@ -135,7 +135,7 @@ class Host:
         chips = self.survey() if can_ask else {}
         if missing := [name for name in named if name not in chips]:
             has = ", ".join(chips) or "no NPU that it can use"
-            raise InvalidJob(f"NPUQ_DEVICES names {', '.join(missing)}, but this host has {has}.")
+            raise ConfigurationError(f"NPUQ_DEVICES names {', '.join(missing)}, but this host has {has}.")
         nodes = self._docker.device_nodes(self._npu_toolchains[0]) if self._docker and chips else None
         for name, chip in chips.items():
             if name in named or not named:
@@ -147,7 +147,7 @@ class Host:
         count = self.settings.emulator_slots
         if EMULATOR not in self.toolchains:
             if count:
-                raise InvalidJob(
+                raise ConfigurationError(
                     f"NPUQ_EMULATOR_SLOTS is {count}, but there is no emulator. {_remedy(self.settings, [EMULATOR])}"
                 )
             return 0
@@ -169,8 +169,8 @@ class Host:
         )
 
 
-def no_devices(settings: Settings) -> InvalidJob:
-    return InvalidJob(f"This host has no NPU and no emulator to offer. {_remedy(settings, TOOLCHAINS)}")
+def no_devices(settings: Settings) -> ConfigurationError:
+    return ConfigurationError(f"This host has no NPU and no emulator to offer. {_remedy(settings, TOOLCHAINS)}")
 
 
 def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
@@ -190,7 +190,7 @@ def _find_toolchains(settings: Settings) -> dict[str, str]:
         return named
     for name, python in named.items():
         if not (found := shutil.which(Path(python).expanduser())):
-            raise InvalidJob(f"{variable(f'{name}_python')} is {python}, which is not a program.")
+            raise ConfigurationError(f"{variable(f'{name}_python')} is {python}, which is not a program.")
         named[name] = str(Path(found).absolute())
     own = _own_toolchain()
     return {own: sys.executable} | named if own else named

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
 from npuq_base.findings import Code
 from npuq_base.protocol import GIB, MIB, Limits
-from npuq_worker.evidence import FAILED_TESTS, Evidence
+from npuq_worker.outcome_builder import FAILED_TESTS, OutcomeBuilder
 from npuq_worker.task import Task
 
 
@@ -40,21 +40,21 @@ class Death:
     advice: str = ""
 
 
-def judge(task: Task, limits: Limits, evidence: Evidence, exit: Exit) -> bool:
+def judge(task: Task, limits: Limits, builder: OutcomeBuilder, exit: Exit) -> bool:
     """Give the outcome its verdict and summary. Returns whether the job was cut short."""
-    outcome = evidence.outcome
-    _note_omissions(evidence, exit, limits)
+    outcome = builder.outcome
+    _note_omissions(builder, exit, limits)
     death = None
     if exit.refusal:
         outcome.verdict, outcome.summary = Verdict.INVALID, exit.refusal
-        evidence.note(Finding(code=Code.BAD_BUNDLE, severity="error", message=exit.refusal))
-    elif death := _stop(task, limits, exit) or _crash(limits, evidence, exit):
-        _record_death(death, evidence, exit.place)
+        builder.note(Finding(code=Code.BAD_BUNDLE, severity="error", message=exit.refusal))
+    elif death := _stop(task, limits, exit) or _crash(limits, builder, exit):
+        _record_death(death, builder, exit.place)
         # Without a device, a rehearsal may die where the real run would not.
         if task.mode == "rehearse" and death.verdict != Verdict.CANCELLED:
             outcome.verdict = None
     else:
-        _weigh_claim(task, evidence)
+        _weigh_claim(task, builder)
     return death is not None
 
 
@@ -89,17 +89,17 @@ def _stop(task: Task, limits: Limits, exit: Exit) -> Death | None:
     return None
 
 
-def _crash(limits: Limits, evidence: Evidence, exit: Exit) -> Death | None:
+def _crash(limits: Limits, builder: OutcomeBuilder, exit: Exit) -> Death | None:
     """How the job died before the runner could finish, if it did."""
     status = exit.status or 0
-    finished = evidence.end is not None and status == 0
+    finished = builder.end is not None and status == 0
     # The kernel may have chosen a child, such as the compiler, and the job then failed for want of it.
-    failed = evidence.end is not None and evidence.end.verdict in (Verdict.RUNTIME_ERROR, Verdict.COMPILE_ERROR)
+    failed = builder.end is not None and builder.end.verdict in (Verdict.RUNTIME_ERROR, Verdict.COMPILE_ERROR)
     if exit.memory_ran_out and (failed or not finished):
         return _out_of_memory(limits)
     if finished:
         return None
-    verdict = Verdict.COMPILE_ERROR if evidence.stage == "compiling" else Verdict.RUNTIME_ERROR
+    verdict = Verdict.COMPILE_ERROR if builder.stage == "compiling" else Verdict.RUNTIME_ERROR
     if status < 0:
         return Death(verdict, Code.CRASH, f"was killed by {_describe_signal(-status)}")
     advice = "os._exit leaves no time to finish the checks: use sys.exit, or return."
@@ -113,9 +113,9 @@ def _describe_signal(number: int) -> str:
         return f"signal {number}"
 
 
-def _record_death(death: Death, evidence: Evidence, place: SourceLine | None) -> None:
-    outcome, test = evidence.outcome, evidence.running_test
-    during = {"compiling": " while compiling", "setup": " during its setup command"}.get(evidence.stage, "")
+def _record_death(death: Death, builder: OutcomeBuilder, place: SourceLine | None) -> None:
+    outcome, test = builder.outcome, builder.running_test
+    during = {"compiling": " while compiling", "setup": " during its setup command"}.get(builder.stage, "")
     sentence = f"The job {death.cause}{during}{f' in {test}' if test else ''}"
     outcome.verdict, outcome.summary = death.verdict, f"{sentence}."
     if death.code is None:
@@ -123,17 +123,17 @@ def _record_death(death: Death, evidence: Evidence, place: SourceLine | None) ->
     if place:
         outcome.summary = f"{sentence}, at {place.file}:{place.line}."
     if test:
-        seconds = round(evidence.test_seconds, 3)
+        seconds = round(builder.test_seconds, 3)
         outcome.tests.append(TestCase(name=test, outcome="crashed", seconds=seconds, message=outcome.summary))
     message = f"{sentence}. {death.advice}".strip()
-    evidence.note(Finding(code=death.code, severity="error", message=message, **place.model_dump() if place else {}))
+    builder.note(Finding(code=death.code, severity="error", message=message, **place.model_dump() if place else {}))
 
 
-def _weigh_claim(task: Task, evidence: Evidence) -> None:
-    assert evidence.end
-    outcome, claim = evidence.outcome, evidence.end.verdict
-    outcome.verdict, outcome.summary = claim, evidence.end.summary
-    if task.mode == "probe" or not (objection := _objection(task, evidence, claim)):
+def _weigh_claim(task: Task, builder: OutcomeBuilder) -> None:
+    assert builder.end
+    outcome, claim = builder.outcome, builder.end.verdict
+    outcome.verdict, outcome.summary = claim, builder.end.summary
+    if task.mode == "probe" or not (objection := _objection(task, builder, claim)):
         return
     if task.mode == "rehearse":
         outcome.verdict = None
@@ -141,23 +141,23 @@ def _weigh_claim(task: Task, evidence: Evidence) -> None:
     wrong = any(not check.passed for check in outcome.checks)
     outcome.verdict = Verdict.MISMATCH if wrong else Verdict.UNVERIFIED
     outcome.summary = f"The job's own verdict ({claim or 'none'}) was refused: {objection}."
-    evidence.note(Finding(code=Code.VERDICT_REFUSED, severity="error", message=outcome.summary))
+    builder.note(Finding(code=Code.VERDICT_REFUSED, severity="error", message=outcome.summary))
 
 
-def _objection(task: Task, evidence: Evidence, claim: Verdict | None) -> str | None:
+def _objection(task: Task, builder: OutcomeBuilder, claim: Verdict | None) -> str | None:
     if claim in (None, Verdict.CANCELLED):
         return "that is not a verdict which a job can give"
     if claim not in (Verdict.PASSED, Verdict.COMPILED):
         return None
-    if evidence.garbled:
+    if builder.garbled:
         return "some of what it reported could not be read"
     if claim == Verdict.COMPILED:
-        return _against_compiled(task, evidence.outcome)
+        return _against_compiled(task, builder.outcome)
     if task.mode == "rehearse" or task.options.compile_only:
         return "it was only to be compiled"
-    if task.options.pytest or evidence.outcome.tests:
-        return _against_tests(evidence.outcome)
-    return _against_checks(evidence.outcome)
+    if task.options.pytest or builder.outcome.tests:
+        return _against_tests(builder.outcome)
+    return _against_checks(builder.outcome)
 
 
 def _against_compiled(task: Task, outcome: Outcome) -> str | None:
@@ -192,15 +192,15 @@ def _against_findings(outcome: Outcome) -> str | None:
     return "it reported an error" if any(finding.severity == "error" for finding in outcome.findings) else None
 
 
-def _note_omissions(evidence: Evidence, exit: Exit, limits: Limits) -> None:
-    if evidence.omitted:
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in evidence.omitted.items())
+def _note_omissions(builder: OutcomeBuilder, exit: Exit, limits: Limits) -> None:
+    if builder.omitted:
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in builder.omitted.items())
         message = f"The job reported more than a result can hold. Left out: {counts}."
-        evidence.note(Finding(code=Code.RECORDS_DROPPED, severity="warning", message=message))
+        builder.note(Finding(code=Code.RECORDS_DROPPED, severity="warning", message=message))
     if exit.dropped_artifacts:
         others = exit.dropped_artifacts - len(exit.dropped_names)
         message = (
             f"A job keeps {describe_bytes(limits.artifact_bytes)} of artifacts, in {limits.artifact_files:,} files. "
             f"Left out: {', '.join(exit.dropped_names)}{f' and {others:,} more' if others else ''}."
         )
-        evidence.note(Finding(code=Code.ARTIFACTS_DROPPED, severity="warning", message=message))
+        builder.note(Finding(code=Code.ARTIFACTS_DROPPED, severity="warning", message=message))

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from celery import Celery
 
-from npuq_pool.store.leases import Bell
+from npuq_pool.store.leases import Wakeup
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Wakeups:
 
         self._app.task(wake, name=_TASK, shared=False)
 
-    def bell(self, slot: str, ring: Callable[[], None]) -> Bell:
+    def bell(self, slot: str, ring: Callable[[], None]) -> Wakeup:
         """The task that calls `ring`, as kombu would store it, so that the store can send it from a transaction."""
         self._rings[slot] = ring
         body = json.dumps([[slot], {}, {}]).encode()
@@ -71,7 +71,7 @@ class Wakeups:
                 "delivery_info": {"exchange": "", "routing_key": self._queue},
             },
         }
-        return Bell(self._queue, json.dumps(message))
+        return Wakeup(self._queue, json.dumps(message))
 
     def start(self) -> None:
         """Consume until the process ends. Celery installs no signal handler, so stopping is up to the caller."""

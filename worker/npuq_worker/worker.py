@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from npuq.errors import InvalidJob
+from npuq.errors import ConfigurationError
 from npuq.models.pool import Worker as Advertisement
 from npuq_pool.errors import Conflict, Unavailable
 from npuq_pool.store import Store
@@ -51,7 +51,7 @@ class Worker:
         try:
             self._host.remove_leftovers()
         except SandboxError as error:
-            raise InvalidJob(str(error)) from error
+            raise ConfigurationError(str(error)) from error
         if self._npus:
             self._survey()
             _in_background(self._keep_surveying)
@@ -118,7 +118,7 @@ class Worker:
             try:
                 path.touch()
             except OSError as error:
-                raise InvalidJob(f"NPUQ_HEARTBEAT_FILE cannot be written: {error}") from error
+                raise ConfigurationError(f"NPUQ_HEARTBEAT_FILE cannot be written: {error}") from error
 
     def _survey(self) -> None:
         began = time.monotonic()

@@ -20,7 +20,7 @@ Standing = Literal["held", "cancelled", "lost"]
 
 
 @dataclass(frozen=True)
-class Bell:
+class Wakeup:
     """A Celery message, and the queue to put it on when there is work."""
 
     queue: str
@@ -35,7 +35,7 @@ class Claimant:
     slot: str
     resource: Resource
     routes: Sequence[str]
-    bell: Bell
+    bell: Wakeup
     takes_unrehearsed: bool = False
     """For an NPU whose host cannot rehearse."""
 

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from npuq.errors import InvalidJob
+from npuq.errors import ConfigurationError
 from npuq_pool.errors import Unavailable
 from npuq_pool.logs import configure_logging
 from npuq_pool.settings import Settings, load_settings
@@ -70,7 +70,7 @@ def _reserve_name(settings: Settings) -> tuple[str, socket.socket]:
             continue
         return name, reservation
     reservation.close()
-    raise InvalidJob(f"A worker named {name!r} is running on this machine already.")
+    raise ConfigurationError(f"A worker named {name!r} is running on this machine already.")
 
 
 def _wait_for_redis(store: Store) -> None:

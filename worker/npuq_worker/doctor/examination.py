@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from npuq.errors import InvalidJob
+from npuq.errors import ConfigurationError
 from npuq.models.pool import Device
 from npuq_pool.errors import StoreError
 from npuq_pool.routing import FAMILY_DIALECTS
@@ -39,7 +39,7 @@ class Examination:
             has_npus = any(device.kind == "npu" for device in host.devices)
             chips = host.survey() if has_npus else {}
             driver = parse_version(host.run_npu_smi(["info"])) if has_npus else None
-        except (InvalidJob, SmiError) as error:
+        except (ConfigurationError, SmiError) as error:
             yield _cannot_start(error)
             return
         self.devices = host.devices

@@ -8,7 +8,7 @@ import secrets
 import time
 from pathlib import Path
 
-from npuq.errors import InvalidJob
+from npuq.errors import ConfigurationError
 from npuq_pool.errors import Conflict
 from npuq_pool.settings import NAME_PATTERN, local_redis_file
 from npuq_pool.store.tokens import Tokens
@@ -38,11 +38,13 @@ class PoolFolder:
             self.path.chmod(0o700)
             self.lock = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600)
         except OSError as error:
-            raise InvalidJob(f"The pool's folder cannot be made: {error}. NPUQ_HOME moves it.") from error
+            raise ConfigurationError(f"The pool's folder cannot be made: {error}. NPUQ_HOME moves it.") from error
         deadline = time.monotonic() + _LOCK_SECONDS  # the Redis of a killed pool takes a moment to go
         while not self._try_to_lock():
             if time.monotonic() > deadline:
-                raise InvalidJob(f"`npuq up` is running already, in {self.path}. Set NPUQ_HOME for a second pool.")
+                raise ConfigurationError(
+                    f"`npuq up` is running already, in {self.path}. Set NPUQ_HOME for a second pool."
+                )
             time.sleep(0.1)
 
     def configure_redis(self, port: int) -> tuple[Path, str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import httpx
 
-from npuq.errors import InvalidJob, Unreachable
+from npuq.errors import ConfigurationError, Unreachable
 from npuq.models.pool import Device
 from npuq_pool.errors import OtherFormat, Unavailable
 from npuq_pool.settings import Settings, variable
@@ -33,7 +33,7 @@ class LocalPool:
     def __init__(self, settings: Settings, should_stop: Callable[[], bool]) -> None:
         redis_server = shutil.which("redis-server") or shutil.which("valkey-server")
         if not redis_server:
-            raise InvalidJob(
+            raise ConfigurationError(
                 "`npuq up` needs redis-server on PATH. Install it (`apt install redis-server`, `dnf install redis` or "
                 "`conda install redis-server`), or use `npuq run`, which needs no server."
             )
@@ -141,6 +141,6 @@ def _free_port(port: int) -> int:
         with socket.create_server((_LOOPBACK, port)) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
-        raise InvalidJob(
+        raise ConfigurationError(
             f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
         ) from error

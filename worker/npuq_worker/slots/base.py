@@ -14,7 +14,7 @@ from npuq_worker.execution import Execution, Task
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
 from npuq_worker.slots.context import Context
-from npuq_worker.slots.uplink import RETRY_SECONDS, Uplink
+from npuq_worker.slots.reporter import RETRY_SECONDS, LeaseReporter
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Slot(ABC):
     def _claimant(self) -> Claimant: ...
 
     @abstractmethod
-    def _work(self, lease: Lease, uplink: Uplink) -> None:
+    def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         """Run the job, and finish or release it."""
 
     def ring(self) -> None:
@@ -60,7 +60,7 @@ class Slot(ABC):
                     self._context.draining.wait(_POLL_SECONDS)
             with suppress(Unavailable):
                 if lease := self._context.store.leases.claim(self._claimant(), self._token, is_willing=False):
-                    Uplink(self._context, lease).release("interrupted", f"worker {self._host.name} stopped")
+                    LeaseReporter(self._context, lease).release("interrupted", f"worker {self._host.name} stopped")
         finally:
             self._stop_sandboxes()
 
@@ -72,12 +72,12 @@ class Slot(ABC):
             return False
         self._token = new_token()
         logger.info("job started", extra={"job": lease.job, "user": lease.user, "slot": self.name})
-        with Uplink(self._context, lease) as uplink:
+        with LeaseReporter(self._context, lease) as reporter:
             try:
-                self._work(lease, uplink)
+                self._work(lease, reporter)
             except Exception as error:
                 logger.exception("the job broke its slot", extra={"job": lease.job, "slot": self.name})
-                uplink.release("failed", f"worker {self._host.name} met an internal error ({type(error).__name__})")
+                reporter.release("failed", f"worker {self._host.name} met an internal error ({type(error).__name__})")
         return True
 
     def _sandbox(self, toolchain: str) -> Sandbox:
@@ -93,16 +93,16 @@ class Slot(ABC):
         for sandbox in self._sandboxes.values():
             sandbox.stop()
 
-    def _finish(self, lease: Lease, uplink: Uplink, execution: Execution, placement: Placement) -> None:
+    def _finish(self, lease: Lease, reporter: LeaseReporter, execution: Execution, placement: Placement) -> None:
         outcome = execution.outcome
         fields = {"job": lease.job, "slot": self.name}
         if outcome.verdict == "cancelled" and self._context.quitting.is_set():
-            uplink.release("interrupted", f"worker {self._host.name} stopped")
+            reporter.release("interrupted", f"worker {self._host.name} stopped")
             logger.info("job handed back", extra=fields)
             return
         outcome.ran_on = outcome.ran_on or RanOn(kind=placement.kind, soc=placement.device.soc)
         outcome.ran_on.worker = self._host.name
-        if uplink.finish(outcome, execution.artifacts, placement.device.family):
+        if reporter.finish(outcome, execution.artifacts, placement.device.family):
             logger.info("job finished", extra=fields | {"verdict": str(outcome.verdict)})
         else:
             logger.warning("result refused: the lease was lost", extra=fields)

@@ -10,7 +10,7 @@ from npuq_worker.execution import Observer, execute
 from npuq_worker.slots.base import Slot, task_of
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.device import DeviceSlot
-from npuq_worker.slots.uplink import Uplink
+from npuq_worker.slots.reporter import LeaseReporter
 
 logger = logging.getLogger(__name__)
 
@@ -83,11 +83,11 @@ class CompileSlot(Slot):
         routes = sorted({route for slot in self._served for route in slot.routes})
         return Claimant(self._host.name, self.name, "compiler", routes, self._bell)
 
-    def _work(self, lease: Lease, uplink: Uplink) -> None:
+    def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         fitting = [slot for slot in self._rehearsals.devices if lease.route in slot.routes]
         device = max(fitting, key=lambda slot: slot.is_admitted).device
         placement = self._host.placement(device, dialect=lease.spec.dialect)
-        transcript = _Transcript(uplink.should_stop)
+        transcript = _Transcript(reporter.should_stop)
         self._busy_since = time.monotonic()
         try:
             execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "rehearse"), transcript)
@@ -96,14 +96,14 @@ class CompileSlot(Slot):
 
         if execution.outcome.verdict in _FINAL:
             if transcript.parts and not self._context.quitting.is_set():
-                uplink.output("".join(transcript.parts))
-            self._finish(lease, uplink, execution, placement)
+                reporter.output("".join(transcript.parts))
+            self._finish(lease, reporter, execution, placement)
         elif execution.sandbox_failed:
             self._rehearsals.pause()
             logger.warning(
                 "cannot rehearse: %s", execution.outcome.summary, extra={"job": lease.job, "slot": self.name}
             )
-            uplink.release("failed", f"{self._host.name} could not rehearse it; waiting for a device")
+            reporter.release("failed", f"{self._host.name} could not rehearse it; waiting for a device")
         else:
-            uplink.release("rehearsed", "rehearsed; waiting for a device")
+            reporter.release("rehearsed", "rehearsed; waiting for a device")
             logger.info("job rehearsed", extra={"job": lease.job, "slot": self.name})

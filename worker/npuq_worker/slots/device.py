@@ -12,9 +12,9 @@ from npuq_worker.ascend.discovery import Chip
 from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.slots.base import Slot, task_of
-from npuq_worker.slots.condition import Condition
 from npuq_worker.slots.context import Context
-from npuq_worker.slots.uplink import Uplink
+from npuq_worker.slots.health import NpuHealth
+from npuq_worker.slots.reporter import LeaseReporter
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class DeviceSlot(Slot):
         self.is_drained = False
         self.routes = routes_of(device, self._host.toolchains)
         self._host_rehearses = host_rehearses
-        self._condition = Condition()
+        self._health = NpuHealth()
         self._was_probed = False
         self._quarantine: str | None = None
         self._probe_at: float | None = time.monotonic()
@@ -67,10 +67,10 @@ class DeviceSlot(Slot):
         if chip:
             self.device.health = chip.health
             self.device.memory_used_mb, self.device.memory_total_mb = chip.memory_used_mb, chip.memory_total_mb
-        before = self._condition.obstacle
-        self._condition.observe(chip, own_pids, began)
-        if self._condition.obstacle != before:
-            logger.warning("device %s", self._condition.obstacle or "is available again", extra={"slot": self.name})
+        before = self._health.obstacle
+        self._health.observe(chip, own_pids, began)
+        if self._health.obstacle != before:
+            logger.warning("device %s", self._health.obstacle or "is available again", extra={"slot": self.name})
             self._context.changed.set()
             self.ring()
 
@@ -78,7 +78,7 @@ class DeviceSlot(Slot):
         if self._context.draining.is_set():
             return "its worker is stopping"
         if self.routes:
-            return self._condition.obstacle
+            return self._health.obstacle
         toolchain = FAMILY_DIALECTS.get(self.device.family or "")
         return f"its host names no {toolchain} toolchain" if toolchain else "no TileLang compiles for this chip"
 
@@ -99,29 +99,29 @@ class DeviceSlot(Slot):
             return Claimant(self._host.name, self.name, "npu", self.routes, self._bell, not self._host_rehearses())
         return Claimant(self._host.name, self.name, "emulator", self.routes, self._bell)
 
-    def _work(self, lease: Lease, uplink: Uplink) -> None:
+    def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         placement = self._host.placement(self.device, str(lease.spec.options.get("device")), lease.spec.dialect)
-        with self._condition.in_use():
-            execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "run"), uplink)
+        with self._health.in_use():
+            execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "run"), reporter)
         slot = f"{self._host.name}/{self.name}"
         if execution.suspect or execution.sandbox_failed:
             self._probe_at = time.monotonic()
         if execution.sandbox_failed:
-            uplink.release("failed", f"the sandbox of {slot} failed ({execution.outcome.summary.rstrip('.')})")
+            reporter.release("failed", f"the sandbox of {slot} failed ({execution.outcome.summary.rstrip('.')})")
             return
         if execution.suspect and execution.outcome.verdict not in _BEYOND_DOUBT:
             self._probe(placement, self._context.quitting.is_set)
             if self._quarantine:
-                uplink.release("failed", f"{slot} failed its probe afterwards, and is quarantined")
+                reporter.release("failed", f"{slot} failed its probe afterwards, and is quarantined")
                 return
             if execution.outcome.verdict == Verdict.SERVICE_ERROR:
-                uplink.release("failed", f"{slot} had a fault of its own ({execution.outcome.summary.rstrip('.')})")
+                reporter.release("failed", f"{slot} had a fault of its own ({execution.outcome.summary.rstrip('.')})")
                 return
-        self._finish(lease, uplink, execution, placement)
+        self._finish(lease, reporter, execution, placement)
 
     def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
         task = Task(mode="probe", kind=placement.kind, soc=self.device.soc, timeout=_PROBE_TIMEOUT)
-        with self._condition.in_use():
+        with self._health.in_use():
             outcome = execute(self._sandbox(placement.toolchain), task, _Until(should_stop)).outcome
         if outcome.verdict == Verdict.PASSED:
             self._admit(outcome, placement.toolchain)

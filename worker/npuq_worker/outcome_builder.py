@@ -20,7 +20,7 @@ _SUMMARY_CHARACTERS = 2000
 FAILED_TESTS = ("failed", "error", "crashed")
 
 
-class Evidence:
+class OutcomeBuilder:
     def __init__(self, kind: str, soc: str | None) -> None:
         self._ran_on = RanOn(kind=kind, soc=soc)
         self.outcome = Outcome(ran_on=self._ran_on)

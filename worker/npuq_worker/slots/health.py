@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from npuq_worker.ascend.discovery import Chip
 
 
-class Condition:
+class NpuHealth:
     """npu-smi shows the host's process ids, which a worker in a container cannot match with its own.
 
     So a process is also known by its lifetime: no job's process outlives the job.

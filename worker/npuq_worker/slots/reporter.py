@@ -24,7 +24,7 @@ _BATCH_SECONDS = 0.02
 """The least time between two sends. A job shorter than this reaches Redis once, with its verdict."""
 
 
-class Uplink(Observer):
+class LeaseReporter(Observer):
     """Speaks to Redis from a thread of its own, so that an outage holds up neither the job nor its timeout."""
 
     def __init__(self, context: Context, lease: Lease) -> None:
@@ -45,8 +45,8 @@ class Uplink(Observer):
         self._sent = 0
         self._is_ending = False
 
-    def __enter__(self) -> "Uplink":
-        threading.Thread(target=self._keep_up, name=f"uplink-{self._lease.job}", daemon=True).start()
+    def __enter__(self) -> "LeaseReporter":
+        threading.Thread(target=self._keep_up, name=f"reporter-{self._lease.job}", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
