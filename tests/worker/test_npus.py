@@ -6,7 +6,7 @@ import time
 import pytest
 
 from npuq_worker.ascend.discovery import Chip
-from npuq_worker.slots.condition import Condition
+from npuq_worker.slots.health import NpuHealth
 from tests.support.helpers import is_dead, wait_until
 from tests.support.worker_fixtures import PASS
 
@@ -128,7 +128,7 @@ def test_a_host_that_cannot_rehearse_goes_straight_to_the_device(bench, start):
 
 def test_a_process_that_outlives_a_job_is_someone_elses():
     """A worker in a container cannot tell its jobs by their process ids."""
-    condition = Condition()
+    condition = NpuHealth()
 
     def obstacle(*pids, began=None):
         chip = Chip(0, 0, 0, 0, "Ascend910B3", "a2", "OK", 0, 0, pids)
