@@ -62,6 +62,7 @@ class Code(str, Enum):
     DIFFERS_ON_SIGNED_INPUTS = auto()
     FAILED_CHECK_IGNORED = auto()
     INPUT_MODIFIED = auto()
+    KERNEL_NOT_LAUNCHED = auto()
     LIMIT_EXCEEDED = auto()
     LOOSE_TOLERANCE = auto()
     NAN_IGNORED = auto()

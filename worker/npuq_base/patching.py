@@ -39,10 +39,15 @@ def wrap(owner: Any, name: str, hook: Hook) -> None:
     add(owner, name, hooked)
 
 
-def provide(module: ModuleType) -> None:
-    """Make `import` give this module."""
-    sys.modules[module.__name__] = module
-    applied.add(module.__name__)
+def provide(*modules: ModuleType) -> None:
+    """Make `import` give these modules."""
+    sys.modules.update({module.__name__: module for module in modules})
+    applied.add(modules[0].__name__)
+
+
+def answering(answer: Any) -> Callable[..., Any]:
+    """A function that takes any arguments."""
+    return lambda *args, **options: answer
 
 
 def wrap_do_bench(hook: Hook) -> None:

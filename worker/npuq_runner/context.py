@@ -1,37 +1,34 @@
 """What every kind of job works with."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.protocol import Request
-from npuq_runner.checks.ledger import Ledger
+from npuq_runner import languages, targets
+from npuq_runner.checks.log import CheckLog
+from npuq_runner.measuring.measurer import Measurer
+from npuq_runner.observing.launches import Launches
 from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import Loader
-from npuq_runner.toolchain.core import Toolchain
 
 
-@dataclass(frozen=True)
 class Job:
-    request: Request
-    reporter: Reporter
-    tools: Toolchain
-    parameters: Parameters
-    loader: Loader
-    ledger: Ledger
-
-    @property
-    def dry(self) -> bool:
-        """Whether kernels are only compiled: a launch computes nothing, so there is nothing to check or time."""
-        return self.request.mode == "rehearse" or self.request.options.compile_only
-
-    @property
-    def path(self) -> Path:
-        return self.reporter.root / self.request.path
-
-    def warn(self, code: Code, message: str, location: SourceLocation | None = None) -> None:
-        self.reporter.finding(Finding(code, message, "warning", location))
+    def __init__(self, request: Request, reporter: Reporter) -> None:
+        self.request = request
+        self.reporter = reporter
+        self.path: Path = reporter.root / request.path
+        self.target = targets.choose(request, reporter)
+        self.launches = Launches(reporter, self.target)
+        self.language = languages.installed()(request, reporter, self.target, self.launches)
+        self.kernels = self.language.kernels
+        self.measurer = Measurer(request, reporter, self.target, self.language, self.launches)
+        self.parameters = Parameters(request.params)
+        self.loader = Loader(reporter.root)
+        self.checks = CheckLog(reporter, self.kernels, may_compile=lambda: self.loader.mentions(b"tilelang") > 0)
 
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.reporter.findings)
+
+    def has_launched_without_computing(self) -> bool:
+        """If so, the script holds made-up results, and its failures say nothing of its kernels."""
+        return not self.target.computes and any(kernel.launches for kernel in self.kernels)

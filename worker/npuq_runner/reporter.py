@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from npuq_base.findings import Finding, SourceLocation
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.protocol import Stage
 
 
@@ -25,6 +25,7 @@ class Reporter:
         self.findings: list[Finding] = []
         self.interceptors: list[Callable[[Finding], bool]] = []
         """Each sees a finding first, and says whether it has taken it over."""
+        self._versions: dict[str, str] = {}
         self._user_files: dict[str | None, str | None] = {}
 
     def send(self, type: str, **fields: Any) -> None:
@@ -33,12 +34,23 @@ class Reporter:
             self._channel.write(line)
             self._channel.flush()
 
+    def environment(self, soc: str | None, **versions: str) -> None:
+        """Say what the job runs on. Versions add to those given before."""
+        self._versions |= versions
+        self.send("environment", soc=soc, versions=self._versions)
+
     def stage(self, stage: Stage) -> None:
         self.send("stage", stage=stage)
 
     def finding(self, finding: Finding) -> None:
         if not any(intercept(finding) for intercept in self.interceptors):
             self.publish(finding)
+
+    def warn(self, code: Code, message: str, location: SourceLocation | None = None) -> None:
+        self.finding(Finding(code, message, "warning", location))
+
+    def note(self, code: Code, message: str, location: SourceLocation | None = None) -> None:
+        self.finding(Finding(code, message, "note", location))
 
     def publish(self, finding: Finding) -> None:
         if finding in self.findings:

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from npuq_base import patching
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 
@@ -19,7 +20,7 @@ Edit = Callable[[ast.Module, Path, bytes], None]
 
 def expose(name: str, hook: Callable[..., Any]) -> str:
     """Make a function callable from edited code, under a name that no source can spell."""
-    setattr(builtins, f"@{name}", hook)
+    patching.add(builtins, f"@{name}", hook)
     return f"@{name}"
 
 

@@ -42,7 +42,7 @@ def with_hints(ending: Ending, findings: Sequence[Finding]) -> Ending:
 
 
 def of_compiles(job: Job) -> Ending:
-    kernels = job.tools.kernels
+    kernels = job.kernels
     if not kernels:
         return Ending("unverified", "No kernel was compiled.")
     if failed := [kernel.name for kernel in kernels if kernel.failed]:
@@ -53,12 +53,12 @@ def of_compiles(job: Job) -> Ending:
 
 
 def of_checks(job: Job) -> Ending:
-    kernels, held = job.tools.kernels, job.ledger.held
+    kernels, passed = job.kernels, job.checks.passed
     checked = [kernel.name for kernel in kernels if kernel.checked]
-    if held and (checked or not kernels):
-        return Ending("passed", f"{counted(held, 'check')} held" + (f" on {listed(checked)}." if checked else "."))
+    if passed and (checked or not kernels):
+        return Ending("passed", f"{counted(passed, 'check')} passed" + (f" on {listed(checked)}." if checked else "."))
     if kernels and not any(kernel.launches for kernel in kernels):
         why = "no kernel was launched"
     else:
-        why = job.ledger.discounted or "no values were compared"
+        why = job.checks.discounted or "no values were compared"
     return Ending("unverified", f"The job ran to its end, but {why}.")

@@ -2,19 +2,17 @@
 
 import importlib
 
-from npuq_runner import toolchain
+import torch
+
+from npuq_runner import languages, targets
+from npuq_runner.checks.difference import Tolerance, compare
 
 
 def warm(kind: str) -> None:
     """Import and exercise what jobs use. Children are forked from here, so: no device work, and no threads."""
-    toolchain.warm(kind)
-    for module in ("npuq_runner.flow", "numpy.random"):
-        importlib.import_module(module)
-
-    import torch
-
-    from npuq_runner.checks.difference import Tolerance, compare
-
+    targets.TARGETS[kind].load()
+    languages.installed().load()
+    importlib.import_module("numpy.random")
     # The first comparison imports half a second's worth of torch.
     one = torch.ones(1, device="cpu")
     torch.testing.assert_close(one, one)

@@ -74,7 +74,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     facts = [
         f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
         _count(kernel.launches, "launch", "launches"),
-        "checked" if kernel.checked else "no check held",
+        "checked" if kernel.checked else "not checked",
     ]
     yield line("  ", ", ".join(facts))
     if built.reached == "traced" and not failed_to_compile:

@@ -7,7 +7,7 @@ import pytest
 
 from npuq_pool.settings import load_settings
 from npuq_worker.host import Host
-from tests.runner.toolchain.scripts import with_add
+from tests.runner.scripts import with_add
 from tests.support.helpers import KERNELS
 from tests.support.runner_fixtures import run_in
 

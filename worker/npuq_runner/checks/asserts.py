@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.branches import Branches
+from npuq_runner.checks.finder import AssertionFinder, Relation, is_arithmetic, is_masking, relation
 from npuq_runner.checks.judge import Judge
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.checks.provenance import Line, Origin, merged
-from npuq_runner.checks.reading import Reading, Relation, is_arithmetic, is_masking, relation
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call, lines_of
@@ -102,21 +102,19 @@ class Asserts:
         self._operand_hook = expose("compared", self._compared)
 
     def edit(self, tree: ast.Module, path: Path, source: bytes) -> None:
-        reading, file = Reading(tree, source), str(path)
-        self._judge.read(reading, file)
+        finder, file = AssertionFinder(tree, source), str(path)
+        self._judge.read(finder, file)
         # Read everything first: the edits change the tree.
-        claims = [
-            (claim, list(reading.feeding(claim)), ast.unparse(claim.statement.test)) for claim in reading.claims()
-        ]
+        claims = [(claim, list(finder.feeding(claim)), ast.unparse(claim.statement.test)) for claim in finder.claims()]
         relations = {node: found for _, nodes, _ in claims for node in nodes if (found := relation(node))}
         distances: dict[ast.expr, list[bool]] = {
-            node: [reading.is_distance(each, claim.scope) for each in (node.left, *node.comparators)]
+            node: [finder.is_distance(each, claim.scope) for each in (node.left, *node.comparators)]
             for claim, nodes, _ in claims
             for node in nodes
             if isinstance(node, ast.Compare)
         }
         comparisons = {node: self._watch(Compared(found, distances.get(node, []))) for node, found in relations.items()}
-        self.branches.edit(reading, relations)
+        self.branches.edit(finder, relations)
         for claim, nodes, text in claims:
             statement = claim.statement
             self._assertions.append(
@@ -134,10 +132,10 @@ class Asserts:
 
     def read(self, tree: ast.Module, path: Path, source: bytes) -> None:
         """In the place of `edit`, for assertions that pytest will rewrite: only note which lines feed them."""
-        reading, file = Reading(tree, source), str(path)
-        self._judge.read(reading, file)
-        for claim in reading.claims():
-            nodes = list(reading.feeding(claim))
+        finder, file = AssertionFinder(tree, source), str(path)
+        self._judge.read(finder, file)
+        for claim in finder.claims():
+            nodes = list(finder.feeding(claim))
             if any(map(relation, nodes)):
                 self.lines_read |= {(file, line) for node in nodes for line in lines_of(node)}
 
@@ -210,16 +208,16 @@ class Asserts:
         if met_nan or any(math.isnan(number) for each in comparisons for number in each.numbers()):
             held, remark = False, f"{remark} It rests on a NaN, which is what unwritten memory holds."
         elif held and all(each.exceeds_its_limit() for each in comparisons):
-            self._judge.ledger.discounted = "it only showed that some values differ"
+            self._judge.log.discounted = "it only showed that some values differ"
             return
         elif held and all(each.only_bounds_an_output() for each in comparisons):
-            self._judge.ledger.discounted = "it only tested the range of an output, against no expected value"
+            self._judge.log.discounted = "it only tested the range of an output, against no expected value"
             return
         elif held and hides_nan and not assertion.is_masked:
             held, remark = False, f"{remark} But its values hold NaN, which never exceeds a limit."
         elif held and hides_nan:
             message = f"`{assertion.text}` was not counted: its values hold NaN, which never exceeds a limit."
-            self._reporter.finding(Finding(Code.NAN_IGNORED, message, "warning", assertion.location))
-            self._judge.ledger.discounted = "its comparison is blind to the NaN in its values"
+            self._reporter.warn(Code.NAN_IGNORED, message, assertion.location)
+            self._judge.log.discounted = "its comparison is blind to the NaN in its values"
             return
         self._judge.submit(Check(held, "assert", assertion.location, remark=remark), *sides, own_lines=assertion.lines)

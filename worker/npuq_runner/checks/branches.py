@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from npuq_base.findings import Code, Finding
+from npuq_base.findings import Code
+from npuq_runner.checks.finder import AssertionFinder
 from npuq_runner.checks.judge import Judge
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.checks.provenance import Origin
-from npuq_runner.checks.reading import Reading
+from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call
-from npuq_runner.toolchain import KernelRecord
 
 
 class Branches:
@@ -30,8 +30,8 @@ class Branches:
         self._within_a_limit: set[KernelRecord] = set()
         self._hook = expose("bounded", self._evaluated)
 
-    def edit(self, reading: Reading, asserted: Collection[ast.expr]) -> None:
-        for node, error_is_first in list(reading.errors_against_limits()):
+    def edit(self, finder: AssertionFinder, asserted: Collection[ast.expr]) -> None:
+        for node, error_is_first in list(finder.errors_against_limits()):
             if node not in asserted:
                 text, roles = ast.unparse(node), ("error", "limit") if error_is_first else ("limit", "error")
                 sides = zip(roles, (node.left, *node.comparators), strict=True)
@@ -40,9 +40,9 @@ class Branches:
     def close(self) -> None:
         for check, origin in self._exceeded.values():
             if any(kernel.checked for kernel in origin):
-                self._reporter.finding(Finding(Code.LIMIT_EXCEEDED, check.remark, "warning", check.location))
+                self._reporter.warn(Code.LIMIT_EXCEEDED, check.remark, check.location)
             elif self._within_a_limit.isdisjoint(origin):
-                self._judge.ledger.record(check)
+                self._judge.log.record(check)
 
     def _evaluated(self, text: str, role: str, value: Any) -> Any:
         provenance = self._judge.provenance

@@ -11,10 +11,10 @@ import numpy.testing
 import torch
 from torch.testing._comparison import default_tolerances
 
-from npuq_base import poison
+from npuq_base import patching, poison
 from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.checks.provenance import Origin, tensor_behind
 from npuq_runner.reporter import Reporter
 
@@ -67,7 +67,7 @@ class Functions:
             for name in comparer.owners:
                 owner = torch.Tensor if name == "torch.Tensor" else sys.modules.get(name)
                 if original := getattr(owner, comparer.name, None):
-                    setattr(owner, comparer.name, self._hooked(comparer, original))
+                    patching.replace(owner, comparer.name, self._hooked(comparer, original))
 
     def _hooked(self, comparer: Comparer, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)

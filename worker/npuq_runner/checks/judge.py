@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Set
 
-from npuq_runner.checks.ledger import Check, Ledger
+from npuq_runner.checks.finder import AssertionFinder
+from npuq_runner.checks.log import Check, CheckLog
 from npuq_runner.checks.provenance import Line, Origin, Provenance, stack_lines, told_apart
-from npuq_runner.checks.reading import Reading
 
 
 class Judge:
-    def __init__(self, ledger: Ledger, provenance: Provenance, waives: Callable[[], bool]) -> None:
-        self.ledger = ledger
+    def __init__(self, log: CheckLog, provenance: Provenance, waives: Callable[[], bool]) -> None:
+        self.log = log
         self.provenance = provenance
         self.waives = waives
         """Whether kernels were launched without arithmetic, so that comparisons must let the script go on."""
@@ -17,9 +17,9 @@ class Judge:
         self._expected_to_raise: set[Line] = set()
         self._excused: dict[Line, tuple[Check, Origin, Origin]] = {}
 
-    def read(self, reading: Reading, file: str) -> None:
-        self._doubted |= {(file, line) for line in reading.doubted_lines()}
-        self._expected_to_raise |= {(file, line) for line in reading.lines_expected_to_raise()}
+    def read(self, finder: AssertionFinder, file: str) -> None:
+        self._doubted |= {(file, line) for line in finder.doubted_lines()}
+        self._expected_to_raise |= {(file, line) for line in finder.lines_expected_to_raise()}
 
     def doubts(self, lines: Set[Line]) -> bool:
         return not self._doubted.isdisjoint(lines)
@@ -34,7 +34,7 @@ class Judge:
         excuses = self._expected_to_raise | (self._doubted - own_lines) if not check.passed else set()
         if excuses and (lines := excuses.intersection(stack_lines())):
             self._excused |= dict.fromkeys(lines, (check, one, other))
-            self.ledger.discounted = "it only showed that some values differ"
+            self.log.discounted = "it only showed that some values differ"
         else:
             self._count(check, one, other)
 
@@ -46,10 +46,10 @@ class Judge:
     def _count(self, check: Check, one: Origin, other: Origin) -> None:
         kernels = told_apart(one, other)
         if check.passed and one and not kernels:
-            self.ledger.discounted = "its checks only compared a kernel's output with that kernel's output"
+            self.log.discounted = "its checks only compared a kernel's output with that kernel's output"
         elif one or other:
-            self.ledger.record(check, kernels)
+            self.log.record(check, kernels)
             if check.difference and check.difference.largest_expected > 0:
-                self.ledger.warn_of_loose_tolerance(check)
+                self.log.warn_of_loose_tolerance(check)
         else:
-            self.ledger.record_untraced(check)
+            self.log.record_untraced(check)

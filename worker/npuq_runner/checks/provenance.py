@@ -1,4 +1,4 @@
-"""Follows what kernels wrote through the script's torch operations, to know what a comparison is about."""
+"""Taint tracking: follows what kernels wrote through the script's torch operations, into each comparison."""
 
 import math
 import sys
@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
-from npuq_runner.toolchain import KernelRecord, Launch
+from npuq_base.patching import wrap
+from npuq_runner.records import KernelRecord, Launch
 
 Origin = Mapping[KernelRecord, int]
 """The kernels that a value came through, each with the number of launches in a row that led to its output."""
@@ -99,9 +100,8 @@ class Provenance(TorchFunctionMode):
 
     def install(self) -> None:
         """Follow this thread, and those that the script starts: a mode belongs to one thread."""
-        start = threading.Thread.start
 
-        def start_followed(thread: threading.Thread) -> None:
+        def start_followed(start: Callable[..., None], thread: threading.Thread) -> None:
             def run_followed(run: Callable[[], None] = thread.run) -> None:
                 with self:
                     run()
@@ -110,7 +110,7 @@ class Provenance(TorchFunctionMode):
                 thread.run = run_followed  # type: ignore[method-assign]
             start(thread)
 
-        threading.Thread.start = start_followed  # type: ignore[assignment, method-assign]
+        wrap(threading.Thread, "start", start_followed)
         self.__enter__()  # type: ignore[no-untyped-call]
 
     @property

@@ -7,7 +7,7 @@ import torch
 from npuq_base import poison
 from npuq_base.findings import Code
 from npuq_runner.checks.difference import EXACT, Difference, blocks, compare, unwritten
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.harness.trial import Input, Output
 from npuq_runner.wording import counted
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from npuq_runner.harness.tolerances import is_narrow
-from npuq_runner.toolchain.poisoning import DispatchMode
+from npuq_runner.targets.poisoning import DispatchMode
 
 _PRODUCTS = {getattr(torch.ops.aten, name) for name in ("addmm", "baddbmm", "bmm", "convolution", "mm", "mv")}
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from npuq_base.findings import Code, SourceLocation
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.checks.provenance import Provenance, tensors_in
 from npuq_runner.context import Job
 from npuq_runner.harness import guards
@@ -17,7 +17,7 @@ from npuq_runner.harness.host import WideProducts, as_tensor, copied, leaves
 from npuq_runner.harness.rounds import Rounds, reseed
 from npuq_runner.harness.tolerances import is_narrow
 from npuq_runner.harness.trial import Input, Output, Trial
-from npuq_runner.toolchain.poisoning import PoisonAllocations
+from npuq_runner.targets.poisoning import PoisonAllocations
 from npuq_runner.wording import listed
 
 Group = Sequence[Any]
@@ -51,13 +51,13 @@ class Pair:
     def run(self) -> None:
         job = self._job
         with torch.no_grad():
-            if job.dry:
+            if not job.target.computes:
                 for group in self._make_groups():
-                    self._candidate.call(*copied(group, job.tools.device))
+                    self._candidate.call(*copied(group, job.target.device))
                 return
-            job.ledger.allow_gaps()
-            job.tools.around_launch = self._provenance.pause
-            job.tools.after_launch.append(self._provenance.launched)
+            job.checks.allow_gaps()
+            job.launches.around = self._provenance.pause
+            job.launches.listeners.append(self._provenance.launched)
             self._rounds.run(self._measure)
             if job.failed():
                 return
@@ -74,21 +74,21 @@ class Pair:
 
     def _trial(self, group: Group, seed: int) -> Trial:
         """Each side has its own copies and the same random state. The reference's result leaves the device first."""
-        tools = self._job.tools
+        target, kernels = self._job.target, self._job.kernels
         expected, left_by_reference = None, group
         if self._reference:
-            arguments = copied(group, tools.device)
+            arguments = copied(group, target.device)
             reseed(seed)
-            with WideProducts() if tools.device == "cpu" else nullcontext():
+            with WideProducts() if target.device == "cpu" else nullcontext():
                 expected, left_by_reference = copied((self._reference.call(*arguments), arguments), "cpu")
-        arguments = copied(group, tools.device)
+        arguments = copied(group, target.device)
         reseed(seed)
-        launches = sum(kernel.launches for kernel in tools.kernels)
-        poisoning = nullcontext() if self._job.request.kind == "emulator" else PoisonAllocations(tools.synchronize)
+        launches = sum(kernel.launches for kernel in kernels)
+        poisoning = PoisonAllocations(target.synchronize) if target.needs_poisoning else nullcontext()
         with self._provenance, poisoning:
             actual = self._candidate.call(*arguments)
-        tools.synchronize()
-        self._launches += sum(kernel.launches for kernel in tools.kernels) - launches
+        target.synchronize()
+        self._launches += sum(kernel.launches for kernel in kernels) - launches
 
         trial = Trial([], [], narrow_work=any(is_narrow(tensor.dtype) for tensor in tensors_in(group)))
         self._add_results(trial, actual, expected)
@@ -131,11 +131,11 @@ class Pair:
 
     def _measure(self) -> None:
         job, reference = self._job, self._reference
-        job.tools.measure()
-        if reference and job.request.kind != "emulator":
+        job.measurer.measure()
+        if reference and job.target.measures:
             group = self._groups(job.request.seed)[0]
-            ours, theirs = copied(group, job.tools.device), copied(group, job.tools.device)
-            job.tools.compare(
+            ours, theirs = copied(group, job.target.device), copied(group, job.target.device)
+            job.measurer.compare(
                 self._candidate.name,
                 lambda: self._candidate.call(*ours),
                 reference.name,
@@ -158,18 +158,20 @@ class Pair:
                 continue
             if check.difference and not check.difference.expected_nan:
                 message = f"The inputs are never negative. With signed ones, {output.name} differs: {check.message}"
-                self._job.warn(Code.DIFFERS_ON_SIGNED_INPUTS, message, self._location)
+                self._job.reporter.warn(Code.DIFFERS_ON_SIGNED_INPUTS, message, self._location)
 
     def _warn_of_idle_kernels(self) -> None:
         job, name = self._job, self._candidate.name
         if not self._launches:
-            job.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang kernel.", self._location)
+            job.reporter.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang kernel.", self._location)
         if not self._reference:
             return
-        for kernel in job.tools.kernels:
+        for kernel in job.kernels:
             if kernel.launches and not kernel.checked:
-                job.ledger.discounted = job.ledger.discounted or f"no kernel's output reaches the result of {name}"
-                job.warn(Code.OUTPUT_UNREAD, f"{kernel.name} ran, but {name} does not use its output.", kernel.location)
+                job.checks.discounted = job.checks.discounted or f"no kernel's output reaches the result of {name}"
+                job.reporter.warn(
+                    Code.OUTPUT_UNREAD, f"{kernel.name} ran, but {name} does not use its output.", kernel.location
+                )
 
 
 def _with_signs(tensor: torch.Tensor) -> torch.Tensor:

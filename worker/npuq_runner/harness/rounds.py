@@ -9,7 +9,7 @@ import torch
 
 from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.difference import EXACT, compare
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.context import Job
 from npuq_runner.harness import guards
 from npuq_runner.harness.tolerances import tolerance_for
@@ -47,7 +47,7 @@ class Rounds:
             return
         measure()
         # Timing calls the two sides unequally often, which would set those that keep a state apart.
-        if job.request.kind != "emulator" and not self.reference_has_state:
+        if job.target.measures and not self.reference_has_state:
             job.reporter.stage("running")
             self._judge(self._after_timing(), "The result was right at first, and wrong after timing.", True)
 
@@ -78,7 +78,7 @@ class Rounds:
     def _after_timing(self) -> Iterable[Trial]:
         """New values show up a remembered answer, but only a reference can judge them."""
         seed = self._job.request.seed
-        return self._play(seed + SEEDS) if self._job.ledger.held else self._repeated(self._play(seed))
+        return self._play(seed + SEEDS) if self._job.checks.passed else self._repeated(self._play(seed))
 
     def _judge(self, trials: Iterable[Trial], occasion: str = "", is_repeat: bool = False) -> None:
         if self._job.failed():
@@ -87,7 +87,7 @@ class Rounds:
             for check in self._failures(trial):
                 code = check.code or (Code.RESULT_UNSTABLE if is_repeat else None)
                 remark = f"{occasion} {check.remark}".strip()
-                self._job.ledger.record(replace(check, location=self._location, remark=remark, code=code))
+                self._job.checks.record(replace(check, location=self._location, remark=remark, code=code))
             if self._job.failed():
                 return
 
@@ -112,9 +112,9 @@ class Rounds:
             message = (
                 f"The reference gives NaN in {output.name}, which checks nothing. Choose inputs that it is meant for."
             )
-            job.warn(Code.REFERENCE_NOT_FINITE, message, self._location)
+            job.reporter.warn(Code.REFERENCE_NOT_FINITE, message, self._location)
         if difference.max_abs_error is None:
-            job.ledger.discounted = f"the reference gave no finite value for {output.name}"
+            job.checks.discounted = f"the reference gave no finite value for {output.name}"
             return
-        job.ledger.record(check, output.kernels)
-        job.ledger.warn_of_loose_tolerance(check)
+        job.checks.record(check, output.kernels)
+        job.checks.warn_of_loose_tolerance(check)

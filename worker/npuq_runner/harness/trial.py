@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from npuq_runner.checks.ledger import Check
-from npuq_runner.toolchain import KernelRecord
+from npuq_runner.checks.log import Check
+from npuq_runner.records import KernelRecord
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import Code, SourceLocation
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import reseed
-from npuq_runner.parameters.routing import route
+from npuq_runner.kinds.routing import route
 from npuq_runner.syntax import in_scope
 
 _FENCED = re.compile(rb"^```\w*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -63,7 +63,7 @@ def _build(job: Job, problem: ModuleType, module: ModuleType, name: str) -> Any:
     arguments = problem.get_init_inputs() if hasattr(problem, "get_init_inputs") else []
     reseed(job.request.seed)
     model = model_class(*arguments)
-    return model.to(job.tools.device) if isinstance(model, torch.nn.Module) else model
+    return model.to(job.target.device) if isinstance(model, torch.nn.Module) else model
 
 
 def _input_groups(problem: ModuleType) -> list[Group]:
@@ -81,5 +81,5 @@ def _note_other_weights(job: Job, reference: Any, candidate: Any, location: Sour
     for name, weight in candidate.named_parameters():
         if name in weights and not torch.equal(weight.detach().cpu().to(weights[name].dtype), weights[name].cpu()):
             message = f"The models' {name} differ. They share weights only by creating them in the same order."
-            job.reporter.finding(Finding(Code.WEIGHTS_DIFFER, message, "note", location))
+            job.reporter.note(Code.WEIGHTS_DIFFER, message, location)
             return

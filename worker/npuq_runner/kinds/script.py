@@ -12,12 +12,14 @@ from functools import reduce
 from types import ModuleType
 from typing import Any
 
-from npuq_base.findings import Code, Finding, SourceLocation
-from npuq_runner.checks.watch import Watch
+from npuq_base.findings import Code, SourceLocation
+from npuq_base.patching import replace, wrap
+from npuq_runner.blame import explain, print_traceback
 from npuq_runner.context import Job
-from npuq_runner.errors import Invalid, explain, print_traceback
+from npuq_runner.errors import Invalid
 from npuq_runner.kinds import survey
-from npuq_runner.parameters.routing import arguments_for, named_parameters, require, route
+from npuq_runner.kinds.observer import ComparisonObserver
+from npuq_runner.kinds.routing import arguments_for, named_parameters, require, route
 from npuq_runner.syntax import functions, in_scope, with_callees
 from npuq_runner.wording import alternatives
 
@@ -25,7 +27,7 @@ from npuq_runner.wording import alternatives
 def run_script(job: Job, tree: ast.Module) -> None:
     route(job, {job.path: tree}, ast.walk(tree))
     try:
-        _run_watched(job, lambda: job.loader.run_as_main(job.path))
+        _run_observed(job, lambda: job.loader.run_as_main(job.path))
     except SystemExit:
         _point_to_unused_code(job, tree)
         raise
@@ -54,7 +56,7 @@ def run_entry(job: Job, tree: ast.Module, name: str) -> None:
         if name == "main" and type(result) is int:
             raise SystemExit(result)
 
-    _run_watched(job, call)
+    _run_observed(job, call)
 
 
 def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] = callable) -> Any:
@@ -69,27 +71,27 @@ def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] 
     raise Invalid(Code.UNKNOWN_FUNCTION, f"{job.request.path} has no function {name}. {alternatives(name, offered)}")
 
 
-def _run_watched(job: Job, body: Callable[[], None]) -> None:
-    watch = Watch(job)
-    threading.excepthook = lambda raised: _report_from_thread(job, raised.exc_value)
+def _run_observed(job: Job, body: Callable[[], None]) -> None:
+    observer = ComparisonObserver(job)
+    replace(threading, "excepthook", lambda raised: _report_from_thread(job, raised.exc_value))
     _run_to_exit(job, body)
     job.parameters.refuse_unreached()
-    if not job.dry:
-        finish(job, watch)
+    if job.target.computes:
+        finish(job, observer)
 
 
-def finish(job: Job, watch: Watch) -> None:
+def finish(job: Job, observer: ComparisonObserver) -> None:
     """What follows code that made its own comparisons."""
     if job.request.options.rtol is not None or job.request.options.atol is not None:
-        job.warn(
+        job.reporter.warn(
             Code.TOLERANCE_UNUSED, "--rtol and --atol apply to --kernel and --model. This job's checks set their own."
         )
-    with watch.provenance.pause():
-        job.tools.synchronize()
-        watch.close()
+    with observer.provenance.pause():
+        job.target.synchronize()
+        observer.close()
         if not job.failed():
-            watch.warn_of_unchecked_kernels()
-            job.tools.measure()
+            observer.warn_of_unchecked_kernels()
+            job.measurer.measure()
 
 
 def _report_from_thread(job: Job, error: BaseException | None) -> None:
@@ -97,22 +99,23 @@ def _report_from_thread(job: Job, error: BaseException | None) -> None:
     if error is None or isinstance(error, SystemExit):
         return
     print_traceback(error, job.reporter.root)
-    if not job.dry and not job.failed():
-        job.reporter.finding(explain(error, job.reporter, job.tools))
+    if job.target.computes and not job.failed():
+        job.reporter.finding(explain(error, job))
 
 
 def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
     """Run the code, then what Python would run before exiting: its threads, and its exit handlers."""
     process, earlier_threads, status = os.getpid(), set(threading.enumerate()), 1
-    register = atexit.register
     with ExitStack() as on_exit:
 
-        def register_for_job(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def register_for_job(
+            register: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+        ) -> Any:
             if job.reporter.user_location() is None:
                 return register(function, *args, **kwargs)
             return on_exit.callback(function, *args, **kwargs)
 
-        atexit.register = register_for_job
+        wrap(atexit, "register", register_for_job)
         try:
             body()
             status = 0
@@ -135,14 +138,12 @@ def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
 
 def _point_to_unused_code(job: Job, tree: ast.Module) -> None:
     """If the script compiled nothing, say how to reach the code that it holds."""
-    if job.tools.kernels or job.request.mode == "rehearse":
+    if job.kernels or job.target.is_rehearsal:
         return
     if main := survey.uncalled_main(tree):
         message = "The file never calls main(). To run it, pass --entry main."
-        job.reporter.finding(
-            Finding(Code.MAIN_NOT_CALLED, message, "note", SourceLocation(job.request.path, main.lineno))
-        )
+        job.reporter.note(Code.MAIN_NOT_CALLED, message, SourceLocation(job.request.path, main.lineno))
     elif kernels := survey.kernel_definitions(tree):
         name, kernel = next(iter(kernels.items()))
         message = f"The file never compiles {name}. To run it on inputs that npuq makes, pass --kernel {name}."
-        job.warn(Code.KERNEL_NOT_COMPILED, message, SourceLocation(job.request.path, kernel.lineno))
+        job.reporter.warn(Code.KERNEL_NOT_COMPILED, message, SourceLocation(job.request.path, kernel.lineno))

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from npuq_base import patching
 from npuq_base.findings import Code, Finding
 from npuq_runner.errors import Invalid, RefusedArguments
 from npuq_runner.parameters.binding import Parameters, like
@@ -68,10 +69,9 @@ class ParserHook:
         self._parses = 0
 
     def install(self) -> None:
-        parse = argparse.ArgumentParser.parse_known_args
-        complain = argparse.ArgumentParser.error
-
-        def parse_known_args(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
+        def parse_known_args(
+            parse: Any, parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None
+        ) -> Any:
             if not self._called_by_user():
                 return parse(parser, args, namespace)
             words = self._with_parameters(parser, list(sys.argv[1:] if args is None else args))
@@ -85,7 +85,7 @@ class ParserHook:
                 self._parameters.refuse_unreached(self._awaited)
             return parsed
 
-        def error(parser: argparse.ArgumentParser, message: str) -> None:
+        def error(complain: Any, parser: argparse.ArgumentParser, message: str) -> None:
             try:
                 complain(parser, message)
             except SystemExit as refusal:
@@ -94,11 +94,11 @@ class ParserHook:
                 raise RefusedArguments(refusal.code, finding) from None
 
         for hook in (parse_known_args, error):
-            setattr(argparse.ArgumentParser, hook.__name__, hook)
+            patching.wrap(argparse.ArgumentParser, hook.__name__, hook)
 
     def _called_by_user(self) -> bool:
         frame = sys._getframe()
-        while frame.f_back and frame.f_code.co_filename in (__file__, argparse.__file__):
+        while frame.f_back and frame.f_code.co_filename in (__file__, argparse.__file__, patching.__file__):
             frame = frame.f_back
         return self._reporter.location(frame.f_code.co_filename, None) is not None
 

@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from npuq_base.patching import wrap
 from npuq_base.protocol import Options, Request, Settings
 from npuq_runner.reporter import Reporter
 from npuq_runner.supervisor import accounts, processes
@@ -86,9 +87,9 @@ def _dump_stack_on_death(stacks: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGTERM, stacks, chain=True)
-    leave, job = os._exit, os.getpid()
+    job = os.getpid()
 
-    def dump_and_exit(status: int) -> NoReturn:
+    def dump_and_exit(leave: Callable[[int], None], status: int) -> None:
         if os.getpid() == job:
             faulthandler.dump_traceback(stacks)
         leave(status)
@@ -97,5 +98,5 @@ def _dump_stack_on_death(stacks: int) -> None:
         faulthandler.disable()
         faulthandler.unregister(signal.SIGTERM)
 
-    os._exit = dump_and_exit
+    wrap(os, "_exit", dump_and_exit)
     os.register_at_fork(after_in_child=stop_dumping)

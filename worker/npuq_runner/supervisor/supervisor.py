@@ -16,8 +16,8 @@ from npuq_runner.supervisor import accounts, folders, processes, stacks
 from npuq_runner.supervisor.accounts import Account
 from npuq_runner.supervisor.channel import Channel, WorkerGone
 from npuq_runner.supervisor.folders import JobFolder
+from npuq_runner.supervisor.monitor import JobMonitor
 from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
-from npuq_runner.supervisor.watch import Watch
 from npuq_runner.supervisor.watchdog import DiskGauge
 
 _NAMED_DROPS = 5
@@ -89,7 +89,7 @@ class Supervisor:
         with accounts.acting_as(account):
             folder = JobFolder(Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.jobs)).resolve())
             refusal = self._fill(folder, job, contents, account)
-            report = {"refusal": refusal} if refusal else self._watch(folder, job, account, pid)
+            report = {"refusal": refusal} if refusal else self._monitor(folder, job, account, pid)
             folders.remove(folder.path)
             overfull = self._cache_gauge.has_filled() or report.get("stopped_for") == "disk"
             if overfull and folders.disk_bytes(account.cache) > self._settings.limits.cache_bytes:
@@ -120,14 +120,14 @@ class Supervisor:
         while self._parent.receive()["type"] != "empty":
             pass
 
-    def _watch(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
-        watch = Watch(self._worker, self._parent, pid, account, folder, self._settings.limits)
-        watch.run(job["request"]["timeout"])
+    def _monitor(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
+        monitor = JobMonitor(self._worker, self._parent, pid, account, folder, self._settings.limits)
+        monitor.run(job["request"]["timeout"])
         return {
-            "status": watch.status,
-            "stopped_for": watch.stopped_for,
-            "memory_ran_out": watch.watchdog.memory_ran_out(),
-            "place": stacks.user_location(watch.stacks, folder.root),
+            "status": monitor.status,
+            "stopped_for": monitor.stopped_for,
+            "memory_ran_out": monitor.watchdog.memory_ran_out(),
+            "place": stacks.user_location(monitor.stacks, folder.root),
             **self._send_artifacts(folder.out),
         }
 

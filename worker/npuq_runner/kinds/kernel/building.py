@@ -11,12 +11,11 @@ from typing import Any
 import torch
 
 from npuq_base.findings import Code
-from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.kinds import survey
 from npuq_runner.kinds.kernel.values import Values
-from npuq_runner.parameters.routing import named_parameters
-from npuq_runner.toolchain import ir
+from npuq_runner.kinds.routing import named_parameters
+from npuq_runner.languages.tilelang import ir
 
 MakeInputs = Callable[[], Any]
 
@@ -26,12 +25,12 @@ def is_kernel(value: Any) -> bool:
     return ir.kind(value) == "PrimFunc" or hasattr(value, "npuq_record")
 
 
-def build(job: Job, module: ModuleType, name: str, found: Any, values: Values, make_inputs: MakeInputs | None) -> Any:
+def build(module: ModuleType, name: str, found: Any, values: Values, make_inputs: MakeInputs | None) -> Any:
     kernel = found if is_kernel(found) else _specialise(name, found, values, make_inputs)
     if not is_kernel(kernel):
         message = f"{name} returned {type(kernel).__name__}, not a kernel. To run a plain function, use --entry."
         raise Invalid(Code.NOT_A_KERNEL, message)
-    return _compile(job, module, kernel) if ir.kind(kernel) == "PrimFunc" else kernel
+    return _compile(module, kernel) if ir.kind(kernel) == "PrimFunc" else kernel
 
 
 def _specialise(name: str, found: Any, values: Values, make_inputs: MakeInputs | None) -> Any:
@@ -87,10 +86,8 @@ def _by_name(made: Any, names: list[str]) -> dict[str, torch.Tensor]:
     return dict(zip(names, tensors, strict=False))
 
 
-def _compile(job: Job, module: ModuleType, function: Any) -> Any:
+def _compile(module: ModuleType, function: Any) -> Any:
     """A bare `prim_func` says nothing of how to compile it, so the file's own pass settings are taken."""
     settings = (getattr(module, name, None) for name in ("pass_configs", "PASS_CONFIGS"))
-    options: dict[str, Any] = {"pass_configs": next((each for each in settings if isinstance(each, dict)), None)}
-    if job.request.dialect != "adapter":
-        options["target"] = "c" if job.tools.device == "cpu" else "ascend"
-    return sys.modules["tilelang"].compile(function, **options)
+    pass_configs = next((each for each in settings if isinstance(each, dict)), None)
+    return sys.modules["tilelang"].compile(function, pass_configs=pass_configs)

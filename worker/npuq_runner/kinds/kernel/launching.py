@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from npuq_base.findings import Code
-from npuq_runner.checks.ledger import Check
+from npuq_runner.checks.log import Check
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness import guards
@@ -21,6 +21,7 @@ from npuq_runner.kinds.kernel.reference import Reference
 from npuq_runner.kinds.kernel.roles import Roles
 from npuq_runner.kinds.kernel.values import Values
 from npuq_runner.parameters.binding import fitting
+from npuq_runner.records import KernelRecord
 from npuq_runner.wording import alternatives, counted, listed
 
 Tensors = dict[str, torch.Tensor]
@@ -38,7 +39,7 @@ class Launcher:
         self._job = job
         self._kernel = kernel
         self._make_inputs = make_inputs
-        self.record = job.tools.record_of(kernel)
+        self.record: KernelRecord = kernel.npuq_record
         self.roles = Roles(self.record, job.request.options.output)
         self._scalar_names = [each.name for each in self.record.passed if each.shape is None]
         self._learn_values(values, reference[1] if reference else None)
@@ -119,11 +120,11 @@ class Launcher:
         trial = Trial([], [], self._narrow_work)
         expected = self._expected(contents, scalars, trial)
 
-        device = self._job.tools.device
+        device = self._job.target.device
         placed = {name: tensors.Placed(contents.get(name), layout, device) for name, layout in self._layouts.items()}
         actual = {name: each.tensor for name, each in placed.items()}
         result = self._kernel(*((scalars | actual)[each.name] for each in self.record.passed))
-        self._job.tools.synchronize()
+        self._job.target.synchronize()
         returned = self.roles.returned
         actual |= dict(zip(returned, [result] if len(returned) == 1 else result or (), strict=True))
 
@@ -144,13 +145,13 @@ class Launcher:
         if name not in self.roles.outputs or is_input or name in self.roles.updated:
             return False  # The last is scratch space.
         message = f"{self._reference.name} gives nothing to compare {name} with."
-        self._job.warn(Code.OUTPUT_UNCHECKED, message, self.record.location)
+        self._job.reporter.warn(Code.OUTPUT_UNCHECKED, message, self.record.location)
         return True
 
     def _expected(self, contents: Tensors, scalars: Mapping[str, Any], trial: Trial) -> Tensors:
         if not self._reference:
             return {}
-        result, left = self._reference.run(contents, scalars, self._job.tools.device)
+        result, left = self._reference.run(contents, scalars, self._job.target.device)
         # It may work in place too.
         expected = {
             name: tensor
@@ -179,10 +180,10 @@ class Launcher:
 
     def measure(self) -> None:
         references = {}
-        if self._reference and self._job.request.kind != "emulator":
+        if self._reference and self._job.target.measures:
             contents, scalars = self._contents(self._job.request.seed)
-            references[self.record] = self._reference.bound(copied(contents, self._job.tools.device), scalars)
-        self._job.tools.measure(references)
+            references[self.record] = self._reference.bound(copied(contents, self._job.target.device), scalars)
+        self._job.measurer.measure(references)
 
 
 def _fitted(made: Any, layout: tensors.Layout) -> torch.Tensor:

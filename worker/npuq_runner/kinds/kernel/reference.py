@@ -12,8 +12,8 @@ from npuq_runner.errors import Invalid
 from npuq_runner.harness.host import WideProducts, copied
 from npuq_runner.kinds.kernel.roles import Roles
 from npuq_runner.kinds.kernel.values import Values
+from npuq_runner.kinds.routing import named_parameters
 from npuq_runner.parameters.binding import fitting
-from npuq_runner.parameters.routing import named_parameters
 from npuq_runner.wording import counted, listed
 
 _SCALAR_TYPES = (bool, float, int, "bool", "float", "int")

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.parameters.binding import fitting
-from npuq_runner.toolchain import KernelRecord, Parameter
+from npuq_runner.records import KernelRecord, Parameter
 from npuq_runner.wording import alternatives, counted, listed
 
 

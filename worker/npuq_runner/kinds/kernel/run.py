@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import Code, SourceLocation
 from npuq_runner.context import Job
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import Rounds, reseed
@@ -14,8 +14,9 @@ from npuq_runner.kinds import survey
 from npuq_runner.kinds.kernel import building, tensors
 from npuq_runner.kinds.kernel.launching import Launcher
 from npuq_runner.kinds.kernel.values import Values
+from npuq_runner.kinds.routing import named_parameters, route
 from npuq_runner.kinds.script import find
-from npuq_runner.parameters.routing import named_parameters, route
+from npuq_runner.records import KernelRecord
 from npuq_runner.syntax import functions, in_scope, with_callees
 
 _MAKE_INPUTS = "make_inputs"
@@ -33,35 +34,35 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
     make_inputs = partial(values.call, maker) if callable(maker) else None
     if not reference:
         offered = survey.reference_name(tree)
-        job.ledger.discounted = f"it has no reference to compare with: pass --reference {offered or 'FUNC'}"
+        job.checks.discounted = f"it has no reference to compare with: pass --reference {offered or 'FUNC'}"
 
     if make_inputs and _is_wrapper(found, name, tree, values):
         location = SourceLocation(job.request.path, getattr(functions(tree).get(name), "lineno", None))
         _run_wrapper(job, values, (name, found), reference, make_inputs, location)
         return
-    kernel = building.build(job, module, name, found, values, make_inputs)
-    if job.dry:
+    kernel = building.build(module, name, found, values, make_inputs)
+    if not job.target.computes:
         _accept_launch_parameters(job, kernel, values, [maker, reference and reference[1]])
         return
     reseed(job.request.seed)
     launcher = Launcher(job, kernel, values, make_inputs, reference)
     job.parameters.refuse_unreached()
-    _drive(job, launcher)
+    _run_rounds(job, launcher)
 
 
-def _drive(job: Job, launcher: Launcher) -> None:
+def _run_rounds(job: Job, launcher: Launcher) -> None:
     record = launcher.record
     for name in launcher.roles.untouched:
-        job.warn(Code.TENSOR_UNTOUCHED, f"{record.name} neither reads nor writes {name}.", record.location)
+        job.reporter.warn(Code.TENSOR_UNTOUCHED, f"{record.name} neither reads nor writes {name}.", record.location)
     if launcher.guesses_indices:
         message = "Integer inputs may be indices here, so they are small and not negative. make_inputs() can set them."
-        job.reporter.finding(Finding(Code.RANDOM_INDICES, message, "note", record.location))
+        job.reporter.note(Code.RANDOM_INDICES, message, record.location)
     Rounds(job, record.location, launcher.play).run(launcher.measure)
 
 
 def _accept_launch_parameters(job: Job, kernel: Any, values: Values, helpers: list[Any]) -> None:
     """A job that only compiles needs none of these, but the same command may name them."""
-    record = job.tools.record_of(kernel)
+    record: KernelRecord = kernel.npuq_record
     values.given([*tensors.symbolic_sizes(record), *(each.name for each in record.passed if each.shape is None)])
     for helper in filter(callable, helpers):
         values.given(named_parameters(inspect.signature(helper)))

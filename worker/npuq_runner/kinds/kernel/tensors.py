@@ -9,7 +9,8 @@ import torch
 from npuq_base import poison
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
-from npuq_runner.toolchain import KernelRecord, ir
+from npuq_runner.languages.tilelang import ir
+from npuq_runner.records import KernelRecord
 
 _BAND_BYTES = 1024
 """A multiple of every alignment that a device asks of a tensor."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from npuq_runner.kinds.routing import arguments_for, named_parameters, require
 from npuq_runner.parameters.binding import Parameters, fitting
-from npuq_runner.parameters.routing import arguments_for, named_parameters, require
 
 _SETTINGS = (bool, int, float, str, tuple, torch.dtype)
 

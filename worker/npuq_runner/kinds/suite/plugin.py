@@ -8,10 +8,10 @@ from typing import Any
 import pytest
 
 from npuq_base.findings import Code, Finding
-from npuq_runner.checks.watch import Watch
+from npuq_runner.blame import explain
 from npuq_runner.context import Job
-from npuq_runner.errors import explain
-from npuq_runner.toolchain import RehearsalOver
+from npuq_runner.kinds.observer import ComparisonObserver
+from npuq_runner.records import RehearsalOver
 from npuq_runner.verdict import Ending, of_errors
 from npuq_runner.wording import counted, first_line
 
@@ -31,11 +31,11 @@ class _Test:
 
 
 class Results:
-    def __init__(self, job: Job, watch: Watch) -> None:
+    def __init__(self, job: Job, observer: ComparisonObserver) -> None:
         self.refusal = ""
         """Why pytest would not start."""
         self._job = job
-        self._watch = watch
+        self._observer = observer
         self._test: _Test | None = None
         self._interrupted = False
         self._counts: Counter[str] = Counter()
@@ -63,7 +63,7 @@ class Results:
         """Whether an error matters depends on how its test ends."""
         if self._test is None or finding.severity != "error":
             return False
-        if not self._watch.judge.expects_error():
+        if not self._observer.judge.expects_error():
             self._test.faults.append(finding)
         return True
 
@@ -107,14 +107,14 @@ class Results:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._test = _Test(nodeid)
-        self._job.ledger.hold()
-        if not self._job.dry:
+        self._job.checks.hold()
+        if self._job.target.computes:
             self._job.reporter.send("test_started", name=nodeid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, Any]:
         result = yield
-        self._job.tools.synchronize()  # So that a fault of the device fails the test that caused it.
+        self._job.target.synchronize()  # So that a fault of the device fails the test that caused it.
         return result
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -134,13 +134,13 @@ class Results:
         if test.outcome == "passed" and test.faults:
             test.outcome, test.message = "failed", test.faults[0].message
         if test.outcome == "passed":
-            self._watch.credit_assertions()
+            self._observer.credit_assertions()
         self._close(test)
 
     def _close(self, test: _Test) -> None:
         job = self._job
-        failed_checks = job.ledger.release(failures_count=test.outcome in _FAILED)
-        if job.dry:
+        failed_checks = job.checks.release(failures_count=test.outcome in _FAILED)
+        if not job.target.computes:
             self._report_compile_errors(test)
             return
         if test.outcome in _FAILED:
@@ -155,14 +155,14 @@ class Results:
         elif test.outcome == "passed":
             for finding in failed_checks:
                 message = f"{test.name} passed, though a comparison in it failed. {finding.message}"
-                job.warn(Code.FAILED_CHECK_IGNORED, message, finding.location)
+                job.reporter.warn(Code.FAILED_CHECK_IGNORED, message, finding.location)
         self._counts[test.outcome] += 1
         fields = {"name": test.name, "outcome": test.outcome, "seconds": round(test.seconds, 3)}
         job.reporter.send("test", test=fields | {"message": test.message and _shortened(test.message)})
 
     def _report_compile_errors(self, test: _Test) -> None:
         """A rehearsal reports none, since the other tests' results would be lost."""
-        if self._job.request.mode == "rehearse" or test.outcome not in _FAILED or isinstance(test.error, RehearsalOver):
+        if self._job.target.is_rehearsal or test.outcome not in _FAILED or isinstance(test.error, RehearsalOver):
             return
         for finding in (*test.faults, self._cause(test)):
             if finding.verdict in ("compile_error", "invalid") or test.outcome == "error":
@@ -176,7 +176,7 @@ class Results:
     def _explain(self, error: BaseException) -> Finding:
         if type(error).__name__ in ("CollectError", "ConftestImportFailure"):
             error = error.__cause__ or error
-        finding = explain(error, self._job.reporter, self._job.tools)
+        finding = explain(error, self._job)
         if finding.code == Code.EXCEPTION and isinstance(error, AssertionError | pytest.fail.Exception):
             return replace(finding, code=Code.TEST_FAILED, verdict="mismatch")
         return finding

@@ -2,16 +2,18 @@
 
 import ast
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from npuq_base.findings import Code
-from npuq_runner.checks.watch import Watch
+from npuq_base.patching import wrap
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
+from npuq_runner.kinds.observer import ComparisonObserver
+from npuq_runner.kinds.routing import route
 from npuq_runner.kinds.script import finish
 from npuq_runner.parameters.options import pytest_words
-from npuq_runner.parameters.routing import route
 from npuq_runner.verdict import Ending
 
 _CONFIGURATIONS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
@@ -26,9 +28,9 @@ def run_tests(job: Job) -> Ending | None:
     from npuq_runner.kinds.suite.plugin import Results
 
     words = _route_parameters(job)
-    watch = Watch(job)
+    observer = ComparisonObserver(job)
     _edit_before_pytest_does(job)
-    results = Results(job, watch)
+    results = Results(job, observer)
     _fence_in(job)
     # The sandbox has its own use for faulthandler: it names the line of a crash.
     ours = ["-p", "no:faulthandler", "--rootdir=."]
@@ -38,9 +40,9 @@ def run_tests(job: Job) -> Ending | None:
         raise Invalid(Code.BAD_ARGUMENTS, f"pytest refused to run: {results.refusal or 'its reason is in the log.'}")
     if not job.failed():
         job.parameters.refuse_unreached()
-    if job.dry:
+    if not job.target.computes:
         return None
-    finish(job, watch)
+    finish(job, observer)
     return results.ending(status)
 
 
@@ -74,12 +76,10 @@ def _fence_in(job: Job) -> None:
 
 def _edit_before_pytest_does(job: Job) -> None:
     """pytest imports test files by itself, to rewrite their assertions."""
-    rewriting: Any = importlib.import_module("_pytest.assertion.rewrite")
-    rewrite = rewriting.rewrite_asserts
 
-    def edit_and_rewrite(tree: ast.Module, source: bytes, file: str, *args: Any, **kwargs: Any) -> None:
+    def edit_and_rewrite(rewrite: Callable[..., None], tree: ast.Module, source: bytes, file: str, *args: Any) -> None:
         if job.reporter.location(file, None):
             job.loader.edit(tree, Path(file), source)
-        rewrite(tree, source, file, *args, **kwargs)
+        rewrite(tree, source, file, *args)
 
-    rewriting.rewrite_asserts = edit_and_rewrite
+    wrap(importlib.import_module("_pytest.assertion.rewrite"), "rewrite_asserts", edit_and_rewrite)

@@ -1,0 +1,93 @@
+"""A build is used again only when nothing that went into it has changed."""
+
+import pytest
+
+from tests.runner.scripts import CHECK, with_add
+
+
+@pytest.fixture
+def compiles(npu):
+    """Whether a job calls the compiler, once the plain script has been built. It fails, to leave the cache as it is."""
+    assert npu.rehearse(with_add(), compile_only=True).verdict == "compiled"
+
+    def compiles(source, scenario=None, **settings):
+        npu.reset()
+        npu.script(compiler_error="it was called", **scenario or {})
+        job = npu.rehearse(source, compile_only=True, **settings)
+        assert job.verdict == ("compile_error" if npu.journal("compile") else "compiled"), job
+        return job.verdict == "compile_error"
+
+    return compiles
+
+
+def test_the_same_kernel_in_an_edited_script_hits(compiles):
+    assert not compiles(with_add("print('edited')\n", CHECK))
+
+
+def test_the_cache_survives_clear_cache(compiles):
+    assert not compiles(with_add("tilelang.cache._ascend_dispatch_map['tvm_ffi'].clear_cache()\n", CHECK))
+
+
+def test_a_changed_kernel_misses(compiles):
+    assert compiles(with_add().replace("a[i] + b[i]", "a[i] - b[i]"))
+
+
+def test_a_changed_pass_setting_misses(compiles):
+    assert compiles(with_add("build({'tl.device_compile_flags': ['-DFAST']})"))
+
+
+def test_a_changed_compiler_misses(compiles):
+    assert compiles(with_add(), {"compiler_version": "stand-in clang version 16.0.0"})
+
+
+def test_a_changed_cann_misses(npu, compiles):
+    version = npu.folder / "version.info"
+    before = version.read_text()
+    version.write_text("Version=9.3.0\n")
+    try:
+        assert compiles(with_add())
+    finally:
+        version.write_text(before)
+
+
+def test_another_soc_misses(compiles):
+    assert compiles(with_add(), soc="Ascend950DT_9582")
+
+
+def test_another_user_misses(compiles):
+    assert compiles(with_add(), user="someone else")
+
+
+def test_a_header_beside_the_script_misses(compiles):
+    assert compiles(with_add(), files={"helpers.h": "#define SCALE 2\n"})
+
+
+def test_a_script_that_edits_the_generated_code_misses(compiles):
+    edit = """
+        from tilelang.ascend.callback import register_ascend_postproc_callback
+        register_ascend_postproc_callback(lambda code, target: code + "// edited")
+    """
+    assert compiles(with_add(edit.rstrip(" "), CHECK))
+
+
+def test_a_script_that_disables_the_cache_shares_builds_only_with_itself(npu, compiles):
+    source = with_add("tilelang.disable_cache()\n", CHECK)
+    assert compiles(source)
+    npu.reset()
+    npu.rehearse(source)
+    assert not compiles(source)
+    assert compiles(f"{source}# Edited.\n")
+
+
+def test_a_damaged_entry_is_not_used(npu, compiles):
+    libraries = {path: path.read_bytes() for path in (npu.folder / "builds").rglob("executable.so")}
+    for library in libraries:
+        library.write_bytes(b"torn")
+    try:
+        job = npu.rehearse(with_add(), compile_only=True)
+    finally:
+        for library in libraries:
+            if library.read_bytes() == b"torn":
+                library.write_bytes(libraries[library])
+    assert (job.verdict, job.kernels[0].compile.cached) == ("compiled", False), job
+    assert not compiles(with_add())

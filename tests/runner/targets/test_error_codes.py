@@ -1,0 +1,76 @@
+import pytest
+
+from npuq_base import chips
+from npuq_runner.targets.hardware import faults, profiling
+
+
+def npu_error(code, more=""):
+    return RuntimeError(
+        f"copy_:build/x.cpp:120 NPU function error: aclrtSynchronizeStream, error code is {code}\n{more}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "verdict", "suspect"),
+    [
+        (npu_error(507015), "core_exception", "runtime_error", True),
+        (npu_error(507035), "core_exception", "runtime_error", True),
+        (npu_error(507014), "core_timeout", "timeout", True),
+        (npu_error(107020), "core_timeout", "timeout", True),
+        (npu_error(207001), "npu_out_of_memory", "out_of_memory", False),
+        (npu_error(161002), "operator_argument", "runtime_error", False),
+        (npu_error(507008), "device_unavailable", "service_error", True),
+        (npu_error(507010), "device_lost", "service_error", True),
+        (npu_error(507054), "device_memory_error", "service_error", True),
+        (npu_error(507899), "device_error", "runtime_error", True),
+        (npu_error(507999), "device_error", "runtime_error", True),
+        (RuntimeError("NPU out of memory. Tried to allocate 8.00 GiB"), "npu_out_of_memory", "out_of_memory", False),
+        (RuntimeError("ACL stream synchronize failed, error code:507035"), "core_exception", "runtime_error", True),
+        (RuntimeError("aclrtLaunchKernelWithHostArgs failed: 507015"), "core_exception", "runtime_error", True),
+    ],
+)
+def test_a_code_says_who_is_to_blame(error, code, verdict, suspect):
+    fault = faults.recognise(error)
+    assert (fault.code, fault.verdict, fault.suspect) == (code, verdict, suspect)
+
+
+def test_the_first_code_counts_and_its_detail_is_kept():
+    more = "EZ9999: errorStr: The DDR address of the MTE instruction is out of range.\nerror code is 207001"
+    fault = faults.recognise(npu_error(507015, more))
+    assert fault.code == "core_exception"
+    assert fault.message.endswith(
+        "Its code is 507015. It says: The DDR address of the MTE instruction is out of range."
+    )
+
+
+@pytest.mark.parametrize(
+    "error", [RuntimeError("shape '[507015]' is invalid"), AssertionError("error code is 507015"), RuntimeError()]
+)
+def test_other_errors_are_not_the_devices(error):
+    assert faults.recognise(error) is None
+
+
+def test_pipes_come_from_the_longest_task(tmp_path):
+    table = tmp_path / "kernel_details.csv"
+    table.write_text(
+        "Name,Duration(us),aic_mac_ratio,aiv_vec_ratio,aiv_mte2_ratio,aic_icache_miss_rate\r\n"
+        "Fill,2.0,N/A,0.9,0.1,N/A\r\nmain_kernel,80.5,0.75,N/A,0.2,0.01\r\n",
+        encoding="utf-8-sig",
+    )
+    assert profiling.read_pipes(table) == {"aic_mac": 0.75, "aiv_mte2": 0.2}
+    table.write_text("")
+    assert profiling.read_pipes(table) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "tflops", "flush"),
+    [("Ascend910B4", 246, 256), ("910B3", 295, 384), ("Ascend910_9391", 364, 384), ("Ascend950DT_9582", 432, 256)],
+)
+def test_a_chips_peak_and_flush(name, tflops, flush):
+    assert round(chips.find_soc(name).tflops) == tflops
+    assert chips.flush_bytes(name) == flush * 2**20
+
+
+def test_an_unknown_chip_has_no_peak_and_the_largest_flush():
+    assert chips.find_soc("Ascend910") is None
+    assert chips.flush_bytes(None) == 384 * 2**20

@@ -1,0 +1,95 @@
+"""The code for real NPUs, on a scripted device: faults and probes."""
+
+import pytest
+
+from tests.runner.scripts import CHECK, line_of, with_add
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict", "code"), [(507015, "runtime_error", "core_exception"), (507034, "timeout", "core_timeout")]
+)
+def test_a_fault_is_explained_at_the_launch_that_caused_it(npu, error, verdict, code):
+    npu.script(fault=error)
+    source = with_add("c = build()(a, b)\n", "torch.testing.assert_close(c, a + b)")
+    job = npu.run(source)
+    assert (job.verdict, job.suspect) == (verdict, True), job
+    finding = job.finding(code)
+    assert finding.line == line_of("c = build", source)
+    assert f"Its code is {error}." in finding.message
+    assert finding.message.endswith("The last kernel launched was `add`.")
+    assert f"retCode={error}".encode() in job.files["plog.txt"]
+
+
+def test_a_sound_job_is_not_suspect_and_has_no_plog(npu):
+    job = npu.run(with_add(CHECK, "print('NPU function error: error code is 507054')"))
+    assert (job.verdict, job.suspect, list(job.files)) == ("passed", False, ["add.cpp"]), job
+
+
+@pytest.mark.parametrize(
+    ("launch", "after"),
+    [
+        (10, "add = build()\nfor _ in range(9): add(a, b)"),
+        (2, "try: build()(b, a)\nexcept RuntimeError: pass"),
+        (3, ""),
+    ],
+    ids=["never waited for", "swallowed", "while being timed"],
+)
+def test_a_fault_after_the_last_check_is_no_pass(npu, launch, after):
+    npu.script(fault=507035, fault_at_launch=launch)
+    job = npu.run(with_add(CHECK, after))
+    assert [check.passed for check in job.checks] == [True]
+    assert (job.verdict, job.suspect) == ("runtime_error", True), job
+    assert "core_exception" in job.codes
+
+
+def test_a_fault_is_noticed_in_a_job_that_fails_for_another_reason(npu):
+    npu.script(fault=507035, fault_at_launch=9)
+    job = npu.run(with_add("add = build()\nfor _ in range(9): add(a, b)\nraise ValueError"))
+    assert (job.codes, job.suspect) == (["exception", "core_exception"], True), job
+
+
+def test_a_faulty_memory_is_not_the_users_fault(npu):
+    npu.script(fault=507054)
+    job = npu.run(with_add())
+    assert (job.verdict, job.suspect, job.finding("device_memory_error").line) == ("service_error", True, None)
+
+
+def test_a_device_that_does_not_start_is_not_the_users_fault(npu):
+    npu.script(broken=[0])
+    job = npu.run(with_add())
+    assert (job.verdict, job.suspect, job.codes) == ("service_error", True, ["device_unavailable"]), job
+
+
+def test_asking_for_a_second_device_is(npu):
+    job = npu.run("import torch, torch_npu\ntorch.npu.set_device(3)")
+    assert (job.verdict, job.suspect, job.finding("no_such_device").line) == ("runtime_error", False, 2), job
+
+
+def test_a_fault_spoils_only_the_process_it_happened_in(npu):
+    npu.script(fault=507015)
+    assert npu.run(with_add()).suspect
+    probe = npu.run({}, mode="probe", soc="Ascend950PR")
+    assert (probe.verdict, probe.ran_on.soc) == ("passed", "Ascend950PR_9589"), probe
+    first, second = npu.journal("init")
+    assert first["pid"] != second["pid"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "why"), [({"broken": [0]}, "Its code is 507008"), ({"miscomputing": [0]}, "a wrong answer")]
+)
+def test_a_bad_device_fails_its_probe(npu, scenario, why):
+    npu.script(**scenario)
+    # Called by a script, because a real probe that fails is tried twice more, each time with a new parent.
+    script = """
+        import torch, types
+        from npuq_runner.probe import probe
+        print(probe(types.SimpleNamespace(device="npu", explain_fault=lambda e: None, open=torch.npu.init, synchronize=torch.npu.synchronize)))
+    """
+    log = npu.run(script).log
+    assert "probe_failed" in log
+    assert why in log
+
+
+def test_a_job_that_never_uses_the_device_never_starts_it(npu):
+    assert npu.run("import torch_npu, tilelang").verdict == "unverified"
+    assert not npu.journal("init")

@@ -1,0 +1,245 @@
+"""Reads a file for what it asserts: which comparisons feed each assertion, and which it expects to fail."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+
+from npuq_runner.syntax import Function, all_functions, calls, functions, in_scope, last_name, lines_of, statements
+
+Definitions = dict[tuple[ast.AST, str], list[ast.expr]]
+"""By scope and name, the expressions that the name's value comes from."""
+
+# What these say of a tensor is not its values, so nothing behind them is a comparison of values.
+_METADATA = {
+    *("data_ptr", "device", "dim", "dtype", "element_size", "isinstance", "len", "ndim", "numel", "shape", "size"),
+    *("is_contiguous", "isfinite", "isinf", "isnan", "stride", "type"),
+}
+_EQUALITY_CALLS = {"eq", "isclose", "ne"}
+_UNSIGNING = {"abs", "norm", "square"}
+_REDUCING = {"float", "item", "max", "mean", "sqrt", "sum"}
+_EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "raises"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An `assert TEST`, or an `if` that raises in one of its branches."""
+
+    statement: ast.Assert | ast.If
+    scope: ast.AST
+    wanted: bool
+    """What its test must be, for the script to go on."""
+
+
+@dataclass(frozen=True)
+class Relation:
+    """An expression that sets values against each other."""
+
+    node: ast.Compare | ast.Call
+    is_equality: bool
+    greater_side: int | None = None
+    """The position of the operand that is asked to be the greater."""
+
+
+class AssertionFinder:
+    def __init__(self, tree: ast.Module, source: bytes) -> None:
+        """The source's text only tells which searches of the tree can be spared."""
+        self._source = source
+        self._tree = tree
+        self._functions = functions(tree)
+        self._scopes: list[ast.AST] = [tree, *all_functions(tree)]
+
+    @cached_property
+    def _definitions(self) -> Definitions:
+        definitions: Definitions = defaultdict(list)
+        for scope in self._scopes:
+            for name, values in _definitions_in(scope, []):
+                definitions[scope, name] += values
+        return definitions
+
+    def claims(self) -> Iterator[Claim]:
+        for scope in self._scopes:
+            for node in statements(scope):
+                if isinstance(node, ast.Assert):
+                    yield Claim(node, scope, wanted=True)
+                elif isinstance(node, ast.If) and _fails(node.body) != _fails(node.orelse):
+                    yield Claim(node, scope, wanted=_fails(node.orelse))
+
+    def feeding(self, claim: Claim) -> Iterator[ast.expr]:
+        """The expressions whose values can flow into a claim, through names and through the file's functions."""
+        pending = [(claim.statement.test, claim.scope)]
+        seen = set()
+        for node, scope in pending:
+            if node in seen or (isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA):
+                continue
+            seen.add(node)
+            yield node
+            if isinstance(node, ast.Name):
+                home = scope if (scope, node.id) in self._definitions else self._tree
+                pending += [(value, home) for value in self._definitions.get((home, node.id), [])]
+            elif isinstance(node, ast.Call) and (callee := self._functions.get(last_name(node))):
+                pending += [(value, callee) for value in self._definitions.get((callee, "return"), [])]
+            if not (isinstance(node, ast.Compare) and _is_against_none(node)):
+                pending += [(child, scope) for child in _operands(node)]
+
+    def is_distance(self, node: ast.expr, scope: ast.AST, unsigned: bool = False, via: tuple[str, ...] = ()) -> bool:
+        """Whether this is plainly the size of a difference, as `(a - b).abs().max()` is."""
+        match node:
+            case ast.Name(id=name) if name not in via and (values := self._definitions.get((scope, name))):
+                return all(self.is_distance(value, scope, unsigned, (*via, name)) for value in values)
+            case ast.Call(func=function, args=arguments) if last_name(node) in _UNSIGNING | _REDUCING:
+                inner = [*arguments[:1], *([function.value] if isinstance(function, ast.Attribute) else [])]
+                unsigned = unsigned or last_name(node) in _UNSIGNING
+                return any(self.is_distance(each, scope, unsigned, via) for each in inner)
+        return unsigned and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub)
+
+    def errors_against_limits(self) -> Iterator[tuple[ast.Compare, bool]]:
+        """Each `max_diff < tolerance` but those that end a loop, with whether the error is on its left."""
+        for scope in self._scopes if any(word.encode() in self._source for word in _UNSIGNING) else ():
+            loop_tests = {node.test for node in statements(scope) if isinstance(node, ast.While)}
+            for node in in_scope(scope):
+                if not isinstance(node, ast.Compare) or len(node.ops) > 1 or node in loop_tests:
+                    continue
+                if (asked := relation(node)) and not asked.is_equality:
+                    for error, limit in permutations([node.left, *node.comparators]):
+                        if _is_limit(limit) and self.is_distance(error, scope):
+                            yield node, error is node.left
+
+    def doubted_lines(self) -> set[int]:
+        """Where the script wants a comparison to be false, or allows it to be."""
+        tests = [(claim.statement.test, claim.wanted, claim.scope) for claim in self.claims()]
+        for scope in self._scopes if b"assertFalse" in self._source else ():
+            denials = [call for call in calls(in_scope(scope)) if last_name(call) == "assertFalse" and call.args]
+            tests += [(call.args[0], False, scope) for call in denials]
+        return {line for test in tests for node in self._doubted(*test) for line in lines_of(node)}
+
+    def lines_expected_to_raise(self) -> set[int]:
+        nodes: list[ast.expr | ast.stmt] = []
+        has_signs = any(word in self._source for word in (b"raises", b"Raises", b"except"))
+        for node in ast.walk(self._tree) if has_signs else ():
+            match node:
+                case ast.Call() if last_name(node) in _EXPECTING_AN_ERROR:
+                    nodes.append(node)
+                case ast.With() if any(last_name(item.context_expr) in _EXPECTING_AN_ERROR for item in node.items):
+                    nodes += node.body
+                case ast.Try() if node.handlers and (_fails(node.orelse) or _fails(node.body)):
+                    nodes += node.body
+        return {line for node in nodes for line in lines_of(node)}
+
+    def _doubted(self, test: ast.expr, wanted: bool | None, scope: ast.AST) -> Iterator[ast.expr]:
+        """The calls in a test that may be false while it is as wanted. `None` allows either."""
+        opposite = None if wanted is None else not wanted
+        match test:
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                yield from self._doubted(operand, opposite, scope)
+            case ast.Compare(left=left, ops=[operator], comparators=[ast.Constant(value=bool(value))]):
+                same = value == isinstance(operator, ast.Is | ast.Eq)
+                yield from self._doubted(left, wanted if same else opposite, scope)
+            case ast.BoolOp(op=operator, values=values):
+                for operand in values:
+                    yield from self._doubted(
+                        operand, wanted if wanted == isinstance(operator, ast.And) else None, scope
+                    )
+            case ast.Name(id=name) if not wanted:
+                yield from (value for value in self._definitions.get((scope, name), []) if isinstance(value, ast.Call))
+            case ast.Call() if not wanted:
+                yield test
+
+
+def _definitions_in(node: ast.AST, conditions: list[ast.expr]) -> Iterator[tuple[str, list[ast.expr]]]:
+    """A name, or the returned value, depends on what it is given and on the `if`s around that."""
+    for child in ast.iter_child_nodes(node):
+        for name, value in _defined_by(child):
+            yield name, [value, *(conditions if isinstance(value, ast.Constant) else [])]
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and not isinstance(child, Function):
+            yield from _definitions_in(child, [*conditions, child.test] if isinstance(child, ast.If) else conditions)
+
+
+def relation(node: ast.expr) -> Relation | None:
+    if isinstance(node, ast.Call) and last_name(node) in _EQUALITY_CALLS:
+        return Relation(node, is_equality=True)
+    if not isinstance(node, ast.Compare) or _is_sanity_test(node):
+        return None
+    if all(isinstance(operator, ast.Eq | ast.NotEq) for operator in node.ops):
+        return Relation(node, is_equality=True)
+    if all(isinstance(operator, ast.Gt | ast.GtE) for operator in node.ops):
+        return Relation(node, is_equality=False, greater_side=0)
+    if all(isinstance(operator, ast.Lt | ast.LtE) for operator in node.ops):
+        return Relation(node, is_equality=False, greater_side=len(node.ops))
+    return None
+
+
+def _is_limit(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return bool(node.value)
+    return not isinstance(node, ast.Call) and any(word in last_name(node).lower() for word in ("tol", "eps", "thresh"))
+
+
+def is_arithmetic(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and last_name(node) in (_UNSIGNING | _REDUCING) - {"float"}
+
+
+def is_masking(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.BitAnd)
+    return isinstance(node, ast.Subscript) or last_name(node) in (
+        "logical_and",
+        "masked_fill",
+        "masked_select",
+        "where",
+    )
+
+
+def _is_sanity_test(node: ast.Compare) -> bool:
+    """`x > 0` and `x != 0` set nothing against an expected value."""
+    match node:
+        case ast.Compare(ops=[ast.Gt() | ast.GtE() | ast.NotEq()], comparators=[ast.Constant(value=0)]):
+            return True
+        case ast.Compare(left=ast.Constant(value=0), ops=[ast.Lt() | ast.LtE() | ast.NotEq()]):
+            return True
+    return False
+
+
+def _is_against_none(node: ast.Compare) -> bool:
+    return any(isinstance(each, ast.Constant) and each.value is None for each in node.comparators)
+
+
+def _fails(block: list[ast.stmt]) -> bool:
+    """Whether the block ends by raising an error, or by exiting with a failure."""
+    match block:
+        case [*_, ast.Assert(test=ast.Constant(value=False))]:
+            return True
+        case [*_, ast.Raise(exc=ast.expr() as error)] if last_name(error).endswith(("Error", "Exception")):
+            return True
+        case [*_, ast.Raise(exc=ast.Call(args=[status]) as call) | ast.Expr(value=ast.Call(args=[status]) as call)]:
+            failing = isinstance(status, ast.JoinedStr) or (isinstance(status, ast.Constant) and bool(status.value))
+            return failing and last_name(call) in ("SystemExit", "exit", "fail")
+    return False
+
+
+def _operands(node: ast.AST) -> Iterator[ast.expr]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.expr):
+            yield child
+        else:
+            yield from _operands(child)
+
+
+def _defined_by(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    match node:
+        case ast.Return(value=ast.expr() as value):
+            yield "return", value
+            return
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value])):
+            yield name, value
+            return
+        case ast.Assign(targets=targets, value=value):
+            pass
+        case ast.AugAssign(target=target, value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            targets = [target]
+        case _:
+            return
+    for each in targets:
+        yield from ((name.id, value) for name in ast.walk(each) if isinstance(name, ast.Name))

@@ -1,0 +1,137 @@
+"""The checks that count towards the verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_runner.checks.difference import Difference
+from npuq_runner.records import KernelRecord
+from npuq_runner.reporter import Reporter
+
+# A loop may check a million times. All of them count, and this many are listed.
+_MOST_LISTED = {True: 500, False: 50}
+_OF_UNWRITTEN_MEMORY = (Code.OUTPUT_UNWRITTEN, Code.UNINITIALISED_MEMORY)
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    name: str
+    location: SourceLocation | None = None
+    difference: Difference | None = None
+    remark: str = ""
+    """What went wrong, beyond what the difference shows."""
+    code: Code | None = None
+    """The code of its finding, for a failure of a kind that the difference does not show."""
+
+    @property
+    def message(self) -> str:
+        shown = self.difference.describe() if self.difference and self.difference.mismatched else ""
+        return f"{self.remark} {shown}".strip()
+
+    def finding(self) -> Finding:
+        code = Code.CHECK_FAILED
+        if self.difference and self.difference.unwritten:
+            code = Code.OUTPUT_UNWRITTEN
+        elif self.difference and self.difference.not_finite:
+            code = Code.OUTPUT_NOT_FINITE
+        return Finding(self.code or code, f"{self.name}: {self.message}", location=self.location, verdict="mismatch")
+
+    def document(self) -> dict[str, Any]:
+        fields = {"passed": self.passed, "name": self.name, "message": None if self.passed else self.message}
+        return (
+            fields
+            | (self.location._asdict() if self.location else {})
+            | (self.difference.document() if self.difference else {})
+        )
+
+
+class CheckLog:
+    def __init__(self, reporter: Reporter, kernels: Sequence[KernelRecord], may_compile: Callable[[], bool]) -> None:
+        self._reporter = reporter
+        self._kernels = kernels
+        self._may_compile = may_compile
+        self._counts = {True: 0, False: 0}
+        self._failed_at: set[tuple[str, SourceLocation | None]] = set()
+        self._untraced: list[Check] = []
+        self._of_kernels = 0
+        self._gaps: dict[Finding, None] = {}
+        self._held_back: list[Check] | None = None
+        self.discounted: str | None = None
+        """Why the last comparison that passed was not counted."""
+
+    @property
+    def passed(self) -> int:
+        return self._of_kernels if self._kernels else self._counts[True]
+
+    def record(self, check: Check, kernels: Iterable[KernelRecord] = ()) -> None:
+        """Count a check of what the job is about: these kernels' outputs, or a model's."""
+        self._of_kernels += check.passed
+        if check.passed:
+            for kernel in kernels:
+                kernel.mark_checked()
+        self._report(check)
+
+    def record_untraced(self, check: Check) -> None:
+        """Take a check of values that no kernel made. It counts only in a job that turns out to compile none."""
+        if self._held_back is None and (self._kernels or self._may_compile()):
+            if sum(each.passed == check.passed for each in self._untraced) < _MOST_LISTED[check.passed]:
+                self._untraced.append(check)
+        else:
+            self._report(check)
+
+    def allow_gaps(self) -> None:
+        """Masked and paged outputs are legal, so unwritten memory is an error only if it fails a check."""
+
+        def defer(finding: Finding) -> bool:
+            if is_gap := finding.code in _OF_UNWRITTEN_MEMORY and finding.severity == "error":
+                self._gaps[finding] = None
+            return is_gap
+
+        self._reporter.interceptors.append(defer)
+
+    def hold(self) -> None:
+        """Keep failed checks back until it is known how the running test ends."""
+        self._held_back = []
+
+    def release(self, *, failures_count: bool) -> list[Finding]:
+        """The findings of the checks that were kept back, for the caller to report."""
+        checks, self._held_back = self._held_back or [], None
+        for check in checks if failures_count else ():
+            self._list(check)
+        return [check.finding() for check in checks]
+
+    def close(self) -> None:
+        for gap in self._gaps:
+            self._reporter.publish(replace(gap, severity="warning", verdict=None))
+        if not self._kernels:
+            for check in self._untraced:
+                self._report(check)
+        elif self._untraced:
+            self.discounted = self.discounted or "its checks compared nothing that a kernel had written"
+
+    def _report(self, check: Check) -> None:
+        if not check.passed and self._held_back is not None:
+            self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
+        elif self._list(check) and not check.passed and (check.name, check.location) not in self._failed_at:
+            self._failed_at.add((check.name, check.location))
+            if not check.difference or check.difference.unwritten or check.difference.not_finite:
+                for gap in self._gaps:
+                    self._reporter.publish(gap)
+                self._gaps.clear()
+            self._reporter.publish(check.finding())
+
+    def _list(self, check: Check) -> bool:
+        """Count the check, and send it if there is room."""
+        self._counts[check.passed] += 1
+        if has_room := self._counts[check.passed] <= _MOST_LISTED[check.passed]:
+            self._reporter.send("check", check=check.document())
+        return has_room
+
+    def warn_of_loose_tolerance(self, check: Check) -> None:
+        if check.passed and check.difference and check.difference.zeros_would_pass:
+            message = (
+                f"{check.name} would pass an output of zeros too: every expected value is within its tolerance of 0."
+            )
+            self._reporter.warn(Code.LOOSE_TOLERANCE, message, check.location)

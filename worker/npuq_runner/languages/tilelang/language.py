@@ -1,0 +1,222 @@
+"""What the two TileLangs share: a record of every kernel that the job builds, or loads from the cache.
+
+In both TileLangs each kernel object is made by `JITKernel(...)`, which compiles, or by `JITKernel.from_database`.
+The emulator works beneath both.
+"""
+
+import importlib
+import inspect
+import os
+import sys
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from npuq_base import annotations, capacity, diagnostics, patching
+from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.patching import answering, wrap
+from npuq_runner.languages.base import Language, Work
+from npuq_runner.languages.tilelang import blame, do_bench, ir, transcript, work
+from npuq_runner.languages.tilelang.cache import BuildCache
+from npuq_runner.languages.tilelang.signature import parameters_of
+from npuq_runner.records import KernelRecord
+from npuq_runner.targets.rehearsal import Inert
+
+_SETTINGS = ("out_idx", "workspace_idx", "target", "execution_backend", "pass_configs", "compile_flags", "platform")
+
+
+class TileLang(Language):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._failures: list[tuple[BaseException, Finding]] = []
+        self._diagnosed: dict[Finding, Finding] = {}
+        self._cache = BuildCache(self._request, self._target.versions(), self._use_cache)
+        self._lock = threading.Lock()
+        self._under_way = 0
+        self._compiled: dict[str, KernelRecord] = {}
+
+    @abstractmethod
+    def _target_of(self, kernel: Any) -> str: ...
+
+    @abstractmethod
+    def _measure_memory(self, kernel: Any) -> capacity.Usage:
+        """Of a kernel that was just built. Neither TileLang checks that its buffers fit on the chip."""
+
+    @abstractmethod
+    def _overflow(self, record: KernelRecord) -> Finding | None: ...
+
+    def _use_cache(self, folder: Path) -> None:
+        os.environ["TILELANG_CACHE_DIR"] = str(folder)
+
+    @classmethod
+    def load(cls) -> None:
+        annotations.install()
+        transcript.install()
+        importlib.import_module("multiprocessing.synchronize")  # TileLang would, at its first kernel.
+
+    def begin(self) -> None:
+        diagnostics.listeners.append(self._hear)
+        self._cache.install()
+        if self._target.builds_ahead:
+            # Such a script does not trust the cache's keys, yet it should not compile while it holds the device.
+            patching.replace(sys.modules["tilelang"], "disable_cache", self._cache.depend_on_the_whole_job)
+        if self._target.is_rehearsal:
+            # An autotuner would store the winner of a race that was never run.
+            os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"
+            # A kernel's library links to the driver's, which claims every device in sight as it loads.
+            wrap(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", answering(Inert()))
+        do_bench.install(self._reporter, self._target, self._launches.timers)
+        kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
+        wrap(kernel_class, "__init__", self._compile)
+        wrap(kernel_class, "from_database", self._load)
+
+    def close(self) -> None:
+        # A script may expect a kernel not to compile, as an autotuner does.
+        for _, finding in self._failures:
+            if (finding.code, finding.location) not in [(told.code, told.location) for told in self._reporter.findings]:
+                self._reporter.finding(replace(finding, severity="warning", verdict=None))
+        for record in self.kernels:
+            record.publish()
+
+    def explain(self, error: BaseException) -> Finding | None:
+        finding = next((finding for failure, finding in self._failures if failure is error), None)
+        if isinstance(error, diagnostics.KernelError):
+            finding = finding or self._diagnosed.get(error.finding)
+        else:
+            finding = finding or blame.setup_error(error, self._reporter) or blame.tracing_error(error, self._reporter)
+        if finding and finding.verdict == "compile_error" and self._target.device == "cpu" and self._request.dialect:
+            return replace(finding, message=f"{finding.message}\n{blame.WRONG_TARGET}")
+        return finding
+
+    def count_work(self, kernel: KernelRecord, values: Mapping[str, Any]) -> Work:
+        return work.count(kernel.function, values)
+
+    def _hear(self, finding: Finding) -> None:
+        if finding.verdict == "compile_error" and transcript.current():
+            return  # It is being raised, and counts like any other failed compile.
+        self._reporter.finding(self._diagnosed.setdefault(finding, blame.diagnosed(finding, self._reporter)))
+
+    def _adopt(self, kernel: Any, record: KernelRecord) -> None:
+        kernel.npuq_record = record
+        # TileLang's profiler goes to the adapter directly, so both routes are hooked.
+        kernel.adapter.func = kernel.torch_function = self._launches.observed(record, kernel.adapter.func)
+
+    def _compile(self, initialise: Callable[..., None], kernel: Any, *args: Any, **options: Any) -> None:
+        given = inspect.signature(initialise).bind(kernel, *args, **options).arguments
+        if given.get("from_database"):
+            initialise(kernel, *args, **options)
+            return
+        if context := given.get("backend_context"):
+            given["target"] = context.target
+        if self._target.device == "cpu" and "ascend" in str(given.get("target")):
+            self._refuse_ascend(given["func"])
+        # The same kernel is compiled twice only where TileLang's cache is off, as in the emulator.
+        identity = repr([given["func"].script(show_meta=True), *map(given.get, _SETTINGS)])
+        if twin := self._compiled.get(identity):
+            initialise(kernel, *args, **options)
+            self._adopt(kernel, twin)
+            return
+        record = self._add(given["func"])
+        with self._compiling(record), transcript.recording() as heard:
+            try:
+                initialise(kernel, *args, **options)
+                self._describe(record, kernel, heard.lines)
+                if overflow := self._overflow(record):
+                    raise diagnostics.KernelError(overflow)
+            except Exception as error:
+                self._describe_failure(record, heard, error)
+                raise
+        self._compiled[identity] = record
+        self._adopt(kernel, record)
+
+    def _load(self, load: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        started = time.perf_counter()
+        kernel = load(*args, **options)
+        record = self._add(kernel.prim_func)
+        record.cached = True
+        self._describe(record, kernel, [])
+        record.seconds = time.perf_counter() - started
+        record.publish()
+        self._adopt(kernel, record)
+        return kernel
+
+    def _refuse_ascend(self, function: ir.Node) -> NoReturn:
+        """The emulator would run it, and the job would say that it ran on the CPU target."""
+        message = f"`{function.attrs['global_symbol']}` is for Ascend. {blame.WRONG_TARGET}"
+        error = ValueError(message)
+        self._failures.append(
+            (error, Finding(Code.WRONG_TARGET, message, location=self._location(function), verdict="invalid"))
+        )
+        raise error
+
+    def _add(self, function: ir.Node) -> KernelRecord:
+        name, location = str(function.attrs["global_symbol"]), self._location(function)
+        with self._lock:
+            record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
+            self.kernels.append(record)
+        return record
+
+    def _location(self, function: ir.Node) -> SourceLocation | None:
+        traced_at = ir.location(function)
+        return (self._reporter.location(*traced_at) if traced_at else None) or self._reporter.user_location()
+
+    @contextmanager
+    def _compiling(self, record: KernelRecord) -> Iterator[None]:
+        """The worker knows of the kernel and the stage beforehand, in case a pass brings the process down."""
+        record.publish()
+        with self._lock:
+            self._under_way += 1
+            self._reporter.stage("compiling")
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            record.seconds = time.perf_counter() - started
+            record.publish()
+            with self._lock:
+                self._under_way -= 1
+                if not self._under_way:
+                    self._reporter.stage("running")
+
+    def _describe(self, record: KernelRecord, kernel: Any, log: list[str]) -> None:
+        adapter = kernel.adapter
+        record.parameters = parameters_of(record.function, adapter.result_idx, getattr(adapter, "workspace_idx", ()))
+        record.outputs = [record.parameters[index] for index in adapter.result_idx]
+        record.target = self._target_of(kernel)
+        record.reached = getattr(adapter, "reached", "binary")
+        source = adapter.get_kernel_source(kernel_only=True) if record.reached != "traced" else ""
+        self._save_source(record, source)
+        if record.reached != "binary":
+            record.cached, record.memory = adapter.cached, dict(adapter.memory)
+            record.log = "\n".join([*log, f"The kernel was {record.reached}; the emulator runs no device compiler."])
+        elif record.cached:
+            notes = self._cache.recall(source)
+            record.log, record.memory = notes.get("log", ""), notes.get("memory", {})
+        else:
+            record.log = "\n".join(log)
+            record.memory = self._measure_memory(kernel) if record.target == "ascend" else {}
+            self._cache.remember(source, {"log": record.log, "memory": record.memory})
+
+    def _describe_failure(self, record: KernelRecord, heard: transcript.Transcript, error: Exception) -> None:
+        record.failed = True
+        if run := heard.failure:
+            record.reached = "lowered"
+            record.log = "\n".join(heard.lines)
+            self._save_source(record, run.source)
+            self._failures.append((error, blame.compiler_error(record, run)))
+            return
+        record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
+        if isinstance(error, diagnostics.KernelError):
+            finding = blame.diagnosed(error.finding, self._reporter)
+        else:
+            finding = blame.missing_tool(error) or blame.lowering_error(record, error, heard)
+        self._failures.append((error, finding))
+
+    def _save_source(self, record: KernelRecord, source: str | None) -> None:
+        if source:
+            record.source = record.save_artifact(".cpp", source.encode(), self._request.out)

@@ -1,0 +1,1 @@
+"""Times and profiles a job's kernels, once its checks are over."""

@@ -1,0 +1,1 @@
+"""Sees each launch of a kernel, in whatever language it was written."""

@@ -1,0 +1,156 @@
+"""What is known of each kernel, launch and captured graph."""
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from npuq_base.findings import SourceLocation
+from npuq_runner.reporter import Reporter
+
+Call = Callable[[], Any]
+Role = Literal["passed", "output", "workspace"]
+Shapes = tuple[tuple[int | str, ...], ...]
+
+MAX_LOG_CHARACTERS = 32_000
+
+
+class RehearsalOver(BaseException):
+    """The script needs a value that only a real run has. Not an `Exception`, so that the script cannot swallow it."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: tuple[int | str, ...] | None
+    """None for a scalar. A symbolic size is its text."""
+    dtype: str
+    role: Role = "passed"
+    """TileLang allocates outputs and workspaces itself, and returns the outputs."""
+    reads: bool = False
+    writes: bool = False
+    atomic: bool = False
+    """Some write adds to, or otherwise combines with, what the tensor held before."""
+
+
+@dataclass(eq=False)
+class Case:
+    """A kernel's launches with one set of shapes."""
+
+    shapes: Shapes
+    launches: int = 0
+    arguments: tuple[Any, ...] | None = None
+    """Those of the first launch, if they were kept for timing."""
+    seconds: float = 0.0
+    """How long that launch took, with everything around it: only good for planning."""
+    measured: dict[str, Any] = field(default_factory=dict)
+    """Fields of the wire document: latency, throughput and so on."""
+
+
+@dataclass(eq=False)
+class KernelRecord:
+    """One specialisation of a kernel."""
+
+    reporter: Reporter
+    index: int
+    name: str
+    function: Any
+    """The kernel as traced."""
+    parameters: list[Parameter]
+    location: SourceLocation | None
+    target: str = "ascend"
+    reached: str = "traced"
+    failed: bool = False
+    seconds: float = 0.0
+    cached: bool = False
+    log: str = ""
+    source: str | None = None
+    memory: dict[str, tuple[int, int]] = field(default_factory=dict)
+    launches: int = 0
+    checked: bool = False
+    cases: dict[Shapes, Case] = field(default_factory=dict)
+    outputs: list[Parameter] = field(default_factory=list)
+    """What a launch returns, in that order."""
+    call: Callable[..., Any] | None = None
+    """Launches the kernel, beneath our hooks."""
+
+    @property
+    def passed(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.role == "passed"]
+
+    def mark_checked(self) -> None:
+        if not self.checked:
+            self.checked = True
+            self.publish()
+
+    def save_artifact(self, suffix: str, content: bytes, folder: Path) -> str:
+        """Write a file named after the kernel, beside any of the same name, and give the name that it got."""
+        stem = re.sub(r"[^\w.-]", "_", self.name)[:80]
+        for number in itertools.count(1):
+            name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
+            try:
+                with (folder / name).open("xb") as file:
+                    file.write(content)
+                break
+            except FileExistsError:
+                continue
+        return name
+
+    def publish(self) -> None:
+        declared = tuple(parameter.shape for parameter in self.parameters if parameter.shape is not None)
+        first, *others = self.cases.values() or [Case(declared)]
+        kernel = {
+            "name": self.name,
+            "shapes": first.shapes,
+            "launches": self.launches,
+            "checked": self.checked,
+            "compile": {
+                "reached": self.reached,
+                "seconds": round(self.seconds, 3),
+                "cached": self.cached,
+                "log": _shortened(self.log),
+            },
+            "source": self.source,
+            "memory": {name: {"used": used, "limit": limit} for name, (used, limit) in self.memory.items()},
+            "other_shapes": [{"shapes": case.shapes, "launches": case.launches, **case.measured} for case in others],
+            **first.measured,
+        }
+        self.reporter.send("kernel", index=self.index, kernel=kernel)
+
+
+@dataclass
+class Launch:
+    kernel: KernelRecord
+    arguments: dict[str, Any]
+    """What the script passed, by parameter name."""
+    inspectable: bool
+    """False in a graph capture, a benchmark or a rehearsal, where nothing may read a tensor or wait for the device."""
+    outputs: dict[str, Any] = field(default_factory=dict)
+    """The tensors that TileLang allocated and returned. Empty before the launch."""
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """The outputs, and the arguments that the kernel writes to."""
+        names = {parameter.name for parameter in self.kernel.parameters if parameter.writes}
+        return {name: value for name, value in self.arguments.items() if name in names} | self.outputs
+
+
+@dataclass
+class Graph:
+    """A captured graph. The steps hold their tensors, so the memory that it uses stays its own."""
+
+    handle: Any
+    steps: list[Call] = field(default_factory=list)
+
+    def run_eagerly(self) -> None:
+        for step in self.steps:
+            step()
+
+
+def _shortened(log: str) -> str:
+    if len(log) <= MAX_LOG_CHARACTERS:
+        return log
+    half = MAX_LOG_CHARACTERS // 2
+    return f"{log[:half]}\n[{len(log) - 2 * half} characters left out]\n{log[-half:]}"

@@ -1,0 +1,1 @@
+"""A real NPU, through torch_npu."""
