@@ -12,9 +12,14 @@ def row(*cells):
     return "| " + " | ".join(f"{cell!s:<24}" for cell in cells) + " |"
 
 
+def card_of(family, chip):
+    """A 950's NPU ID is its logical id."""
+    return divmod(chip["id"], 2) if family == "a3" else (chip.get("logical", chip["id"]), 0)
+
+
 def ids(family, chip):
     """The cells that name a chip: in its first row, in its second, and beside a process."""
-    card, index = divmod(chip["id"], 2) if family == "a3" else (chip["id"], 0)
+    card, index = card_of(family, chip)
     name = chip.get("name", NAMES[family])
     if family == "950":
         return [card, name], ["", ""], card
@@ -46,7 +51,7 @@ def mapping(family, chips):
     header = ["NPU ID", "Chip ID", *columns[family], "Chip Name"]
     rows = [header]
     for place, chip in enumerate(chips):
-        card, index = divmod(chip["id"], 2) if family == "a3" else (chip["id"], 0)
+        card, index = card_of(family, chip)
         known = {"NPU ID": card, "Chip ID": index, "Chip Logic ID": place, "Chip Name": f"Ascend {NAMES[family]}"}
         rows.append([known.get(column, chip["id"]) for column in header])
         rows.append([card, 2, *["-"] * len(columns[family]), "Mcu"])
@@ -54,6 +59,8 @@ def mapping(family, chips):
 
 
 def output(host, arguments):
+    if "multi-die-policy" in arguments:
+        return f"\tMulti-die policy               : {host.get('policy', 'UNION_POLICY')}\n"
     return "\n".join((mapping if "-m" in arguments else info)(host["family"], host["chips"])) + "\n"
 
 

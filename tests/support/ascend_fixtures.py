@@ -67,7 +67,7 @@ class AscendHost:
 
     def sandbox(self, device, **spec):
         """For that logical device, or with None for rehearsals."""
-        npu = None if device is None else Npu(f"/dev/davinci{device}", device, device)
+        npu = None if device is None else Npu(device, device)
         spec = SandboxSpec("npu", device=npu, limits=Limits(threads=1), **spec)
         return ProcessSandbox(spec, cache=self.folder / "builds", python=self.python)
 

@@ -23,10 +23,13 @@ class NpuSmi:
         self.search_path = f"{folder}{os.pathsep}{os.environ['PATH']}"
         self.show("950", {"id": 0})
 
-    def show(self, family, *chips, error=None):
-        """A chip has a physical `id`, and may have `health`, `pids`, `used` and `name`."""
+    def show(self, family, *chips, **host):
+        """A chip has a physical `id`, and may have `health`, `pids`, `used`, `name` and, on a 950, a `logical` id.
+
+        The host may have a multi-die `policy`, or an `error` for every answer.
+        """
         draft = self._state.with_suffix(".new")
-        draft.write_text(json.dumps({"family": family, "chips": chips, "error": error}))
+        draft.write_text(json.dumps({"family": family, "chips": chips, **host}))
         draft.replace(self._state)
 
 

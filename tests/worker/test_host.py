@@ -52,3 +52,11 @@ def test_a_broken_driver_is_never_replaced_by_the_emulator_in_silence(npu_smi, m
     npu_smi.show("950", error="dcmi module initialize failed. ret is -8005")
     with pytest.raises(InvalidJob, match=r"(?s)-8005.*NPUQ_DEVICES=none"):
         make_host()
+
+
+def test_a_chip_that_the_workers_environment_hides_is_not_offered(npu_smi, make_host, monkeypatch):
+    npu_smi.show("a2", {"id": 4}, {"id": 5})
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "1")
+    assert [device.name for device in make_host(emulator_slots=0).devices] == ["npu5"]
+    with pytest.raises(InvalidJob, match="names npu4, but ASCEND_RT_VISIBLE_DEVICES leaves it out"):
+        make_host(devices="4")

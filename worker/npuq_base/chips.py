@@ -59,15 +59,21 @@ SIMT_RESERVE = 32 * KIB
 """The part of the 950's UB that becomes a cache once a kernel has a `T.SimtVF` block."""
 
 _SOCS = {
-    ("910B1", "910_9391", "910_9392"): Soc(24, 1850, 192),
-    ("910B2", "910B2C", "910_9381", "910_9382"): Soc(24, 1800, 192),
-    ("910B3", "910_9372"): Soc(20, 1800, 192),
-    ("910B4",): Soc(20, 1500, 96),
-    ("910B4-1", "910_9362"): Soc(20, 1500, 168),
-    ("950PR_9579",): Soc(28, 1650, 128),
-    ("950PR_9589",): Soc(32, 1650, 128),
-    ("950DT_9572",): Soc(28, 1650, 128, 4000),
-    ("950DT_9582",): Soc(32, 1650, 128, 4000),
+    "910B1 910_9391 910_9392": Soc(24, 1850, 192),
+    "910B2 910B2C 910_9381 910_9382": Soc(24, 1800, 192),
+    "910B3 910_9372": Soc(20, 1800, 192),
+    "910B4": Soc(20, 1500, 96),
+    "910B4-1 910_9362 910_9363": Soc(20, 1500, 168),
+    "950PR_950z": Soc(4, 1650, 16),
+    "950DT_950x 950DT_950y": Soc(8, 1650, 32),
+    "950PR_957d": Soc(28, 1650, 96),
+    "950PR_957b 950PR_957bx 950PR_957c 950DT_9573 950DT_9574 950DT_9577 950DT_9578": Soc(28, 1650, 112),
+    "950PR_9579 950DT_9571 950DT_9575 950DT_9576": Soc(28, 1650, 128),
+    "950DT_9572": Soc(28, 1650, 128, 4000),
+    "950PR_958b 950DT_9583 950DT_9584 950DT_9587 950DT_9588": Soc(32, 1650, 112),
+    "950PR_9589 950DT_9581 950DT_9581x 950DT_9582x 950DT_9585 950DT_9586": Soc(32, 1650, 128),
+    "950DT_9582": Soc(32, 1650, 128, 4000),
+    "950PR_9599 950DT_9591 950DT_9592 950DT_9595 950DT_9596 950DT_95A1 950DT_95A2": Soc(36, 1800, 128),
 }
 
 
@@ -76,7 +82,7 @@ def family_of(soc: str | None) -> Family | None:
 
 
 def find_soc(name: str | None) -> Soc | None:
-    return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names), None)
+    return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names.split()), None)
 
 
 def flush_bytes(name: str | None) -> int:

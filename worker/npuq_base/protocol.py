@@ -11,6 +11,7 @@ length of four bytes, and a payload.
                       OUTPUT    UTF-8, in whole characters
                       EVENTS    a piece of the job's event stream
                       ARTIFACT  a name, a zero byte and the content
+                      PLOG      what Ascend's runtime logged during the job
                       EXIT      JSON; the job's processes are dead and its folder is gone
 
 Hanging up ends the runner and all that runs in it.
@@ -28,8 +29,10 @@ VERSION = 2
 """Raise it with any change to this file that the other side would notice, such as a new option."""
 
 JOB, FILE, STOP = b"J", b"F", b"K"
-READY, STARTED, OUTPUT, EVENTS, ARTIFACT, EXIT = b"R", b"S", b"O", b"E", b"A", b"X"
+READY, STARTED, OUTPUT, EVENTS, ARTIFACT, PLOG, EXIT = b"R", b"S", b"O", b"E", b"A", b"P", b"X"
 HEADER = struct.Struct(">cI")
+FIRST_BYTES = READY + bytes(3)
+"""How the runner's stream begins. An image's entry point may print before that."""
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -147,14 +150,19 @@ def encode(kind: bytes, payload: bytes = b"") -> bytes:
 
 
 class Splitter:
-    """Cuts a stream into frames whose header holds a kind and a length."""
+    """Cuts a stream into frames whose header holds a kind and a length. It drops all that comes before `start`."""
 
-    def __init__(self, header: struct.Struct = HEADER) -> None:
-        self._header = header
+    def __init__(self, header: struct.Struct = HEADER, start: bytes = b"") -> None:
+        self._header, self._start = header, start
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         self._buffer += data
+        if (skipped := self._buffer.find(self._start)) < 0:
+            del self._buffer[: -len(self._start)]
+            return
+        del self._buffer[:skipped]
+        self._start = b""
         while len(self._buffer) >= self._header.size:
             kind, size = self._header.unpack_from(self._buffer)
             end = self._header.size + size

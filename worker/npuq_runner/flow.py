@@ -18,7 +18,7 @@ from npuq_runner.verdict import Ending
 def run_probe(job: Job) -> Ending:
     if finding := probe(job.target):
         job.reporter.finding(finding)
-        return Ending("runtime_error", finding.message)
+        return Ending(finding.verdict, finding.message)
     return Ending("passed", "The device works.")
 
 
@@ -45,6 +45,8 @@ def run(job: Job) -> Ending:
 
 def _run(job: Job) -> Ending | None:
     request = job.request
+    if obstacle := job.target.find_obstacle():
+        raise Stop(obstacle)
     os.environ["NPUQ_OUT"] = str(request.out)
     if request.options.setup:
         job.reporter.stage("setup")

@@ -21,6 +21,8 @@ def run(request: Request, reporter: Reporter) -> None:
     ending = verdict.with_hints(flow.run_probe(job) if request.mode == "probe" else flow.run(job), reporter.findings)
     job.target.close()
     job.language.close()
+    if not job.target.is_rehearsal:
+        ending = verdict.of_the_host(reporter.findings) or ending
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.
             stream.flush()

@@ -7,15 +7,20 @@ from npuq_runner.targets.base import Target
 
 
 def probe(target: Target) -> Finding | None:
+    if problem := _find_problem(target):
+        return Finding(Code.PROBE_FAILED, f"The device failed its probe. {problem}", verdict="service_error")
+    return None
+
+
+def _find_problem(target: Target) -> str | None:
+    if obstacle := target.find_obstacle():
+        return obstacle.message
     try:
         target.open()
-        if _computes_rightly(target):
-            return None
-        problem = "It gave a wrong answer to a small matrix product."
+        return None if _computes_rightly(target) else "It gave a wrong answer to a small matrix product."
     except Exception as error:
         fault = target.explain_fault(error)
-        problem = fault.message if fault else f"{type(error).__name__}: {str(error)[:500]}"
-    return Finding(Code.PROBE_FAILED, f"The device failed its probe. {problem}", verdict="service_error")
+        return fault.message if fault else f"{type(error).__name__}: {str(error)[:500]}"
 
 
 def _computes_rightly(target: Target) -> bool:

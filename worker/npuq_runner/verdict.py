@@ -33,6 +33,11 @@ def of_errors(findings: Sequence[Finding]) -> Ending | None:
     return Ending(error.verdict or "runtime_error", where + message)
 
 
+def of_the_host(findings: Sequence[Finding]) -> Ending | None:
+    """After trouble of the host's, nothing else that went wrong can be held against the job."""
+    return of_errors([finding for finding in findings if finding.verdict == "service_error"])
+
+
 def with_hints(ending: Ending, findings: Sequence[Finding]) -> Ending:
     """Where the file holds code that the job never reached, the summary says how to reach it."""
     hints = [finding.message for finding in findings if finding.code in _HINTS]

@@ -8,7 +8,7 @@ from npuq_runner import languages, targets
 from npuq_runner.checks.difference import Tolerance, compare
 
 
-def warm(kind: str) -> None:
+def warm(kind: str, *, forks: bool) -> None:
     """Import and exercise what jobs use. Children are forked from here, so: no device work, and no threads."""
     targets.TARGETS[kind].load()
     languages.installed().load()
@@ -17,3 +17,5 @@ def warm(kind: str) -> None:
     one = torch.ones(1, device="cpu")
     torch.testing.assert_close(one, one)
     compare(one, one + 1, Tolerance(0, 0))
+    if forks and not targets.TARGETS[kind].survives_fork():
+        raise SystemExit("Loading the toolchain started the NPU, which no forked job could use. Set NPUQ_COLD_START=1.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 
 from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
@@ -14,7 +15,7 @@ from npuq_worker.outcome_builder import OutcomeBuilder
 from npuq_worker.sandbox.base import POLL_SECONDS, START_SECONDS, Sandbox, SandboxError
 from npuq_worker.task import Task
 
-__all__ = ["Execution", "Observer", "Task", "execute"]
+__all__ = ["Execution", "Observer", "Recorder", "Task", "execute"]
 
 _CLEANUP_SECONDS = 60.0
 """How long after a job should have died the worker gives up on its sandbox."""
@@ -36,6 +37,20 @@ class Observer:
     def should_stop(self) -> bool:
         """Asked about fifty times a second. Once true, the task ends as `cancelled`."""
         return False
+
+
+class Recorder(Observer):
+    """Keeps the output, for a task that nobody follows."""
+
+    def __init__(self, stop: Callable[[], bool] = lambda: False) -> None:
+        self.pieces: list[str] = []
+        self._stop = stop
+
+    def output(self, text: str) -> None:
+        self.pieces.append(text)
+
+    def should_stop(self) -> bool:
+        return self._stop()
 
 
 @dataclass
@@ -76,6 +91,7 @@ class _Run:
         self._sandbox, self._task, self._observer = sandbox, task, observer
         self._builder = OutcomeBuilder(task.kind, task.soc)
         self._artifacts: dict[str, bytes] = {}
+        self._plog = b""
         self._give_up_at = float("inf")
         self._started = self._stopping = False
         self._news = False
@@ -94,12 +110,14 @@ class _Run:
             self._sandbox.stop()
             raise
         builder.enter("done")
+        on_device = self._task.kind == "npu" and self._task.mode != "rehearse"
+        suspect = on_device and (builder.suspect or cut_short or sandbox_failed)
+        if self._plog and (suspect or self._task.mode == "probe"):
+            self._artifacts["plog.txt"] = self._plog
         outcome.artifacts = [Artifact(name=name, bytes=len(content)) for name, content in self._artifacts.items()]
         for kernel in outcome.kernels:
             if kernel.source not in self._artifacts:
                 kernel.source = None
-        on_device = self._task.kind == "npu" and self._task.mode != "rehearse"
-        suspect = on_device and (builder.suspect or cut_short or sandbox_failed)
         return Execution(outcome, self._artifacts, suspect, sandbox_failed)
 
     def _run(self) -> Exit:
@@ -137,6 +155,8 @@ class _Run:
         elif kind == protocol.ARTIFACT:
             name, _, content = payload.partition(b"\0")
             self._artifacts[_artifact_name(name)] = content
+        elif kind == protocol.PLOG:
+            self._plog = payload
         elif kind == protocol.EVENTS:
             for event, size in self._builder.read(payload):
                 stage = self._builder.stage

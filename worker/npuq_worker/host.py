@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
@@ -42,13 +42,17 @@ class Placement:
 
 
 class Host:
-    def __init__(self, settings: Settings, name: str = "local") -> None:
+    def __init__(
+        self, settings: Settings, name: str = "local", hear_npu_smi: Callable[[list[str], str], None] | None = None
+    ) -> None:
         """Finds the devices, and starts no sandbox. Raises `ConfigurationError`, with the remedy, if it cannot."""
         self.settings, self.name = settings, name
         self.toolchains = _find_toolchains(settings)
         """The interpreter or the image of each toolchain, by its name."""
         self._docker: DockerHost | None = None
+        self._hear_npu_smi = hear_npu_smi
         self._npus: dict[str, Npu] = {}
+        self._surveyor = discovery.Surveyor(self.run_npu_smi)
         self.devices: list[Device] = []
         try:
             if settings.sandbox == "docker":
@@ -64,12 +68,15 @@ class Host:
 
     def survey(self) -> dict[str, Chip]:
         """Ask npu-smi for every chip on the host, by its device's name. Raises `SmiError`."""
-        return {f"npu{chip.physical_id}": chip for chip in discovery.survey(self.run_npu_smi)}
+        return {f"npu{chip.physical_id}": chip for chip in self._surveyor.survey()}
 
     def run_npu_smi(self, arguments: list[str]) -> str:
-        if self._docker:
-            return self._docker.run_npu_smi(self._npu_toolchains[0], arguments)
-        return run_npu_smi(arguments)
+        output = (
+            self._docker.run_npu_smi(self._npu_toolchains[0], arguments) if self._docker else run_npu_smi(arguments)
+        )
+        if self._hear_npu_smi:
+            self._hear_npu_smi(arguments, output)
+        return output
 
     def own_pids(self) -> set[int]:
         """The processes of this host's sandboxes."""
@@ -138,9 +145,12 @@ class Host:
             raise ConfigurationError(f"NPUQ_DEVICES names {', '.join(missing)}, but this host has {has}.")
         nodes = self._docker.device_nodes(self._npu_toolchains[0]) if self._docker and chips else None
         for name, chip in chips.items():
-            if name in named or not named:
-                node = discovery.device_node(chip, list(chips.values()), nodes)
-                self._npus[name] = Npu(node, chip.physical_id, chip.logical_id)
+            npu = Npu(discovery.node_number(chip, chips.values(), nodes), chip.logical_id)
+            hider = discovery.hidden_by(os.environ, number=npu.number, logical_id=npu.logical_id)
+            if hider and name in named:
+                raise ConfigurationError(f"NPUQ_DEVICES names {name}, but {hider} leaves it out.")
+            if not hider and (name in named or not named):
+                self._npus[name] = npu
                 self.devices.append(_describe(name, chip))
 
     def _count_emulators(self) -> int:

@@ -3,6 +3,8 @@ import pytest
 from npuq_base import chips
 from npuq_runner.targets.hardware import faults, profiling
 
+QUEUED = "The Inner error is reported as above. The process exits for this inner error"
+
 
 def npu_error(code, more=""):
     return RuntimeError(
@@ -22,8 +24,14 @@ def npu_error(code, more=""):
         (npu_error(507008), "device_unavailable", "service_error", True),
         (npu_error(507010), "device_lost", "service_error", True),
         (npu_error(507054), "device_memory_error", "service_error", True),
-        (npu_error(507899), "device_error", "runtime_error", True),
-        (npu_error(507999), "device_error", "runtime_error", True),
+        (npu_error(507899), "device_error", "service_error", True),
+        (npu_error(507999), "device_error", "service_error", True),
+        (npu_error(107000), "device_error", "runtime_error", True),
+        (npu_error(507999, "reason=[aicore exception]"), "core_exception", "runtime_error", True),
+        (RuntimeError(f"{QUEUED} reason=vector core timeout"), "core_timeout", "timeout", True),
+        (RuntimeError(f"{QUEUED}\nEZ1001: wrong dtype"), "operator_argument", "runtime_error", False),
+        (RuntimeError(QUEUED), "device_error", "service_error", True),
+        (RuntimeError("[ERROR] ERR00100 PTA call acl api failed"), "device_error", "service_error", True),
         (RuntimeError("NPU out of memory. Tried to allocate 8.00 GiB"), "npu_out_of_memory", "out_of_memory", False),
         (RuntimeError("ACL stream synchronize failed, error code:507035"), "core_exception", "runtime_error", True),
         (RuntimeError("aclrtLaunchKernelWithHostArgs failed: 507015"), "core_exception", "runtime_error", True),
@@ -64,7 +72,15 @@ def test_pipes_come_from_the_longest_task(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tflops", "flush"),
-    [("Ascend910B4", 246, 256), ("910B3", 295, 384), ("Ascend910_9391", 364, 384), ("Ascend950DT_9582", 432, 256)],
+    [
+        ("Ascend910B4", 246, 256),
+        ("910B3", 295, 384),
+        ("Ascend910_9391", 364, 384),
+        ("Ascend950DT_9582", 432, 256),
+        ("Ascend910_9363", 246, 336),
+        ("Ascend950PR_957b", 378, 256),
+        ("Ascend950PR_9599", 531, 256),
+    ],
 )
 def test_a_chips_peak_and_flush(name, tflops, flush):
     assert round(chips.find_soc(name).tflops) == tflops

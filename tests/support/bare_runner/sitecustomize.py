@@ -12,7 +12,7 @@ import types
 state = {}
 
 
-def warm(kind):
+def warm(kind, forks):
     state.update(LOADED_IN=os.getpid(), KIND=kind)
     exec(os.environ.get("WARM", ""))
 

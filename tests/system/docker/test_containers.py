@@ -97,7 +97,7 @@ def ascend_host(make_docker_host, tmp_path):
     """A folder laid out like a host with two 950s, whose device nodes are all /dev/null's twins."""
     if os.geteuid() != 0:
         pytest.skip("only root can make device nodes")
-    for folder in ("dev", "etc", "usr/local/bin", "usr/local/Ascend/driver"):
+    for folder in ("dev", "etc", "usr/lib64", "usr/local/bin", "usr/local/Ascend/driver"):
         (tmp_path / folder).mkdir(parents=True)
     for name in ("davinci4", "davinci5", "davinci_manager", "hisi_hdc", "ummu"):
         node = tmp_path / "dev" / name
@@ -124,7 +124,7 @@ SURVEY = """
 
 
 def test_a_job_can_open_its_own_npu_and_sees_no_other(make_container, ascend_host):
-    sandbox = make_container("npu", host=ascend_host, device=Npu("/dev/davinci5", physical_id=5, logical_id=1))
+    sandbox = make_container("npu", host=ascend_host, device=Npu(5, logical_id=1))
     assert run_in(sandbox, SURVEY, kind="npu").log == "davinci5 davinci_manager hisi_hdc ummu\nVersion=25.2.0 True\n"
     # A lone device is logical 0 in its container, so the host's id would name nothing.
     assert run_in(sandbox, "print(os.environ.get('ASCEND_RT_VISIBLE_DEVICES'))", kind="npu").log == "None\n"
@@ -133,6 +133,18 @@ def test_a_job_can_open_its_own_npu_and_sees_no_other(make_container, ascend_hos
 def test_a_rehearsal_has_the_drivers_files_and_no_device(make_container, ascend_host):
     sandbox = make_container("npu", host=ascend_host)
     assert run_in(sandbox, SURVEY, kind="npu", mode="rehearse").log == "\nVersion=25.2.0 True\n"
+
+
+@pytest.mark.parametrize(
+    ("libraries", "mounted"),
+    [("libnl-3.so.200 libc.so.6", ""), ("libnl-3.so.200 liburma.so.0 libc.so.6", "libnl-3.so.200 liburma.so.0")],
+)
+def test_only_a_host_on_unified_bus_lends_its_libraries(make_container, ascend_host, tmp_path, libraries, mounted):
+    for name in libraries.split():
+        (tmp_path / "usr/lib64" / name).touch()
+    script = "import glob\nprint(*sorted(glob.glob('lib*', root_dir='/usr/lib64')))"
+    sandbox = make_container("npu", host=ascend_host, device=Npu(5, logical_id=1))
+    assert run_in(sandbox, script, kind="npu").log == f"{mounted}\n"
 
 
 def test_devices_are_found_through_containers_that_do_not_last(ascend_host, bare_image, monkeypatch):
@@ -144,7 +156,7 @@ def test_devices_are_found_through_containers_that_do_not_last(ascend_host, bare
         return create(image, command, host_config, **config)
 
     monkeypatch.setattr(ascend_host, "create", create_unprivileged)
-    chips = discovery.survey(lambda arguments: ascend_host.run_npu_smi(bare_image, arguments))
+    chips = discovery.Surveyor(lambda arguments: ascend_host.run_npu_smi(bare_image, arguments)).survey()
     assert [(chip.family, chip.physical_id) for chip in chips] == [("950", 4), ("950", 5)]
     assert asked == [False, True, True]  # The search for the driver's files, and npu-smi twice.
     assert {"/dev/davinci4", "/dev/davinci5"} <= ascend_host.device_nodes(bare_image)
@@ -153,5 +165,5 @@ def test_devices_are_found_through_containers_that_do_not_last(ascend_host, bare
 
 def test_the_ascend_runtime_is_left_to_add_the_device_where_it_is_installed(docker_host, bare_image, monkeypatch):
     monkeypatch.setattr(docker_host, "_has_ascend_runtime", True)
-    access = docker_host.ascend_access(bare_image, Npu("/dev/davinci5", physical_id=5, logical_id=1))
+    access = docker_host.ascend_access(bare_image, Npu(5, logical_id=1))
     assert access == ({"runtime": "ascend"}, {"ASCEND_VISIBLE_DEVICES": "5"})

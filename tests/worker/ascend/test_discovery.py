@@ -3,9 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from npuq_worker.ascend.discovery import device_node, survey
+from npuq_worker.ascend.discovery import Surveyor, hidden_by, node_number
 from npuq_worker.ascend.smi import SmiError, parse_info, parse_map, parse_version
 from tests.standins.npu_smi import output
+
+
+def survey(run):
+    return Surveyor(run).survey()
 
 
 def chips_of(family, *chips):
@@ -17,7 +21,7 @@ def chips_of(family, *chips):
     [
         ("a2", "Ascend910B3", [(4, 0, 4, 0), (5, 0, 5, 1)]),
         ("a3", "Ascend910", [(2, 0, 4, 0), (2, 1, 5, 1)]),
-        ("950", "Ascend950PR", [(4, None, 4, 0), (5, None, 5, 1)]),
+        ("950", "Ascend950PR", [(4, None, 4, 4), (5, None, 5, 5)]),
     ],
 )
 def test_the_four_ids_stay_distinct(family, soc, ids):
@@ -33,7 +37,9 @@ def test_family(name, family):
     assert chips_of("a2", {"id": 0, "name": name})[0].family == family
 
 
-@pytest.mark.parametrize(("word", "healthy"), [("OK", True), ("Warning", True), ("Alarm", False), ("Critical", False)])
+@pytest.mark.parametrize(
+    ("word", "healthy"), [("OK", True), ("Warning", True), ("Alarm", False), ("Critical", False), ("UNKNOWN", False)]
+)
 def test_health(word, healthy):
     assert chips_of("a3", {"id": 0, "health": word})[0].healthy is healthy
 
@@ -55,8 +61,43 @@ def test_a_driver_error_is_passed_on():
 @pytest.mark.parametrize(("present", "expected"), [([1, 2], [1, 2]), ([0, 1], [0, 1]), ([], [1, 2])])
 def test_nodes_follow_the_drivers_numbering(present, expected):
     nodes = [f"/dev/davinci{number}" for number in present]
-    chips = chips_of("950", {"id": 1}, {"id": 2})
-    assert [device_node(chip, chips, nodes) for chip in chips] == [f"/dev/davinci{n}" for n in expected]
+    chips = chips_of("a2", {"id": 1}, {"id": 2})
+    assert [node_number(chip, chips, nodes) for chip in chips] == expected
+
+
+def test_a_950s_npu_id_names_its_node_whatever_the_physical_order():
+    chips = chips_of("950", {"id": 1, "logical": 0}, {"id": 0, "logical": 1})
+    nodes = ["/dev/davinci0", "/dev/davinci1"]
+    assert [(c.physical_id, c.logical_id, node_number(c, chips, nodes)) for c in chips] == [(0, 1, 1), (1, 0, 0)]
+
+
+def test_a_row_with_no_id_is_no_chip():
+    assert [chip.card for chip in chips_of("950", {"id": -1, "health": "UNKNOWN"}, {"id": 1})] == [1]
+
+
+def test_the_map_is_read_once():
+    asked = []
+    host = {"family": "a3", "chips": [{"id": 0}]}
+    surveyor = Surveyor(lambda arguments: asked.append(arguments) or output(host, arguments))
+    assert surveyor.survey() == surveyor.survey()
+    assert asked == [["info"], ["info", "-m"], ["info"]]
+
+
+@pytest.mark.parametrize(
+    ("environment", "visible"),
+    [
+        ({}, [4, 5, 6, 7]),
+        ({"ASCEND_VISIBLE_DEVICES": "", "ASCEND_RT_VISIBLE_DEVICES": " "}, [4, 5, 6, 7]),
+        ({"ASCEND_VISIBLE_DEVICES": "all"}, [4, 5, 6, 7]),
+        ({"ASCEND_VISIBLE_DEVICES": "4, 6-7"}, [4, 6, 7]),
+        ({"ASCEND_VISIBLE_DEVICES": "Ascend910-5,Ascend910-7"}, [5, 7]),
+        ({"ASCEND_VISIBLE_DEVICES": "void"}, []),
+        ({"ASCEND_RT_VISIBLE_DEVICES": "0,3"}, [4, 7]),
+        ({"ASCEND_RT_VISIBLE_DEVICES": "0,3", "ASCEND_VISIBLE_DEVICES": "5-7"}, [7]),
+    ],
+)
+def test_huaweis_variables_hide_chips(environment, visible):
+    assert [n for n in range(4, 8) if not hidden_by(environment, number=n, logical_id=n - 4)] == visible
 
 
 @pytest.fixture

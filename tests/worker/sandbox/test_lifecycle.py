@@ -14,7 +14,7 @@ from tests.support.helpers import CHECKOUT, is_dead, wait_until
 from tests.support.runner_fixtures import make_task, run_in
 
 IS_FORKED = "print(LOADED_IN != os.getpid())"
-NPU = Npu("/dev/davinci5", physical_id=5, logical_id=2)
+NPU = Npu(5, logical_id=2)
 
 
 def test_a_stopped_sandbox_starts_on_demand(make_sandbox):

@@ -30,3 +30,12 @@ def test_frames_survive_any_cutting(sent, size):
     splitter = protocol.Splitter()
     stream = b"".join(protocol.encode(*frame) for frame in sent)
     assert [frame for piece in in_pieces(stream, size) for frame in splitter.feed(piece)] == sent
+
+
+@seeded
+@given(st.text().filter(lambda text: "\0" not in text), st.integers(1, 50))
+def test_what_an_entry_point_prints_first_is_skipped(banner, size):
+    sent = [(protocol.READY, b"2"), (protocol.OUTPUT, protocol.FIRST_BYTES)]
+    splitter = protocol.Splitter(start=protocol.FIRST_BYTES)
+    stream = banner.encode() + b"".join(protocol.encode(*frame) for frame in sent)
+    assert [frame for piece in in_pieces(stream, size) for frame in splitter.feed(piece)] == sent

@@ -107,7 +107,8 @@ class Launches:
 def _find_unwritten(launch: Launch) -> Iterator[Finding]:
     """Outputs that still hold poison. Only a wide float proves it: any other type may hold those bits by right."""
     for name, output in launch.outputs.items():
-        if not (output.is_floating_point() and output.element_size() > 1):
+        # Poison is a NaN. An NPU looks for those on its fast cores, but compares 16-bit integers on its small CPU.
+        if not (output.is_floating_point() and output.element_size() > 1 and output.isnan().any()):
             continue
         poisoned = is_poisoned(output)
         if poisoned.any():

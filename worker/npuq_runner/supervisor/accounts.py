@@ -17,6 +17,7 @@ from npuq_runner.supervisor.folders import remove
 
 _SUPERVISOR_UID = 19_999
 _FIRST_UID = 20_000
+_NAMED_UIDS = 10_000
 _DEVICE_NODES = ("davinci*", "devmm_svm", "hisi_hdc", "ummu*", "ummu/*", "uburma*", "uburma/*")
 _SHARED_FOLDERS = ("/tmp", "/dev/shm", "/dev/mqueue")
 
@@ -89,11 +90,29 @@ def kill_all(account: Account) -> None:
         processes.send_signal(-1, signal.SIGKILL)
 
 
-def become(uid: int) -> None:
+def become(uid: int, home: Path) -> None:
     """For good: root cannot be had back."""
     os.setresgid(uid, uid, uid)
     os.setresuid(uid, uid, uid)
     processes.own_proc_files()
+    _listed_home(uid).symlink_to(home)
+
+
+def name_of(uid: int) -> str:
+    return f"npuq{uid}"
+
+
+def _listed_home(uid: int) -> Path:
+    """CANN looks for the home in /etc/passwd, and not in $HOME."""
+    return Path("/tmp", name_of(uid))
+
+
+def register(etc: Path = Path("/etc")) -> None:
+    """Name the jobs' uids, as an image is built. CANN's tracing and HCCL do not start for a uid with no name."""
+    uids = range(_FIRST_UID, _FIRST_UID + _NAMED_UIDS)
+    with (etc / "passwd").open("a") as users, (etc / "group").open("a") as groups:
+        users.writelines(f"{name_of(uid)}:x:{uid}:{uid}::{_listed_home(uid)}:/bin/sh\n" for uid in uids)
+        groups.writelines(f"{name_of(uid)}:x:{uid}:\n" for uid in uids)
 
 
 def _remove_traces(uid: int) -> None:

@@ -23,7 +23,7 @@ _NICENESS = 19
 def load_toolchain(settings: Settings) -> None:
     from npuq_runner import warmup
 
-    warmup.warm(settings.kind)
+    warmup.warm(settings.kind, forks=not settings.cold)
     from npuq_runner import job  # noqa: F401
 
 
@@ -36,14 +36,17 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
     os.set_inheritable(events, False)
     os.set_inheritable(stacks, False)
 
+    folder = JobFolder(Path(order["folder"]))
     if order["uid"] is not None:
-        accounts.become(order["uid"])
+        accounts.become(order["uid"], folder.home)
         processes.die_with_parent()
         # This ranks it only within its container, where a fork bomb would starve the supervisor that must end it.
         os.nice(_NICENESS)
     _limit_resources(settings)
-    folder = JobFolder(Path(order["folder"]))
     _move_into(folder)
+    # torch cannot be imported by a uid that has no name, unless these give it one.
+    for variable in ("USER", "LOGNAME"):
+        os.environ.setdefault(variable, accounts.name_of(os.getuid()))
     request = _read_request(folder)
     if settings.cold:
         load_toolchain(settings)
@@ -71,6 +74,8 @@ def _limit_resources(settings: Settings) -> None:
 def _move_into(folder: JobFolder) -> None:
     os.chdir(folder.root)
     paths = {"HOME": folder.home, "TMPDIR": folder.temporary, "PWD": folder.root, "NPUQ_OUT": folder.out}
+    # The parent's import of torch may have named a cache that only the parent can write.
+    paths["TORCHINDUCTOR_CACHE_DIR"] = folder.temporary / "torchinductor"
     os.environ.update({name: str(path) for name, path in paths.items()})
     tempfile.tempdir = None
 

@@ -17,6 +17,7 @@ from npuq_runner.supervisor.accounts import Account
 from npuq_runner.supervisor.channel import Channel, WorkerGone
 from npuq_runner.supervisor.folders import JobFolder
 from npuq_runner.supervisor.monitor import JobMonitor
+from npuq_runner.supervisor.plog import Plog
 from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
 from npuq_runner.supervisor.watchdog import DiskGauge
 
@@ -27,11 +28,12 @@ def serve(settings: Settings) -> None:
     _prepare_folders(settings)
     processes.adopt_orphans()
     worker = Channel()
+    plog = Plog(settings.jobs / "ascend-log")
     parent = WarmParent(settings, forget=worker.close)
     # An exit that unwinds, so that the job goes too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The sandbox was told to stop."))
     try:
-        Supervisor(settings, worker, parent).serve()
+        Supervisor(settings, worker, parent, plog).serve()
     except WorkerGone:
         pass
     except WarmParentGone:
@@ -52,8 +54,8 @@ def _prepare_folders(settings: Settings) -> None:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, worker: Channel, parent: WarmParent) -> None:
-        self._settings, self._worker, self._parent = settings, worker, parent
+    def __init__(self, settings: Settings, worker: Channel, parent: WarmParent, plog: Plog) -> None:
+        self._settings, self._worker, self._parent, self._plog = settings, worker, parent, plog
         self._cache_gauge = DiskGauge(settings.cache, settings.limits.cache_bytes // 16)
 
     def serve(self) -> None:
@@ -123,6 +125,8 @@ class Supervisor:
     def _monitor(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
         monitor = JobMonitor(self._worker, self._parent, pid, account, folder, self._settings.limits)
         monitor.run(job["request"]["timeout"])
+        if log := self._plog.take():
+            self._worker.send(protocol.PLOG, log)
         return {
             "status": monitor.status,
             "stopped_for": monitor.stopped_for,

@@ -46,6 +46,14 @@ class Target:
     def load(cls) -> None:
         """Prepare the warm parent, before the kernel language loads. It must start no device and no thread."""
 
+    @classmethod
+    def survives_fork(cls) -> bool:
+        return True
+
+    def find_obstacle(self) -> Finding | None:
+        """Why no job can run here now, if that can be told without starting the device."""
+        return None
+
     def begin(self) -> None:
         """Prepare the job's process, before any of the user's code."""
 

@@ -1,18 +1,19 @@
 """Finds the host's chips. It asks npu-smi alone, because opening a device would claim it."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from npuq_base.chips import ASCEND_950, family_of
 from npuq_worker.ascend.smi import InfoRow, MapRow, SmiError, parse_info, parse_map
 
 RunSmi = Callable[[list[str]], str]
 """Runs npu-smi with these arguments and returns what it printed. Raises `SmiError` if it cannot."""
 
-# A bare 910B is of the first generation, and npu-smi shows an A3 as a bare Ascend910.
-_FAMILIES = {"a2": r"Ascend910B\d.*", "a3": r"Ascend910(_93\d+)?", "950": r"Ascend950.*"}
-_BAD_HEALTH = {"alarm", "critical"}
+_BAD_HEALTH = {"alarm", "critical", "unknown"}
+"""npu-smi says UNKNOWN of a chip that is absent or has not started."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Chip:
     """With `chip`, what npu-smi's `-i` and `-c` take."""
     chip: int | None
     physical_id: int
-    """The chip's number on the host, which Ascend Docker Runtime takes."""
+    """The chip's number on the host, after which its device is named."""
     logical_id: int
     """Its place among the chips that can be seen from here, which ASCEND_RT_VISIBLE_DEVICES takes."""
     soc: str
@@ -39,19 +40,25 @@ class Chip:
         return self.health.lower() not in _BAD_HEALTH
 
 
-def survey(run: RunSmi) -> list[Chip]:
-    rows = parse_info(run(["info"]))
-    try:
-        mapped = {(row.card, row.chip): row for row in parse_map(run(["info", "-m"]))}
-    except SmiError:
-        mapped = {}
-    pairs = [(row, mapped.get((row.card, row.chip or 0))) for row in rows]
-    pairs.sort(key=lambda pair: _physical_id(*pair))
-    return [_chip(row, ids, place) for place, (row, ids) in enumerate(pairs)]
+class Surveyor:
+    """Under Docker each question to npu-smi starts a container, so the map of ids, which is fixed, is read once."""
+
+    def __init__(self, run: RunSmi) -> None:
+        self._run = run
+        self._map: dict[tuple[int, int], MapRow] = {}
+
+    def survey(self) -> list[Chip]:
+        rows = [row for row in parse_info(self._run(["info"])) if row.card >= 0]
+        if not self._map:
+            with suppress(SmiError):
+                self._map = {(row.card, row.chip): row for row in parse_map(self._run(["info", "-m"]))}
+        pairs = [(row, self._map.get((row.card, row.chip or 0))) for row in rows]
+        pairs.sort(key=lambda pair: _physical_id(*pair))
+        return [_chip(row, ids, place) for place, (row, ids) in enumerate(pairs)]
 
 
-def device_node(chip: Chip, chips: list[Chip], nodes: Collection[str] | None = None) -> str:
-    """The chip's `/dev/davinciN`. N is the physical id, unless the nodes show that this driver counts logically.
+def node_number(chip: Chip, chips: Collection[Chip], nodes: Collection[str] | None = None) -> int:
+    """The N of the chip's `/dev/davinciN`: its physical id, unless this driver counts logically, as a 950's does.
 
     `nodes` are the host's, for a worker that is a container. By default they are those in /dev.
     """
@@ -61,7 +68,17 @@ def device_node(chip: Chip, chips: list[Chip], nodes: Collection[str] | None = N
         return {f"/dev/davinci{number}" for number in numbers} <= present
 
     logical = not all_exist([each.physical_id for each in chips]) and all_exist([each.logical_id for each in chips])
-    return f"/dev/davinci{chip.logical_id if logical else chip.physical_id}"
+    return chip.logical_id if logical or chip.family == ASCEND_950.name else chip.physical_id
+
+
+def hidden_by(environment: Mapping[str, str], *, number: int, logical_id: int) -> str | None:
+    """Which of Huawei's two variables leaves this chip out, if one does. Each lists ids: 0,2 or 4-7 or Ascend910-3."""
+    for variable, own in (("ASCEND_VISIBLE_DEVICES", number), ("ASCEND_RT_VISIBLE_DEVICES", logical_id)):
+        listed = environment.get(variable, "").strip()
+        spans = re.findall(r"(?<!\w)(\d+)(?:-(\d+))?", listed)
+        if listed not in ("", "all") and not any(int(first) <= own <= int(last or first) for first, last in spans):
+            return variable
+    return None
 
 
 def _physical_id(row: InfoRow, ids: MapRow | None) -> int:
@@ -71,13 +88,16 @@ def _physical_id(row: InfoRow, ids: MapRow | None) -> int:
 
 def _chip(row: InfoRow, ids: MapRow | None, place: int) -> Chip:
     soc = "Ascend" + row.name.removeprefix("Ascend").strip()
+    family = family_of(soc)
+    # A 950's map has no column for it, because its NPU ID is the logical id.
+    logical_id = row.card if family is ASCEND_950 else ids and ids.logical_id
     return Chip(
         card=row.card,
         chip=row.chip,
         physical_id=_physical_id(row, ids),
-        logical_id=ids.logical_id if ids and ids.logical_id is not None else place,
+        logical_id=logical_id if isinstance(logical_id, int) else place,
         soc=soc,
-        family=next((family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, soc)), None),
+        family=family.name if family else None,
         health=row.health,
         memory_used_mb=row.memory_used_mb,
         memory_total_mb=row.memory_total_mb,

@@ -9,6 +9,7 @@ import typer
 from npuq.cli.console import AsJson, console, print_json
 from npuq.cli.report import line
 from npuq_pool.settings import load_settings
+from npuq_worker.doctor.archive import write_archive
 from npuq_worker.doctor.diagnosis import Diagnosis, Report
 from npuq_worker.doctor.examination import Examination
 
@@ -19,18 +20,28 @@ _INDENT = " " * 9
 def doctor(
     devices: Annotated[str | None, typer.Option(help="The NPUs to try, such as 0,1, or none. Default: all.")] = None,
     sandbox: Annotated[str | None, typer.Option(help="docker or process.")] = None,
+    report: Annotated[
+        typer.FileBinaryWrite | None,
+        typer.Option(
+            metavar="FILE", lazy=False, help="Also write a zip of versions and logs, to send with a bug report."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that this host can run jobs, under the settings that `npuq worker` would use. Exits 1 if it cannot."""
-    examination = Examination(load_settings(devices=devices, sandbox=sandbox))
+    settings = load_settings(devices=devices, sandbox=sandbox)
+    examination = Examination(settings)
     checks = []
     for diagnosis in examination.run():
         checks.append(diagnosis)
         if not as_json:
             _show(diagnosis)
     failures = sum(check.status == "failed" for check in checks)
+    found = Report(ok=not failures, devices=examination.devices, checks=checks)
+    if report:
+        write_archive(report, found, examination.evidence, settings)
     if as_json:
-        print_json(Report(ok=not failures, devices=examination.devices, checks=checks))
+        print_json(found)
     else:
         print(f"\n{failures} of {len(checks)} checks failed." if failures else "\nNo check failed.")
     raise typer.Exit(1 if failures else 0)

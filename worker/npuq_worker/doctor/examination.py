@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npuq.errors import ConfigurationError
 from npuq.models.pool import Device
+from npuq_base.chips import A3
 from npuq_pool.errors import StoreError
 from npuq_pool.routing import FAMILY_DIALECTS
 from npuq_pool.settings import Settings, variable
@@ -14,7 +15,7 @@ from npuq_pool.store import Store
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError, parse_version
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
-from npuq_worker.doctor.trials import try_device
+from npuq_worker.doctor.trials import Trials
 from npuq_worker.host import TOOLCHAINS, Host, no_devices
 from npuq_worker.sandbox import SandboxError
 
@@ -22,6 +23,8 @@ from npuq_worker.sandbox import SandboxError
 class Examination:
     def __init__(self, settings: Settings) -> None:
         self.devices: list[Device] = []
+        self.evidence: dict[str, bytes] = {}
+        """What npu-smi and the trials put out, by file name."""
         self._settings = settings
         self._tried_toolchains: set[str] = set()
 
@@ -33,7 +36,7 @@ class Examination:
         if undecided:
             settings = settings.model_copy(update={"sandbox": "process"})
         try:
-            host = Host(settings, f"doctor-{os.getpid()}")
+            host = Host(settings, f"doctor-{os.getpid()}", hear_npu_smi=self._keep)
             if not host.devices:
                 raise no_devices(settings)
             has_npus = any(device.kind == "npu" for device in host.devices)
@@ -50,11 +53,16 @@ class Examination:
             yield ok("sandbox", settings.sandbox)
         if has_npus:
             yield ok("driver", f"npu-smi {driver or 'of unknown version'} shows {len(chips)} chip(s).")
+        if any(device.family == A3.name for device in host.devices):
+            yield check_multi_die_policy(host)
         for device in host.devices:
             for diagnosis in self._check_device(host, device, chips.get(device.name)):
                 yield diagnosis.model_copy(update={"device": device.name})
         with suppress(SandboxError):  # an engine that has gone has failed a check already
             host.remove_builds()
+
+    def _keep(self, arguments: list[str], output: str) -> None:
+        self.evidence[f"npu-smi/{'_'.join(arguments)}.txt"] = output.encode()
 
     def _check_device(self, host: Host, device: Device, chip: Chip | None) -> Iterator[Diagnosis]:
         if obstacle := _find_obstacle(host, device, chip):
@@ -69,7 +77,7 @@ class Examination:
         with host.sandbox(placement.toolchain, device.name) as sandbox:
             if sandbox.spec.device and sandbox.name == "process":
                 yield check_permissions(Path(sandbox.spec.device.node))
-            yield from try_device(sandbox, placement, with_kernels=is_first)
+            yield from Trials(sandbox, placement, self.evidence).run(with_kernels=is_first)
 
 
 def check_redis(settings: Settings) -> Diagnosis:
@@ -96,6 +104,25 @@ def check_permissions(node: Path) -> Diagnosis:
     return ok("permissions", f"This user can open {node}.")
 
 
+def check_multi_die_policy(host: Host) -> Diagnosis:
+    """Each sandbox gets one of an A3 card's two chips, and by default the driver wants both or neither."""
+    name, question = "multi-die policy", ["info", "-t", "multi-die-policy"]
+    remedy = (
+        "If the probes fail, run `npu-smi set -t multi-die-policy -d 1` as root, and "
+        "`npu-smi set -t multi-die-policy-cfg-recover -d 1` to keep it after a restart. "
+        "It holds for the whole host, and npu-smi warns of a security risk."
+    )
+    try:
+        answer = host.run_npu_smi(question)
+    except SmiError as error:
+        answer = str(error)
+    if "INDEP_POLICY" in answer:
+        return ok(name, "INDEP_POLICY: a container may have one chip of a card.")
+    if "UNION_POLICY" in answer:
+        return warning(name, "UNION_POLICY: the driver may refuse a container that has one chip of a card.", remedy)
+    return warning(name, f"npu-smi does not give it: {answer.strip()[:200]}", remedy)
+
+
 def _cannot_start(error: Exception) -> Diagnosis:
     if isinstance(error, SmiError) or isinstance(error.__cause__, SmiError):
         remedy = "Install the Ascend driver, and check that `npu-smi info` works for this user."
@@ -117,7 +144,8 @@ def _find_obstacle(host: Host, device: Device, chip: Chip | None) -> Diagnosis |
         return failed("toolchain", f"The {device.soc} needs the {needed} toolchain.", f"Name one in {setting}.")
     if chip and not chip.healthy:
         remedy = f"See `npu-smi info -t health -i {chip.card}`. Only an operator should reset a device."
-        return failed("health", f"npu-smi gives its health as {chip.health}.", remedy)
+        meaning = ": it is absent, or has not started" if chip.health.lower() == "unknown" else ""
+        return failed("health", f"npu-smi gives its health as {chip.health}{meaning}.", remedy)
     if chip and chip.pids:
         remedy = "Run this again once it is free; `npuq drain` frees a pool's device."
         return warning("probe", f"Not tried: process {chip.pids[0]} is using it.", remedy)

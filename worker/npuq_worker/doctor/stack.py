@@ -7,18 +7,20 @@ from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 
 SET_ENV = "Source CANN's set_env.sh before starting npuq, or use a runner image built on CANN's."
 
-# From the compatibility table of Ascend/pytorch, which gives no partner for later releases.
+# From the compatibility table of Ascend/pytorch, which gives no partner for later releases. The post number decides.
 _TORCH_NPU_FOR_CANN: dict[tuple[int, ...], tuple[str, ...]] = {
-    (8, 5): ("2.7.1", "2.9.0"),
-    (9, 0): ("2.9.0",),
-    (9, 1): ("2.10.0", "2.11.0", "2.12.0"),
+    (8, 3): ("2.6.0.post3", "2.7.1", "2.8.0"),
+    (8, 5): ("2.6.0.post5", "2.7.1.post2", "2.8.0.post2", "2.9.0"),
+    (9, 0): ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2"),
+    (9, 1): ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0"),
 }
-_OLDEST_CANN = (8, 3)
+# The C that mainline generates uses names which CANN 9.1 lacks.
+_OLDEST_CANN = {"adapter": "8.3", "mainline": "9.2"}
 _OLDEST_TORCH = (2, 6)
 
 
-def check_stack(versions: Mapping[str, str]) -> Iterator[Diagnosis]:
-    yield _check_cann(versions.get("cann"))
+def check_stack(versions: Mapping[str, str], toolchain: str) -> Iterator[Diagnosis]:
+    yield _check_cann(versions.get("cann"), toolchain)
     if compiler := versions.get("bisheng"):
         yield ok("compiler", compiler)
     else:
@@ -26,11 +28,13 @@ def check_stack(versions: Mapping[str, str]) -> Iterator[Diagnosis]:
     yield _check_pairing(*(versions.get(name, "") for name in ("torch", "torch_npu", "cann")))
 
 
-def _check_cann(version: str | None) -> Diagnosis:
+def _check_cann(version: str | None, toolchain: str) -> Diagnosis:
     if not version:
         return failed("cann", "No CANN was found under $ASCEND_HOME_PATH.", SET_ENV)
-    if () < _numbers(version) < _OLDEST_CANN:
-        return failed("cann", f"CANN {version} is too old for either TileLang.", "Install CANN 8.3 or later.")
+    oldest = _OLDEST_CANN[toolchain]
+    if () < _numbers(version) < _numbers(oldest):
+        detail = f"CANN {version} is too old for the {toolchain} toolchain."
+        return failed("cann", detail, f"Install CANN {oldest} or later.")
     return ok("cann", version)
 
 
@@ -42,7 +46,7 @@ def _check_pairing(torch: str, torch_npu: str, cann: str) -> Diagnosis:
         wanted = ".".join(map(str, _numbers(torch_npu)[:3]))
         return failed("pairing", f"{found}: the first two differ.", f"Install the CPU build of torch=={wanted}.")
     partners = _TORCH_NPU_FOR_CANN.get(_numbers(cann)[:2])
-    if partners and not torch_npu.startswith(partners):
+    if partners and torch_npu.partition("+")[0] not in partners:
         remedy = f"If kernels fail, install torch_npu {' or '.join(partners)}."
         return warning("pairing", f"{found}: not a pair that npuq knows.", remedy)
     return ok("pairing", found)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from importlib.resources import files
+from typing import Any
 
 from npuq.models.outcome import Outcome, Verdict
 from npuq.models.request import File
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 from npuq_worker.doctor.stack import SET_ENV, check_stack
-from npuq_worker.execution import Task, execute
+from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
 
@@ -17,54 +18,64 @@ _REMEDIES = {
     "libhccl": SET_ENV,
     "No module named": "Install it in the toolchain's Python, or name another toolchain (see docs/ascend.md).",
     "Docker could not": "Build the runner image, and check `docker info` as this user (see docs/deploy.md).",
-    "507008": "Another container holds the device. Stop it, or leave this device out with NPUQ_DEVICES.",
+    "held by something else": "Stop the container that holds it, which npu-smi may not show, or set NPUQ_DEVICES.",
 }
-_DEVICE_REMEDY = "See `npu-smi info`, and the logs in ~/ascend/log. Only an operator should reset a device."
+_DEVICE_REMEDY = (
+    "See `npu-smi info`, and plog.txt in `npuq doctor --report FILE`. Only an operator should reset a device."
+)
 _INSTALL_REMEDY = "Install npuq[local] afresh, in a virtual environment of its own."
 
 
-def try_device(sandbox: Sandbox, placement: Placement, with_kernels: bool) -> Iterator[Diagnosis]:
-    wants_fork = not sandbox.cold
-    probe = execute(sandbox, Task(mode="probe", kind=placement.kind, soc=placement.device.soc, timeout=_TIMEOUT))
-    ran_on = probe.outcome.ran_on
-    if with_kernels and placement.kind == "npu" and ran_on and ran_on.versions:
-        yield from check_stack(ran_on.versions)
-    if probe.outcome.verdict != Verdict.PASSED:
-        yield _failure("probe", probe.outcome, _DEVICE_REMEDY if placement.kind == "npu" else _INSTALL_REMEDY)
-        return
-    if placement.kind == "npu" and ran_on and ran_on.soc:
-        placement.device.soc = ran_on.soc
-    if wants_fork and sandbox.cold:
-        yield warning("probe", "It passes only from a cold start, not when forked.", "Set NPUQ_COLD_START=1.")
-    else:
-        yield ok("probe", "The device computes rightly.")
-    if with_kernels:
-        for cold in [True] if sandbox.cold else [False, True]:
-            if cold != sandbox.cold:
-                sandbox.stop()
-                sandbox.cold = cold
-            yield from _try_kernels(sandbox, placement)
+class Trials:
+    def __init__(self, sandbox: Sandbox, placement: Placement, evidence: dict[str, bytes]) -> None:
+        """Each trial leaves its log, its outcome and its artifacts in `evidence`."""
+        self._sandbox, self._placement, self._evidence = sandbox, placement, evidence
 
-
-def _try_kernels(sandbox: Sandbox, placement: Placement) -> Iterator[Diagnosis]:
-    dialect = "adapter" if placement.toolchain == "adapter" else "mainline"
-    source = File(path="self_test.py", content=(files(__package__) / "kernels" / f"{dialect}.py").read_bytes())
-    for label, expected in (("good", Verdict.PASSED), ("bad", Verdict.MISMATCH)):
-        task = Task(
-            kind=placement.kind,
-            soc=placement.device.soc,
-            dialect=dialect,
-            path=source.path,
-            files=[source],
-            params={"SWAPPED": expected == Verdict.MISMATCH},
-            timeout=_TIMEOUT,
-        )
-        name = f"{label} kernel, {'cold' if sandbox.cold else 'forked'}"
-        outcome = execute(sandbox, task).outcome
-        if outcome.verdict == expected:
-            yield ok(name, f"{expected}, as it should be")
+    def run(self, *, with_kernels: bool) -> Iterator[Diagnosis]:
+        sandbox, placement = self._sandbox, self._placement
+        wants_fork = not sandbox.cold
+        probe = self._execute("probe", mode="probe")
+        ran_on = probe.ran_on
+        if with_kernels and placement.kind == "npu" and ran_on and ran_on.versions:
+            yield from check_stack(ran_on.versions, placement.toolchain)
+        if probe.verdict != Verdict.PASSED:
+            yield _failure("probe", probe, _DEVICE_REMEDY if placement.kind == "npu" else _INSTALL_REMEDY)
+            return
+        if placement.kind == "npu" and ran_on and ran_on.soc:
+            placement.device.soc = ran_on.soc
+        if wants_fork and sandbox.cold:
+            yield warning("probe", "It passes only from a cold start, not when forked.", "Set NPUQ_COLD_START=1.")
         else:
-            yield _failure(name, outcome, _kernel_remedy(outcome, placement, sandbox.cold))
+            yield ok("probe", "The device computes rightly.")
+        if with_kernels:
+            for cold in [True] if sandbox.cold else [False, True]:
+                if cold != sandbox.cold:
+                    sandbox.stop()
+                    sandbox.cold = cold
+                yield from self._try_kernels()
+
+    def _try_kernels(self) -> Iterator[Diagnosis]:
+        cold = self._sandbox.cold
+        dialect = "adapter" if self._placement.toolchain == "adapter" else "mainline"
+        source = File(path="self_test.py", content=(files(__package__) / "kernels" / f"{dialect}.py").read_bytes())
+        for label, expected in (("good", Verdict.PASSED), ("bad", Verdict.MISMATCH)):
+            name = f"{label} kernel, {'cold' if cold else 'forked'}"
+            params = {"WRONG": expected == Verdict.MISMATCH}
+            outcome = self._execute(name, dialect=dialect, path=source.path, files=[source], params=params)
+            if outcome.verdict == expected:
+                yield ok(name, f"{expected}, as it should be")
+            else:
+                yield _failure(name, outcome, _kernel_remedy(outcome, self._placement, cold))
+
+    def _execute(self, name: str, **task: Any) -> Outcome:
+        device, log = self._placement.device, Recorder()
+        execution = execute(
+            self._sandbox, Task(kind=self._placement.kind, soc=device.soc, timeout=_TIMEOUT, **task), log
+        )
+        left = {"log.txt": "".join(log.pieces).encode(), "outcome.json": execution.outcome.model_dump_json().encode()}
+        folder = f"{device.name}/{name.replace(',', '').replace(' ', '-')}"
+        self._evidence |= {f"{folder}/{file}": content for file, content in (execution.artifacts | left).items()}
+        return execution.outcome
 
 
 def _kernel_remedy(outcome: Outcome, placement: Placement, cold: bool) -> str:

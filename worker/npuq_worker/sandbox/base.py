@@ -23,10 +23,13 @@ class SandboxError(Exception):
 
 @dataclass(frozen=True)
 class Npu:
-    node: str
-    """`/dev/davinciN`."""
-    physical_id: int
+    number: int
+    """The N of its `/dev/davinciN`, which is also what Ascend Docker Runtime takes."""
     logical_id: int
+
+    @property
+    def node(self) -> str:
+        return f"/dev/davinci{self.number}"
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Sandbox(ABC):
     def start(self) -> None:
         """Begin to load the toolchain, unless that is done. Does not wait for it."""
         if self._connection is None:
-            self._splitter, self._ready = protocol.Splitter(), False
+            self._splitter, self._ready = protocol.Splitter(start=protocol.FIRST_BYTES), False
             self._connection = self._connect()
             self._last_used = time.monotonic()
 

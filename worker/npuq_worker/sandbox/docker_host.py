@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -18,7 +19,12 @@ from npuq_worker.sandbox.base import Npu, SandboxError
 OWNER_LABEL = "npuq.worker"
 _COMMON_NODES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/ummu", "/dev/uburma")
 _DRIVER_PATHS = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/ascend_install.info")
-_SEARCHED = ("/dev", "/etc", "/usr/local")
+_UNIFIED_BUS_PATHS = (
+    *(f"/usr/lib64/{name}" for name in ("libummu*", "liburma*", "urma", "libnl*")),
+    "/etc/hccl_rootinfo.json",
+)
+"""The driver of a 950 on UnifiedBus links libraries of the host's own."""
+_SEARCHED = ("/dev", "/etc", "/usr")
 _ERRAND_SECONDS = 60
 
 
@@ -89,7 +95,7 @@ class DockerHost:
     def ascend_access(self, image: str, device: Npu | None) -> tuple[dict[str, Any], dict[str, str]]:
         """The host settings and the variables that give a container the driver and, if named, that one device."""
         if device and self._has_ascend_runtime:
-            return {"runtime": "ascend"}, {"ASCEND_VISIBLE_DEVICES": str(device.physical_id)}
+            return {"runtime": "ascend"}, {"ASCEND_VISIBLE_DEVICES": str(device.number)}
         found = self._ascend_paths(image)
         nodes = [device.node, *(node for node in _COMMON_NODES if node in found)] if device else []
         devices = [f"{self._on_host(node)}:{node}:rw" for node in nodes]
@@ -101,7 +107,8 @@ class DockerHost:
         That one is privileged, as the driver shows nobody else a device which a sandbox holds, and would let anybody
         else claim those that are free. It runs nothing of a user's.
         """
-        libraries = ":".join(f"/usr/local/Ascend/driver/lib64/{folder}" for folder in ("", "common", "driver"))
+        folders = [f"/usr/local/Ascend/driver/lib64/{folder}" for folder in ("", "common", "driver")]
+        libraries = ":".join([*folders, "/usr/lib64"])
         try:
             host_config = {"privileged": True, "mounts": self._driver_mounts(image), "tmpfs": {"/var/log": ""}}
             command = ["env", f"LD_LIBRARY_PATH={libraries}", "/usr/local/bin/npu-smi", *arguments]
@@ -114,12 +121,17 @@ class DockerHost:
 
     def _driver_mounts(self, image: str) -> list[Mount]:
         found = self._ascend_paths(image)
-        return [Mount(path, self._on_host(path), "bind", read_only=True) for path in _DRIVER_PATHS if path in found]
+        paths = [path for path in _DRIVER_PATHS if path in found]
+        # Other hosts have a libnl too, which must not cover the image's.
+        if any("liburma" in path for path in found):
+            paths += sorted(path for path in found if any(fnmatchcase(path, each) for each in _UNIFIED_BUS_PATHS))
+        return [Mount(path, self._on_host(path), "bind", read_only=True) for path in paths]
 
     def _ascend_paths(self, image: str) -> set[str]:
         """Which nodes and driver files the host has: they differ among chips, and Docker refuses a missing one."""
         if not self._found:
-            patterns = " ".join(f".{path}" for path in ("/dev/davinci[0-9]*", *_COMMON_NODES, *_DRIVER_PATHS))
+            wanted = ("/dev/davinci[0-9]*", *_COMMON_NODES, *_DRIVER_PATHS, *_UNIFIED_BUS_PATHS)
+            patterns = " ".join(f".{path}" for path in wanted)
             command = ["sh", "-c", f"cd /host && ls -d {patterns} 2>/dev/null"]
             mounts = [Mount(f"/host{path}", self._on_host(path), "bind", read_only=True) for path in _SEARCHED]
             listing = self._errand(

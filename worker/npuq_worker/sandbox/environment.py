@@ -18,9 +18,17 @@ _SETUP_COMMANDS = """
     HTTPS_PROXY NO_PROXY
 """
 _PASSED_ON = f"{_GENERAL} {_COMPILERS} {_ASCEND} {_SETUP_COMMANDS}".split()
+_WITHHELD = (
+    "TILELANG_CACHE_DIR",  # It would be shared among users.
+    "TORCH_NPU_COMPACT_ERROR_OUTPUT",  # It takes the codes out of errors.
+)
 
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|_KEY")
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]*@|^[^/\s]+:[^/\s]+@")
+
+
+def looks_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _URL_WITH_LOGIN.search(value))
 
 
 def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
@@ -29,7 +37,6 @@ def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
         name: value
         for name, value in environment.items()
         if any(fnmatchcase(name, pattern) for pattern in _PASSED_ON)
-        and not _SECRET_NAME.search(name)
-        and not _URL_WITH_LOGIN.search(value)
-        and name != "TILELANG_CACHE_DIR"  # It would be shared among users.
+        and not looks_secret(name, value)
+        and name not in _WITHHELD
     }

@@ -2,11 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from npuq.models.outcome import Verdict
 from npuq_pool.store.leases import Claimant, Lease
-from npuq_worker.execution import Observer, execute
+from npuq_worker.execution import Recorder, execute
 from npuq_worker.slots.base import Slot, task_of
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.device import DeviceSlot
@@ -38,20 +38,6 @@ class Rehearsals:
 
     def can_keep_up(self) -> bool:
         return not self.is_paused and any(slot.busy_seconds < _STALL_SECONDS for slot in self.slots)
-
-
-class _Transcript(Observer):
-    """Holds a rehearsal's output back: unless the job ends here, the run on the device prints it again."""
-
-    def __init__(self, should_stop: Callable[[], bool]) -> None:
-        self.parts: list[str] = []
-        self._should_stop = should_stop
-
-    def output(self, text: str) -> None:
-        self.parts.append(text)
-
-    def should_stop(self) -> bool:
-        return self._should_stop()
 
 
 class CompileSlot(Slot):
@@ -87,7 +73,8 @@ class CompileSlot(Slot):
         fitting = [slot for slot in self._rehearsals.devices if lease.route in slot.routes]
         device = max(fitting, key=lambda slot: slot.is_admitted).device
         placement = self._host.placement(device, dialect=lease.spec.dialect)
-        transcript = _Transcript(reporter.should_stop)
+        # Held back: unless the job ends here, the run on the device prints it again.
+        transcript = Recorder(reporter.should_stop)
         self._busy_since = time.monotonic()
         try:
             execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "rehearse"), transcript)
@@ -95,8 +82,8 @@ class CompileSlot(Slot):
             self._busy_since = None
 
         if execution.outcome.verdict in _FINAL:
-            if transcript.parts and not self._context.quitting.is_set():
-                reporter.output("".join(transcript.parts))
+            if transcript.pieces and not self._context.quitting.is_set():
+                reporter.output("".join(transcript.pieces))
             self._finish(lease, reporter, execution, placement)
         elif execution.sandbox_failed:
             self._rehearsals.pause()

@@ -9,7 +9,7 @@ from npuq.models.pool import Device
 from npuq_pool.routing import FAMILY_DIALECTS, routes_of
 from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker.ascend.discovery import Chip
-from npuq_worker.execution import Observer, Task, execute
+from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.slots.base import Slot, task_of
 from npuq_worker.slots.context import Context
@@ -19,16 +19,10 @@ from npuq_worker.slots.reporter import LeaseReporter
 logger = logging.getLogger(__name__)
 
 _PROBE_TIMEOUT = 120.0
+_HEAD_START_SECONDS = 1.0
+"""After a fault of the device's own, so that the job goes to another if one is free."""
 _BEYOND_DOUBT = (Verdict.PASSED, Verdict.COMPILED, Verdict.CANCELLED)
 """Verdicts that a broken device cannot have caused."""
-
-
-class _Until(Observer):
-    def __init__(self, stop: Callable[[], bool]) -> None:
-        self._stop = stop
-
-    def should_stop(self) -> bool:
-        return self._stop()
 
 
 class DeviceSlot(Slot):
@@ -116,13 +110,14 @@ class DeviceSlot(Slot):
                 return
             if execution.outcome.verdict == Verdict.SERVICE_ERROR:
                 reporter.release("failed", f"{slot} had a fault of its own ({execution.outcome.summary.rstrip('.')})")
+                self._context.draining.wait(_HEAD_START_SECONDS)
                 return
         self._finish(lease, reporter, execution, placement)
 
     def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
         task = Task(mode="probe", kind=placement.kind, soc=self.device.soc, timeout=_PROBE_TIMEOUT)
         with self._health.in_use():
-            outcome = execute(self._sandbox(placement.toolchain), task, _Until(should_stop)).outcome
+            outcome = execute(self._sandbox(placement.toolchain), task, Recorder(should_stop)).outcome
         if outcome.verdict == Verdict.PASSED:
             self._admit(outcome, placement.toolchain)
         elif outcome.verdict != Verdict.CANCELLED:

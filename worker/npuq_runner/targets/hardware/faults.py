@@ -1,21 +1,9 @@
-"""Ascend's error codes, in plain words, and the runtime's log that goes with them."""
+"""What the errors of Ascend's runtime mean, and who is to blame for each."""
 
-import os
 import re
-import shutil
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from npuq_base.findings import Code
-
-MAX_PLOG_BYTES = 2**20
-_INHERITED_LOGS = Path(
-    os.environ.get("ASCEND_PROCESS_LOG_PATH")
-    or os.environ.get("ASCEND_WORK_PATH")
-    or f"{os.environ.get('HOME')}/ascend/log"
-)
-"""Where a runtime that was loaded before the fork may already have chosen to write."""
 
 
 @dataclass(frozen=True)
@@ -27,70 +15,76 @@ class Fault:
     """Whether the device should be probed before it serves another job."""
 
 
+def _of_the_host(code: Code, message: str) -> Fault:
+    return Fault(code, message, "service_error")
+
+
 NO_SUCH_DEVICE = Fault(
     Code.NO_SUCH_DEVICE, "The script asked for an NPU it lacks: a job has only npu:0.", suspect=False
 )
-_OUT_OF_MEMORY = Fault(Code.NPU_OUT_OF_MEMORY, "The NPU ran out of memory.", "out_of_memory", suspect=False)
+UNAVAILABLE = _of_the_host(Code.DEVICE_UNAVAILABLE, "The NPU is missing, is held by something else or does not start.")
+_UNEXPLAINED = _of_the_host(Code.DEVICE_ERROR, "Ascend's runtime failed, and gave no cause that npuq knows.")
+_REFUSED = Fault(Code.DEVICE_ERROR, "Ascend's runtime refused a request.")
 _BAD_ACCESS = "usually an address out of bounds, or one that is not aligned to 32 bytes"
 _STUCK = "usually an endless loop, or a wait for a flag that nothing sets"
+
+# torch_npu's task queue reports a fault in words alone, so each is known by its codes and by its words.
 _FAULTS = {
-    ("507015",): Fault(Code.CORE_EXCEPTION, f"A kernel raised an exception on an AI Core: {_BAD_ACCESS}."),
-    ("507035",): Fault(Code.CORE_EXCEPTION, f"A kernel raised an exception on a vector core: {_BAD_ACCESS}."),
-    ("507014",): Fault(Code.CORE_TIMEOUT, f"A kernel did not finish on an AI Core: {_STUCK}.", "timeout"),
-    ("507034",): Fault(Code.CORE_TIMEOUT, f"A kernel did not finish on a vector core: {_STUCK}.", "timeout"),
-    ("507046", "107020"): Fault(Code.CORE_TIMEOUT, f"The device did not finish in time: {_STUCK}.", "timeout"),
-    ("207001",): _OUT_OF_MEMORY,
-    ("161002", "EZ1001"): Fault(Code.OPERATOR_ARGUMENT, "An NPU operator refused its arguments.", suspect=False),
-    ("107001", "207004", "507008", "507033"): Fault(
-        Code.DEVICE_UNAVAILABLE, "The NPU is missing, is taken by something else or does not start.", "service_error"
+    "507015, 507016, 507042, 507043, 507049, 507050, aicore exception": Fault(
+        Code.CORE_EXCEPTION, f"A kernel raised an exception on an AI Core: {_BAD_ACCESS}."
     ),
-    ("507010",): Fault(Code.DEVICE_LOST, "The NPU stopped answering its host.", "service_error"),
-    ("507053", "507054"): Fault(Code.DEVICE_MEMORY_ERROR, "The NPU's memory is faulty.", "service_error"),
-    ("507018",): Fault(Code.DEVICE_ERROR, "An operator raised an exception on the NPU's AI CPU."),
-    ("507055", "507056", "507057"): Fault(Code.DEVICE_ERROR, "The NPU suspects its memory or one of its links."),
-    ("507899",): Fault(Code.DEVICE_ERROR, "The NPU's driver reported an internal error."),
+    "507035, 507036, 507044, 507045, vector core exception": Fault(
+        Code.CORE_EXCEPTION, f"A kernel raised an exception on a vector core: {_BAD_ACCESS}."
+    ),
+    "507011": Fault(Code.CORE_EXCEPTION, f"A kernel in a captured graph failed: {_BAD_ACCESS}."),
+    "507014, 507048, aicore timeout": Fault(
+        Code.CORE_TIMEOUT, f"A kernel did not finish on an AI Core: {_STUCK}.", "timeout"
+    ),
+    "507034, vector core timeout": Fault(
+        Code.CORE_TIMEOUT, f"A kernel did not finish on a vector core: {_STUCK}.", "timeout"
+    ),
+    "507046, 507047, 107020": Fault(Code.CORE_TIMEOUT, f"The device did not finish in time: {_STUCK}.", "timeout"),
+    "207001, NPU out of memory": Fault(
+        Code.NPU_OUT_OF_MEMORY, "The NPU ran out of memory.", "out_of_memory", suspect=False
+    ),
+    "161002, EZ1001": Fault(Code.OPERATOR_ARGUMENT, "An NPU operator refused its arguments.", suspect=False),
+    "507018, aicpu exception": Fault(Code.DEVICE_ERROR, "An operator raised an exception on the NPU's AI CPU."),
+    "107001, 207004, 507008, 507033": UNAVAILABLE,
+    "507010": _of_the_host(Code.DEVICE_LOST, "The NPU stopped answering its host."),
+    "107022, FORCE STOP": _of_the_host(Code.DEVICE_LOST, "The NPU's work was stopped from outside."),
+    "507053, 507054, UCE ERROR, HBM MULTI BIT ECC ERROR": _of_the_host(
+        Code.DEVICE_MEMORY_ERROR, "The NPU's memory is faulty."
+    ),
+    "507055, SUSPECT MEM ERROR": _of_the_host(Code.DEVICE_MEMORY_ERROR, "The NPU suspects its own memory."),
+    "507056, 507057, HCCS LINK ERROR, UB LINK ERROR, SUSPECT REMOTE ERROR": _of_the_host(
+        Code.DEVICE_ERROR, "The NPU suspects one of its links. A kernel that writes far out of bounds can look alike."
+    ),
+    "507899": _of_the_host(Code.DEVICE_ERROR, "The NPU's driver reported an internal error."),
 }
-_KNOWN = {code: fault for codes, fault in _FAULTS.items() for code in codes}
-_CODE = re.compile(
-    r"(?:error code(?: is)?|ACL error|\bacl\w+\b[^\n]{0,80}?)[ :=(]+(?P<number>[1235]\d{5})\b"
-    r"|\b(?P<name>EZ1001)\b|(?P<memory>NPU out of memory)",
-    re.IGNORECASE,
-)
+_KNOWN = {sign: fault for signs, fault in _FAULTS.items() for sign in signs.split(", ")}
+_NUMBER = r"(?i:error code(?: is)?|ACL error|\bacl\w+\b[^\n]{0,80}?)[ :=(]+(?P<number>[1235]\d{5})\b"
+_WORDS = "|".join(sign for sign in _KNOWN if not sign.isdecimal())
+_SIGN = re.compile(rf"{_NUMBER}|\b(?P<words>{_WORDS})\b")
+_FROM_THE_RUNTIME = re.compile("The Inner error is reported as above|ERR00100")
 _DETAIL = re.compile(r"(?:errorStr: ?|EZ1001: (?:\[PID: \d+\] [\d:.-]+ ?)?|NPU out of memory\. )([^\n]{1,300})")
 
 
 def recognise(error: BaseException) -> Fault | None:
-    """The first code in the message counts: later ones often only follow from it."""
-    text = str(error)
-    found = _CODE.search(text) if isinstance(error, RuntimeError) else None
-    if found is None:
+    """The first known sign in the message counts: later ones often only follow from it."""
+    if not isinstance(error, RuntimeError):
         return None
-    code = found["number"] or found["name"]
-    unknown = Fault(Code.DEVICE_ERROR, "Ascend's runtime reported an error.")
-    fault = _KNOWN.get(code, unknown) if code else _OUT_OF_MEMORY
+    text = str(error)
+    signs = [found["number"] or found["words"] for found in _SIGN.finditer(text)]
+    number = next(filter(str.isdecimal, signs), None)
+    if known := next(filter(None, map(_KNOWN.get, signs)), None):
+        fault = known
+    elif number:
+        # Codes that start with 5 are the runtime's own failures. The others answer a bad request.
+        fault = _UNEXPLAINED if number.startswith("5") else _REFUSED
+    elif _FROM_THE_RUNTIME.search(text):
+        fault = _UNEXPLAINED
+    else:
+        return None
     detail = _DETAIL.search(text)
-    sentences = [fault.message, code and f"Its code is {code}.", detail and f"It says: {detail[1].strip()}"]
-    return Fault(fault.code, " ".join(filter(None, sentences)), fault.verdict, fault.suspect)
-
-
-class Plog:
-    """The runtime's log. It is written among the artifacts, so that it is there even if the job is killed."""
-
-    def __init__(self, out: Path) -> None:
-        self._folder = out / "ascend-log"
-        self._joined = out / "plog.txt"
-        os.environ["ASCEND_PROCESS_LOG_PATH"] = str(self._folder)
-
-    def close(self, keep: bool) -> None:
-        if keep and (text := self._read()):
-            self._joined.write_bytes(text)
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _read(self) -> bytes:
-        parts = []
-        for folder in (self._folder, _INHERITED_LOGS):
-            with suppress(OSError):
-                for file in sorted(folder.rglob(f"plog-{os.getpid()}_*.log")):
-                    with file.open("rb") as log:
-                        parts.append(log.read(MAX_PLOG_BYTES))
-        return b"".join(parts)[:MAX_PLOG_BYTES]
+    sentences = [fault.message, number and f"Its code is {number}.", detail and f"It says: {detail[1].strip()}"]
+    return replace(fault, message=" ".join(filter(None, sentences)))

@@ -1,13 +1,16 @@
 """The target that is a card."""
 
 import importlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from npuq_base import notes
-from npuq_base.findings import Code, Finding
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.protocol import Request
 from npuq_runner.records import Call, KernelRecord
 from npuq_runner.reporter import Reporter
@@ -18,6 +21,8 @@ from npuq_runner.targets.hardware.graphs import Graphs
 
 OPERATOR_SHARE = 0.8
 """Of the job's remaining time, for one operator: a stuck kernel then fails while the job can still say so."""
+_PLOG_SECONDS = 0.3
+"""A thread of the runtime writes its log about every 0.2 s, and would die with the job."""
 
 
 class Npu(Ascend):
@@ -27,7 +32,6 @@ class Npu(Ascend):
         super().__init__(request, reporter)
         self._graphs = Graphs()
         self.graphs = self._graphs.captured
-        self._plog = faults.Plog(request.out)
         self._last_launched: KernelRecord | None = None
         self._opened = self._faulted = False
 
@@ -36,6 +40,14 @@ class Npu(Ascend):
         importlib.import_module("torch_npu")
         super().load()
 
+    @classmethod
+    def survives_fork(cls) -> bool:
+        return not torch.get_device_module(cls.device).is_initialized()
+
+    def find_obstacle(self) -> Finding | None:
+        # Counting starts no runtime. A card that another container holds raises nothing: it is just not there.
+        return None if self.module.device_count() else self._report(faults.UNAVAILABLE, None)
+
     def begin(self) -> None:
         self._graphs.install(self.module)
 
@@ -43,7 +55,7 @@ class Npu(Ascend):
         if self._opened:
             return
         self._opened = True
-        self.module.init()
+        torch.empty(1, device=self.device)  # The device's first use would reset the limit below.
         # torch_npu's own limit is nine minutes. Older releases, of it or of CANN, cannot change that.
         with suppress(AttributeError, RuntimeError):
             self.module.set_op_timeout_ms(int(max(1.0, self.seconds_left() * OPERATOR_SHARE) * 1000))
@@ -61,7 +73,8 @@ class Npu(Ascend):
         except RuntimeError as error:
             if finding := self.explain_fault(error):
                 self._reporter.finding(finding)
-        self._plog.close(keep=self._faulted)
+        if self._faulted:
+            time.sleep(_PLOG_SECONDS)
 
     @contextmanager
     def launching(self, kernel: KernelRecord, launch: Call) -> Iterator[None]:
@@ -81,8 +94,11 @@ class Npu(Ascend):
             return None
         if fault.code == Code.DEVICE_UNAVAILABLE and self._answers():
             fault = faults.NO_SUCH_DEVICE
+        return self._report(fault, self._reporter.user_location(error))
+
+    def _report(self, fault: faults.Fault, location: SourceLocation | None) -> Finding:
         self._faulted = True
-        message, location = fault.message, self._reporter.user_location(error)
+        message = fault.message
         if fault.suspect:
             self._reporter.send("suspect")
         if fault.verdict == "service_error":
