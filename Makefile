@@ -6,7 +6,7 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup demo test lint test-wheels test-faults test-adapter docker-wheels test-docker conformance bench
+.PHONY: setup demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker conformance bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +39,14 @@ test-faults: setup
 
 test-adapter: setup
 	$(BIN)/pytest -m adapter
+
+# Beside the virtual environment, where it would pass for an NPU toolchain.
+build/torch_npu: | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --target $@ torch_npu==2.13.0
+
+test-torch-npu: setup build/torch_npu
+	@tools/need g++
+	$(BIN)/pytest -m torch_npu -n 2 --dist loadfile
 
 # With a BASE_IMAGE, images are built with no registry and no package index: from that image and these wheels.
 docker-wheels: build/wheels.done

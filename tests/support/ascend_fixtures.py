@@ -1,61 +1,72 @@
-"""An Ascend host with no Ascend in it: the real TileLang, a stand-in compiler, and a scripted device.
+"""An Ascend host with no Ascend in it: the real TileLang and torch_npu, a stand-in compiler, and a stub of CANN.
 
 `host.python` is the toolchain's interpreter for kind="npu". `host.script(...)` sets what happens from then on:
 
-    compiler_seconds=5, compiler_warning="...", compiler_error="...", compiler_crash=True, compiler_version="..."
+    compiler_seconds=5, compiler_warning="...", compiler_error="...", compiler_crash=1, compiler_version="..."
     fault=507015            the error code with which launch number `fault_at_launch` (1) of a process fails
+    failing_operator="Add"  this operator fails instead, on the thread of torch_npu's task queue
+    complaint="..."         what the runtime then says of it
     fault_devices=[0]       only on these logical ids
-    fault_breaks=True       and that device then fails to start, in every process, until the next `script(...)`
-    broken=[1]              these devices fail to start, so their probe fails
+    fault_breaks=1          and that device then fails to start, in every process, until the next `script(...)`
+    broken=[1]              these devices fail to start
+    held=[1]                another container holds these
     miscomputing=[1]        these start, but their matrix products are wrong
     kernel_us=[100]         the scripted clock: each launch takes the next of these
     soc="Ascend950PR_9589"  the name that the device gives
-    profile_is_empty=True   the profiler records no task
+    profile_is_empty=1      the profiler records no task
 
-`host.journal("compile")` lists what was done, each entry with its time, pid and logical device (None in a rehearsal).
-Events: compile, compiled, load (torch_npu imported), init, op_timeout, launch, replay, flush, synchronize, fault,
-profile, profiled.
+`host.journal("compile")` lists what was done, each entry with its pid, logical device (None in a rehearsal) and amount.
+Events: compile, compiled, load (CANN loaded), init, op_timeout (milliseconds), launch (its first address), replay,
+flush (bytes), synchronize, fault, profile, profiled, and the name of each operator.
 """
 
 import json
 import shlex
 import sys
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
 from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, SandboxSpec
+from tests.standins.cann.build import build
+from tests.support.helpers import CHECKOUT
 from tests.support.runner_fixtures import run_in
 
-STANDINS = Path(__file__).parents[1] / "standins" / "ascend"
+STANDINS = CHECKOUT / "tests" / "standins" / "ascend"
+TORCH_NPU = CHECKOUT / "build" / "torch_npu"
+"""`make test-torch-npu` installs it here. In the virtual environment, it would pass for an NPU toolchain."""
 SOC = "Ascend950PR_9589"
 
 
 class AscendHost:
-    def __init__(self, folder, python=sys.executable, modules=STANDINS):
+    def __init__(self, folder, python=sys.executable, launcher=(), **search_paths):
+        """Keywords go before the variable of that name: `PYTHONPATH=folder`."""
         self.folder = folder
         self.python = str(folder / "bin" / "python")
-        (folder / "bin").mkdir(parents=True)
+        for part in ("bin", "scenario", "runtime", "compiler", "opp"):
+            (folder / part).mkdir(parents=True)
         (folder / "version.info").write_text("Version=9.2.0\n")
-        for program in ("bisheng", "ld.lld"):
-            self._program(
-                program, f'exec {shlex.join([sys.executable, "-SE", str(STANDINS / "bisheng.py"), program])} "$@"'
-            )
+        for program, script in (("bisheng", "bisheng.py"), ("ld.lld", "bisheng.py"), ("msprof", "msprof.py")):
+            self._program(program, f'exec {shlex.join([sys.executable, "-SE", str(STANDINS / script), program])} "$@"')
+        # torch_npu looks for this beside the program.
+        (folder / "tools/profiler/profiler_tool/analysis/msprof/msprof.py").mkdir(parents=True)
+        (folder / "bin" / "msprof").rename(folder / "tools" / "msprof")
+        (folder / "bin" / "msprof").symlink_to(folder / "tools" / "msprof")
+        search_paths["PATH"] = folder / "bin"
         self._program(
             "python",
-            f"export ASCEND_HOME_PATH={shlex.quote(str(folder))}",
-            'export PATH="$ASCEND_HOME_PATH/bin:$PATH"',
-            f'export PYTHONPATH={shlex.quote(str(modules))}"${{PYTHONPATH:+:$PYTHONPATH}}"',
-            f'exec {shlex.quote(python)} "$@"',
+            f"export ASCEND_HOME_PATH={shlex.quote(str(folder))} ASCEND_OPP_PATH={shlex.quote(str(folder / 'opp'))}",
+            *(f'export {name}={shlex.quote(str(path))}"${{{name}:+:${name}}}"' for name, path in search_paths.items()),
+            f'exec {shlex.join([*launcher, python])} "$@"',
         )
         self.reset()
 
     def script(self, **scenario):
-        draft = self.folder / "scenario.draft"
-        draft.write_text(json.dumps(scenario))
-        draft.replace(self.folder / "scenario.json")
-        for mark in self.folder.glob("broken-*"):
-            mark.unlink()
+        for file in (self.folder / "scenario").iterdir():
+            file.unlink()
+        for name, value in scenario.items():
+            words = value if isinstance(value, list) else [value]
+            (self.folder / "scenario" / name).write_text(" ".join(map(str, words)))
 
     def reset(self):
         self.script()
@@ -92,21 +103,40 @@ class WarmHost:
         settings = {"kind": "npu", "soc": self._soc, "mode": "rehearse"} | settings
         return run_in(self._no_device, source, params, **settings)
 
-    def stop(self):
+    def close(self):
         self._device.stop()
         self._no_device.stop()
 
 
-@pytest.fixture
-def ascend_host(tmp_path):
-    return AscendHost(tmp_path / "ascend")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "make_ascend_host" in item.fixturenames:
+            item.add_marker(pytest.mark.torch_npu)
 
 
 @pytest.fixture(scope="session")
-def _warm_host(tmp_path_factory):
-    host = WarmHost(AscendHost(tmp_path_factory.mktemp("ascend")), SOC)
-    yield host
-    host.stop()
+def make_ascend_host(tmp_path_factory):
+    assert TORCH_NPU.exists(), "run these tests with `make test-torch-npu`"
+    paths = {"PYTHONPATH": TORCH_NPU, "LD_LIBRARY_PATH": build(TORCH_NPU / "torch_npu", TORCH_NPU.parent)}
+    return lambda **options: AscendHost(tmp_path_factory.mktemp("ascend"), **paths, **options)
+
+
+@pytest.fixture
+def ascend_host(make_ascend_host):
+    return make_ascend_host()
+
+
+@pytest.fixture(scope="session")
+def _warm_host(make_ascend_host):
+    with closing(WarmHost(make_ascend_host(), SOC)) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def _cardless_host(tmp_path_factory):
+    with closing(WarmHost(AscendHost(tmp_path_factory.mktemp("ascend")), SOC)) as host:
+        yield host
 
 
 @pytest.fixture
@@ -114,3 +144,10 @@ def npu(_warm_host):
     """`npu.run(...)` and `npu.rehearse(...)` take what `run_job` takes. Name a `user` for an empty build cache."""
     _warm_host.reset()
     return _warm_host
+
+
+@pytest.fixture
+def cardless(_cardless_host):
+    """Like `npu`, but it only rehearses, and so needs no torch_npu."""
+    _cardless_host.reset()
+    return _cardless_host

@@ -6,15 +6,15 @@ from tests.runner.scripts import CHECK, with_add
 
 
 @pytest.fixture
-def compiles(npu):
+def compiles(cardless):
     """Whether a job calls the compiler, once the plain script has been built. It fails, to leave the cache as it is."""
-    assert npu.rehearse(with_add(), compile_only=True).verdict == "compiled"
+    assert cardless.rehearse(with_add(), compile_only=True).verdict == "compiled"
 
     def compiles(source, scenario=None, **settings):
-        npu.reset()
-        npu.script(compiler_error="it was called", **scenario or {})
-        job = npu.rehearse(source, compile_only=True, **settings)
-        assert job.verdict == ("compile_error" if npu.journal("compile") else "compiled"), job
+        cardless.reset()
+        cardless.script(compiler_error="it was called", **scenario or {})
+        job = cardless.rehearse(source, compile_only=True, **settings)
+        assert job.verdict == ("compile_error" if cardless.journal("compile") else "compiled"), job
         return job.verdict == "compile_error"
 
     return compiles
@@ -40,8 +40,8 @@ def test_a_changed_compiler_misses(compiles):
     assert compiles(with_add(), {"compiler_version": "stand-in clang version 16.0.0"})
 
 
-def test_a_changed_cann_misses(npu, compiles):
-    version = npu.folder / "version.info"
+def test_a_changed_cann_misses(cardless, compiles):
+    version = cardless.folder / "version.info"
     before = version.read_text()
     version.write_text("Version=9.3.0\n")
     try:
@@ -70,21 +70,21 @@ def test_a_script_that_edits_the_generated_code_misses(compiles):
     assert compiles(with_add(edit.rstrip(" "), CHECK))
 
 
-def test_a_script_that_disables_the_cache_shares_builds_only_with_itself(npu, compiles):
+def test_a_script_that_disables_the_cache_shares_builds_only_with_itself(cardless, compiles):
     source = with_add("tilelang.disable_cache()\n", CHECK)
     assert compiles(source)
-    npu.reset()
-    npu.rehearse(source)
+    cardless.reset()
+    cardless.rehearse(source)
     assert not compiles(source)
     assert compiles(f"{source}# Edited.\n")
 
 
-def test_a_damaged_entry_is_not_used(npu, compiles):
-    libraries = {path: path.read_bytes() for path in (npu.folder / "builds").rglob("executable.so")}
+def test_a_damaged_entry_is_not_used(cardless, compiles):
+    libraries = {path: path.read_bytes() for path in (cardless.folder / "builds").rglob("executable.so")}
     for library in libraries:
         library.write_bytes(b"torn")
     try:
-        job = npu.rehearse(with_add(), compile_only=True)
+        job = cardless.rehearse(with_add(), compile_only=True)
     finally:
         for library in libraries:
             if library.read_bytes() == b"torn":

@@ -57,9 +57,9 @@ torch.testing.assert_close(c, (a.float() @ b.float()).half())
 @pytest.fixture(scope="module")
 def _host(tmp_path_factory):
     # npu-smi does not tell which A3 it is.
-    host = WarmHost(AscendHost(tmp_path_factory.mktemp("a3"), PYTHON, STANDINS / "adapter"), "Ascend910")
+    host = WarmHost(AscendHost(tmp_path_factory.mktemp("a3"), PYTHON, PYTHONPATH=STANDINS / "adapter"), "Ascend910")
     yield host
-    host.stop()
+    host.close()
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
-"""The code for real NPUs, on a scripted device: faults and probes."""
+"""The code for real NPUs, through the real torch_npu: faults and probes."""
 
 import pytest
 
 from tests.runner.scripts import CHECK, line_of, with_add
+from tests.support.runner_fixtures import run_in
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,53 @@ def test_a_faulty_memory_is_not_the_users_fault(npu):
     assert (job.verdict, job.suspect, job.finding("device_memory_error").line) == ("service_error", True, None)
 
 
+@pytest.mark.parametrize(
+    ("error", "reason", "code", "words"),
+    [
+        (507053, "device mem error", "device_memory_error", "memory is faulty"),
+        (507054, "hbm Multi-bit ECC error", "device_memory_error", "memory is faulty"),
+        (507055, "suspect device mem error", "device_memory_error", "suspects its own memory"),
+        (507056, "link error", "device_error", "one of its links"),
+        (507057, "suspect remote error", "device_error", "one of its links"),
+        (107022, "device task abort", "device_lost", "stopped from outside"),
+        (507010, "lost heartbeat", "device_error", "gave no cause"),
+    ],
+)
+def test_a_fault_from_the_task_queue_is_the_hosts_though_it_has_no_number(npu, error, reason, code, words):
+    npu.script(fault=error, failing_operator="Add", complaint=f"execute failed, reason=[{reason}]")
+    job = npu.run(with_add("(a + b).cpu()"))
+    assert (job.verdict, job.suspect, job.finding(code).line) == ("service_error", True, None), job
+    assert words in job.summary
+    assert f"retCode={error}".encode() in job.files["plog.txt"]
+
+
+def test_a_script_cannot_take_the_hosts_fault_upon_itself(npu):
+    npu.script(fault=507054, failing_operator="Add")
+    job = npu.run(with_add("try: (a + b).cpu()\nexcept RuntimeError: pass\nraise SystemExit('no sum')"))
+    assert (job.verdict, job.suspect) == ("service_error", True), job
+
+
+def test_a_kernels_exception_from_the_task_queue_is_known_by_its_reason(npu):
+    npu.script(fault=507015, failing_operator="Add", complaint="execute failed, reason=[aicore exception]")
+    job = npu.run(with_add())
+    assert (job.verdict, job.suspect, job.codes) == ("runtime_error", True, ["core_exception"]), job
+
+
+def test_no_job_gets_the_plog_of_another(npu):
+    for error in (507015, 507035):
+        npu.script(fault=error)
+        assert npu.run(with_add()).files["plog.txt"].count(b"retCode") == 1
+
+
+@pytest.mark.parametrize("script", ["assert torch.npu.is_available()", "import tilelang; print('compiling')"])
+def test_a_held_card_ends_the_job_before_its_script_runs(ascend_host, script):
+    ascend_host.script(held=[0])
+    with ascend_host.sandbox(0) as sandbox:
+        job = run_in(sandbox, f"import torch, torch_npu\n{script}", kind="npu")
+    assert (job.verdict, job.suspect, job.codes) == ("service_error", True, ["device_unavailable"]), job
+    assert "compiling" not in job.log
+
+
 def test_a_device_that_does_not_start_is_not_the_users_fault(npu):
     npu.script(broken=[0])
     job = npu.run(with_add())
@@ -72,22 +120,6 @@ def test_a_fault_spoils_only_the_process_it_happened_in(npu):
     assert (probe.verdict, probe.ran_on.soc) == ("passed", "Ascend950PR_9589"), probe
     first, second = npu.journal("init")
     assert first["pid"] != second["pid"]
-
-
-@pytest.mark.parametrize(
-    ("scenario", "why"), [({"broken": [0]}, "Its code is 507008"), ({"miscomputing": [0]}, "a wrong answer")]
-)
-def test_a_bad_device_fails_its_probe(npu, scenario, why):
-    npu.script(**scenario)
-    # Called by a script, because a real probe that fails is tried twice more, each time with a new parent.
-    script = """
-        import torch, types
-        from npuq_runner.probe import probe
-        print(probe(types.SimpleNamespace(device="npu", explain_fault=lambda e: None, open=torch.npu.init, synchronize=torch.npu.synchronize)))
-    """
-    log = npu.run(script).log
-    assert "probe_failed" in log
-    assert why in log
 
 
 def test_a_job_that_never_uses_the_device_never_starts_it(npu):

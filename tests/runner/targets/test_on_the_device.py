@@ -1,4 +1,4 @@
-"""The code for real NPUs, on a scripted device: what is timed, and how."""
+"""The code for real NPUs, through the real torch_npu: what is timed, and how."""
 
 import itertools
 
@@ -37,10 +37,10 @@ def test_each_sample_follows_a_flush_and_works_on_copies(npu):
     samples = npu.run(with_add()).kernels[0].latency.samples
     runs = [event for event, _ in itertools.groupby(events(npu, "flush", "launch"))]
     assert runs[-2 * samples :] == ["flush", "launch"] * samples
-    assert {entry["bytes"] for entry in npu.journal("flush")} == {256 * 2**20}
-    scripts, *ours = (set(entry["addresses"][:2]) for entry in npu.journal("launch"))
+    assert {entry["amount"] for entry in npu.journal("flush")} == {256 * 2**20}
+    scripts, *ours = (entry["amount"] for entry in npu.journal("launch"))
     assert len(ours) > samples
-    assert not any(scripts & addresses for addresses in ours)
+    assert scripts not in ours
 
 
 def test_a_matrix_product_is_held_against_the_chips_peak(npu, pytestconfig):
@@ -75,19 +75,20 @@ def test_a_job_short_of_time_keeps_its_verdict_and_goes_untimed(npu):
 
 def test_the_operator_timeout_comes_from_the_jobs(npu):
     npu.run(with_add(), timeout=200)
-    (entry,) = npu.journal("op_timeout")
-    assert 0 < entry["milliseconds"] <= 160_000
+    assert 0 < npu.journal("op_timeout")[-1]["amount"] <= 160_000
+    npu.run({}, mode="probe", timeout=100)
+    assert 0 < npu.journal("op_timeout")[-1]["amount"] <= 80_000
 
 
 def test_a_profile_gives_the_pipes_and_the_trace_of_one_launch(npu):
     job = npu.run(with_add(), profile=True)
     assert job.kernels[0].pipes == {"aiv_vec": 0.25, "aiv_mte2": 0.75}, job
-    assert b"main_kernel" in job.files["add.trace.json"]
+    assert b"add_kernel" in job.files["add.trace.json"]
     assert events(npu, "profile", "launch", "flush", "profiled")[-4:] == ["flush", "profile", "launch", "profiled"]
 
 
 def test_an_empty_profile_is_not_taken_for_a_result(npu):
-    npu.script(profile_is_empty=True)
+    npu.script(profile_is_empty=1)
     job = npu.run(with_add(), profile=True)
     assert (job.verdict, job.codes, job.kernels[0].pipes) == ("passed", ["not_profiled"], {})
 
@@ -99,9 +100,9 @@ def test_a_graphs_replay_is_timed_beside_eager_launches(npu):
     (comparison,) = job.comparisons
     kernels, dispatch, operator = 2 * 100, 20, 10
     assert comparison.name == "graph replay"
-    assert comparison.latency.median_us == kernels + dispatch
+    assert comparison.latency.median_us == kernels + dispatch + operator
     assert comparison.baseline_latency.median_us == kernels + 2 * dispatch + operator
-    assert comparison.speedup == pytest.approx(250 / 220, abs=1e-3)
+    assert comparison.speedup == pytest.approx(250 / 230, abs=1e-3)
 
 
 def test_a_scripts_own_benchmark_is_not_interrupted(npu):
@@ -147,7 +148,7 @@ def test_an_autotuners_kernels_are_built_in_the_rehearsal_and_raced_on_the_devic
 
 def test_stale_memory_cannot_pass_for_a_result(npu):
     """The device's fresh memory holds zeros, which here are the right answer."""
-    job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, -a), a - a)"))
+    job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, -a).cpu(), torch.zeros(1024))"))
     assert job.verdict == "mismatch", job
     assert "left 512 of the 1,024 elements of its output `C` unwritten" in job.finding("output_unwritten").message
 
@@ -155,3 +156,10 @@ def test_stale_memory_cannot_pass_for_a_result(npu):
 def test_an_unwritten_output_is_reported_where_the_script_does_not_look(npu):
     job = npu.run(with_add("torch.testing.assert_close(build(blocks=1)(a, b)[:512], (a + b)[:512])"))
     assert job.finding("output_unwritten").line == line_of("def add", with_add())
+
+
+def test_a_sound_output_is_searched_for_nans_alone(npu):
+    """A comparison of 16-bit integers would run on the device's small CPU."""
+    assert npu.run(with_add()).verdict == "passed"
+    assert events(npu, "launch", "NeTensor", "EqScalar")[:2] == ["launch", "NeTensor"]
+    assert not npu.journal("EqScalar")

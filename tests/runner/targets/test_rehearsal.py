@@ -35,10 +35,10 @@ def test_the_device_run_compiles_nothing_and_still_has_the_whole_record(npu):
     assert (versions["cann"], versions["bisheng"]) == ("9.2.0", "stand-in clang version 15.0.5")
 
 
-def test_the_compilers_error_is_final(npu):
-    npu.script(compiler_error="no matching function for call to 'Add'")
+def test_the_compilers_error_is_final(cardless):
+    cardless.script(compiler_error="no matching function for call to 'Add'")
     source = with_add()
-    job = npu.rehearse(source, user=new_user())
+    job = cardless.rehearse(source, user=new_user())
     assert job.verdict == "compile_error", job
     finding, (kernel,) = job.finding("compiler_error"), job.kernels
     assert finding.message == "bisheng rejected `add`: add.cpp:12:5: error: no matching function for call to 'Add'"
@@ -48,18 +48,18 @@ def test_the_compilers_error_is_final(npu):
     assert b"add_kernel" in job.files["add.cpp"]
 
 
-def test_a_compilers_segfault_is_a_compile_error(npu):
-    npu.script(compiler_crash=True)
-    job = npu.rehearse(with_add(), user=new_user())
+def test_a_compilers_segfault_is_a_compile_error(cardless):
+    cardless.script(compiler_crash=True)
+    job = cardless.rehearse(with_add(), user=new_user())
     assert job.verdict == "compile_error", job
     assert "bisheng crashed (Segmentation fault)" in job.finding("compiler_crash").message
     assert not job.suspect
 
 
-def test_a_kernel_over_capacity_is_refused_every_time(npu):
+def test_a_kernel_over_capacity_is_refused_every_time(cardless):
     source = with_add("build(n=2**17, tile=2**16)")
     for _ in range(2):
-        job = npu.rehearse(source)
+        job = cardless.rehearse(source)
         assert job.verdict == "compile_error", job
         assert "needs 524288 bytes of UB" in job.finding("over_capacity").message
         assert job.kernels[0].memory["ub"].used == 2**19
@@ -72,11 +72,11 @@ def test_a_host_without_a_compiler_does_not_blame_the_kernel(npu):
     assert (job.verdict, job.codes) == ("service_error", ["missing_compiler"])
 
 
-def test_compile_only_needs_no_device(npu):
-    job = npu.rehearse(with_add(), compile_only=True)
+def test_compile_only_needs_no_device(cardless):
+    job = cardless.rehearse(with_add(), compile_only=True)
     assert job.verdict == "compiled", job
     assert (job.kernels[0].compile.reached, job.kernels[0].latency, job.checks) == ("binary", None, [])
-    assert not npu.journal("load", "init", "launch")
+    assert not cardless.journal("load", "init", "launch")
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_compile_only_needs_no_device(npu):
         "assert torch.npu.get_device_properties(0).cube_core_num == 32",
     ],
 )
-def test_a_rehearsal_gets_past_what_scripts_do_before_a_kernel(npu, before):
-    job = npu.rehearse(with_add(f"{before}\n", CHECK), compile_only=True)
+def test_a_rehearsal_gets_past_what_scripts_do_before_a_kernel(cardless, before):
+    job = cardless.rehearse(with_add(f"{before}\n", CHECK), compile_only=True)
     assert (job.verdict, job.codes) == ("compiled", []), job
 
 
@@ -111,14 +111,14 @@ def test_a_rehearsal_gets_past_what_scripts_do_before_a_kernel(npu, before):
     ],
     ids=["an integer of the device's", "an operator", "an exception", "a crash", "a property", "a query"],
 )
-def test_whatever_else_stops_it_leaves_the_verdict_to_the_device(npu, source):
-    job = npu.rehearse(source)
+def test_whatever_else_stops_it_leaves_the_verdict_to_the_device(cardless, source):
+    job = cardless.rehearse(source)
     assert (job.verdict, job.kernels) == (None, []), job
 
 
-def test_the_cython_launcher_is_built_but_not_loaded(npu):
+def test_the_cython_launcher_is_built_but_not_loaded(cardless):
     """Its library links to the driver's. What the stand-in compiler writes could not be loaded at all."""
     source = with_add("tilelang.compile(program(), out_idx=-1, execution_backend='cython')(a, b)")
-    job = npu.rehearse(source, compile_only=True)
+    job = cardless.rehearse(source, compile_only=True)
     assert job.verdict == "compiled", job
     assert "bisheng" in job.kernels[0].compile.log

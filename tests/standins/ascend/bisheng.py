@@ -16,7 +16,7 @@ if arguments == ["--version"]:
 if program == "bisheng":
     source = next(word for word in arguments if word.endswith((".asc", ".cpp")))
     note("compile")
-    time.sleep(setting("compiler_seconds", 0))
+    time.sleep(float(setting("compiler_seconds", 0)))
     if warning := setting("compiler_warning"):
         print(f"{source}:7:3: warning: {warning}", file=sys.stderr)
     if error := setting("compiler_error"):

@@ -5,6 +5,7 @@ or processes as root, and does so as the job's user, which also means that no tr
 """
 
 import fcntl
+import getpass
 import os
 import signal
 from collections.abc import Iterator
@@ -96,23 +97,32 @@ def become(uid: int, home: Path) -> None:
     os.setresuid(uid, uid, uid)
     processes.own_proc_files()
     _listed_home(uid).symlink_to(home)
+    os.environ.update(USER=_name_of(uid), LOGNAME=_name_of(uid))
 
 
-def name_of(uid: int) -> str:
+def take_a_name() -> None:
+    """Some releases of torch cannot be imported by a uid that has no name, unless a variable gives it one."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["USER"] = _name_of(os.getuid())
+
+
+def _name_of(uid: int) -> str:
     return f"npuq{uid}"
 
 
 def _listed_home(uid: int) -> Path:
     """CANN looks for the home in /etc/passwd, and not in $HOME."""
-    return Path("/tmp", name_of(uid))
+    return Path("/tmp", _name_of(uid))
 
 
 def register(etc: Path = Path("/etc")) -> None:
     """Name the jobs' uids, as an image is built. CANN's tracing and HCCL do not start for a uid with no name."""
     uids = range(_FIRST_UID, _FIRST_UID + _NAMED_UIDS)
     with (etc / "passwd").open("a") as users, (etc / "group").open("a") as groups:
-        users.writelines(f"{name_of(uid)}:x:{uid}:{uid}::{_listed_home(uid)}:/bin/sh\n" for uid in uids)
-        groups.writelines(f"{name_of(uid)}:x:{uid}:\n" for uid in uids)
+        users.writelines(f"{_name_of(uid)}:x:{uid}:{uid}::{_listed_home(uid)}:/bin/sh\n" for uid in uids)
+        groups.writelines(f"{_name_of(uid)}:x:{uid}:\n" for uid in uids)
 
 
 def _remove_traces(uid: int) -> None:

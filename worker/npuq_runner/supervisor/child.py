@@ -44,9 +44,6 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
         os.nice(_NICENESS)
     _limit_resources(settings)
     _move_into(folder)
-    # torch cannot be imported by a uid that has no name, unless these give it one.
-    for variable in ("USER", "LOGNAME"):
-        os.environ.setdefault(variable, accounts.name_of(os.getuid()))
     request = _read_request(folder)
     if settings.cold:
         load_toolchain(settings)

@@ -26,6 +26,7 @@ _NAMED_DROPS = 5
 
 def serve(settings: Settings) -> None:
     _prepare_folders(settings)
+    accounts.take_a_name()
     processes.adopt_orphans()
     worker = Channel()
     plog = Plog(settings.jobs / "ascend-log")

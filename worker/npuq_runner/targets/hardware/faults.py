@@ -51,12 +51,12 @@ _FAULTS = {
     "507018, aicpu exception": Fault(Code.DEVICE_ERROR, "An operator raised an exception on the NPU's AI CPU."),
     "107001, 207004, 507008, 507033": UNAVAILABLE,
     "507010": _of_the_host(Code.DEVICE_LOST, "The NPU stopped answering its host."),
-    "107022, FORCE STOP": _of_the_host(Code.DEVICE_LOST, "The NPU's work was stopped from outside."),
+    "107022, FORCE STOP, device task abort": _of_the_host(Code.DEVICE_LOST, "The NPU's work was stopped from outside."),
     "507053, 507054, UCE ERROR, HBM MULTI BIT ECC ERROR": _of_the_host(
         Code.DEVICE_MEMORY_ERROR, "The NPU's memory is faulty."
     ),
     "507055, SUSPECT MEM ERROR": _of_the_host(Code.DEVICE_MEMORY_ERROR, "The NPU suspects its own memory."),
-    "507056, 507057, HCCS LINK ERROR, UB LINK ERROR, SUSPECT REMOTE ERROR": _of_the_host(
+    "507056, 507057, HCCS LINK ERROR, UB LINK ERROR, HCCL OP RETRY FAILED, SUSPECT REMOTE ERROR": _of_the_host(
         Code.DEVICE_ERROR, "The NPU suspects one of its links. A kernel that writes far out of bounds can look alike."
     ),
     "507899": _of_the_host(Code.DEVICE_ERROR, "The NPU's driver reported an internal error."),
