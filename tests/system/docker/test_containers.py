@@ -85,6 +85,20 @@ def test_a_restarted_worker_removes_its_own_leftovers_and_only_those(make_contai
     assert (len(containers(docker_host.worker)), len(containers(other.worker))) == (0, 1)
 
 
+@pytest.mark.parametrize("cold", [False, True])
+def test_a_jobs_uid_has_a_name_a_home_and_its_own_torch_cache(make_container, cold):
+    script = """
+        import grp, pwd
+        entry = pwd.getpwuid(os.getuid())
+        assert entry.pw_name == os.environ["USER"] == grp.getgrgid(os.getgid()).gr_name != "root"
+        assert os.path.samefile(entry.pw_dir, os.environ["HOME"])
+        os.mkdir(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+        print("all there")
+    """
+    sandbox = make_container(cold=cold)
+    assert [run_in(sandbox, script).log for _ in range(2)] == ["all there\n"] * 2
+
+
 def test_a_missing_image_is_named(make_container):
     ran = run_in(make_container(image="npuq-test-no-such-image"), "")
     assert (ran.verdict, ran.sandbox_failed) == ("service_error", True)

@@ -117,10 +117,10 @@ def _listed_home(uid: int) -> Path:
     return Path("/tmp", _name_of(uid))
 
 
-def register(etc: Path = Path("/etc")) -> None:
+def register() -> None:
     """Name the jobs' uids, as an image is built. CANN's tracing and HCCL do not start for a uid with no name."""
     uids = range(_FIRST_UID, _FIRST_UID + _NAMED_UIDS)
-    with (etc / "passwd").open("a") as users, (etc / "group").open("a") as groups:
+    with Path("/etc/passwd").open("a") as users, Path("/etc/group").open("a") as groups:
         users.writelines(f"{_name_of(uid)}:x:{uid}:{uid}::{_listed_home(uid)}:/bin/sh\n" for uid in uids)
         groups.writelines(f"{_name_of(uid)}:x:{uid}:\n" for uid in uids)
 
