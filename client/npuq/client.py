@@ -37,7 +37,17 @@ class Client:
         self._transport.close()
 
     def submit(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> Job:
-        """Queue a file and return at once. Every keyword but `options` is a parameter of the job."""
+        """Queue a file and return at once. Every keyword but `options` is a parameter of the job.
+
+        A parameter sets the script's argparse option, constant or function argument of that name:
+
+            job = client.submit("gemm_relu.py", m=256, options=Options(device="emulator"))
+            result = job.result()
+            print(result.verdict, result.summary)
+
+        Raises `InvalidJob` if the job cannot be put together here, `Refused` if the pool will not take it, and
+        `Unreachable` if the pool does not answer. A wrong kernel raises nothing: see `Result.raise_for_verdict`.
+        """
         return self._send(path, options, params, axes=None)[0]
 
     def sweep(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> list[Job]:

@@ -2,9 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from pydantic import JsonValue
+
+from npuq.errors import InvalidJob
+
+Value = TypeVar("Value")
+_OPTION = re.compile(r"--?[^\d.]")
 
 
 def _finite(text: str) -> float:
@@ -38,3 +45,32 @@ def format_value(value: JsonValue) -> str:
 
 def format_params(params: Mapping[str, JsonValue]) -> str:
     return " ".join(f"{name}={format_value(value)}" for name, value in params.items())
+
+
+def expand_parameters(args: list[str], takes_value: Mapping[str, bool]) -> tuple[list[str], list[str]]:
+    """Rewrite each `--name value` that is not one of npuq's own as `-p name=value`; split off what follows `--`."""
+    rewritten: list[str] = []
+    rest = list(args)
+    while rest and (word := rest.pop(0)) != "--":
+        name, has_value, value = word.partition("=")
+        if name in takes_value or not word.startswith("--"):
+            rewritten.append(word)
+            if takes_value.get(word) and rest:
+                rewritten.append(rest.pop(0))
+        else:
+            if not has_value:
+                value = rest.pop(0) if rest and not _OPTION.match(rest[0]) else "true"
+            rewritten += ["-p", f"{name[2:]}={value}"]
+    return rewritten, rest
+
+
+def parse_assignments(words: list[str] | None, parse: Callable[[str], Value], form: str) -> dict[str, Value]:
+    assigned: dict[str, Value] = {}
+    for word in words or []:
+        name, has_value, value = word.partition("=")
+        if not (name and has_value):
+            raise InvalidJob(f"Expected {form}, not `{word}`.")
+        if name in assigned:
+            raise InvalidJob(f"The parameter {name} is given twice. To try several values, use --sweep {name}=V1,V2.")
+        assigned[name] = parse(value)
+    return assigned

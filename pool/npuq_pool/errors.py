@@ -6,6 +6,7 @@ StoreError
 ├── TooLarge         a bundle past its limit
 ├── OverQuota        this user has too much waiting
 ├── Conflict         a name or an idempotency key is taken
+├── CommandFailed    Redis ran a script, and it failed: a fault of npuq's, or damaged data. Waiting will not help
 └── Unavailable      Redis is absent
     ├── Full         the pool has no room for now
     └── OtherFormat  Redis holds the data of another release
@@ -35,6 +36,10 @@ class OverQuota(StoreError, InvalidJob):
 
 
 class Conflict(StoreError, InvalidJob):
+    pass
+
+
+class CommandFailed(StoreError, Unreachable):
     pass
 
 

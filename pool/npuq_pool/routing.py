@@ -1,39 +1,47 @@
 """Which devices fit a job.
 
 A job has one route, and a device serves several. A route is `emulator`, or `DEVICE:DIALECT`, where DEVICE is `npu`
-or a family and DIALECT may be `any`.
+or a family and DIALECT may be `any`. That of a job with a later option ends in `@EDITION`, which older workers do
+not serve.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from npuq.models.pool import Device
+from npuq.models.request import EDITION, LATER_OPTIONS
+from npuq_base.chips import FAMILIES
 from npuq_pool.errors import Rejected
 
 EMULATOR = "emulator"
-FAMILY_DIALECTS = {"a2": "adapter", "a3": "adapter", "950": "mainline"}
-"""The TileLang that compiles for each family. A toolchain is named after its dialect."""
 
 
-def routes_of(device: Device, toolchains: Collection[str]) -> list[str]:
-    """The routes that a device serves on a host with these toolchains."""
-    if device.kind == EMULATOR:
-        return [EMULATOR]
-    if device.family not in FAMILY_DIALECTS:
-        return []
-    dialects = [name for name in (FAMILY_DIALECTS[device.family], None) if toolchain_for(device, name, toolchains)]
-    return [f"{name}:{dialect or 'any'}" for name in ("npu", device.family) for dialect in dialects]
+def with_edition(route: str, edition: int) -> str:
+    return route if edition == 1 else f"{route}@{edition}"
+
+
+def routes_of(device: Device, toolchains: Collection[str], edition: int = EDITION) -> list[str]:
+    """The routes that a device serves on a host with these toolchains, whose worker knows that edition's options."""
+    routes = [EMULATOR] if device.kind == EMULATOR else []
+    if family := FAMILIES.get(device.family or ""):
+        dialects = [name for name in (*family.dialects, None) if toolchain_for(device, name, toolchains)]
+        routes += [f"{name}:{dialect or 'any'}" for name in ("npu", family.name) for dialect in dialects]
+    return [with_edition(route, known) for known in range(1, edition + 1) for route in routes]
+
+
+def toolchain_needed(device: Device) -> str | None:
+    family = FAMILIES.get(device.family or "")
+    return family.dialects[0] if family else None
 
 
 def toolchain_for(device: Device, dialect: str | None, toolchains: Collection[str]) -> str | None:
-    """The toolchain that runs a job of this dialect on this device. A job of neither dialect can use either."""
+    """The toolchain that runs a job of this dialect on this device. A job of no dialect can use any."""
     if device.kind == EMULATOR:
         return EMULATOR
-    native = FAMILY_DIALECTS.get(device.family or "")
-    if native in toolchains and dialect in (native, None):
-        return native
-    if native and dialect is None:
-        return next((name for name in FAMILY_DIALECTS.values() if name in toolchains), None)
-    return None
+    if not (family := FAMILIES.get(device.family or "")):
+        return None
+    others = [name for each in FAMILIES.values() for name in each.dialects if dialect is None]
+    return next((name for name in (*family.dialects, *others) if name in toolchains and dialect in (name, None)), None)
 
 
 def route_for(device: str, dialect: str | None, knows_npu: bool) -> str:
@@ -44,27 +52,36 @@ def route_for(device: str, dialect: str | None, knows_npu: bool) -> str:
 
 
 def describe_route(route: str) -> str:
+    route, _, edition = route.partition("@")
+    if edition:
+        options = ", ".join(f"`{name}`" for name, since in LATER_OPTIONS.items() if since == int(edition))
+        return f"{describe_route(route)}, on a worker new enough to know {options}"
     if route == EMULATOR:
         return "an emulator slot"
     device, dialect = route.split(":")
-    families = [device] if device != "npu" else [name for name, own in FAMILY_DIALECTS.items() if own == dialect]
+    families = [device] if device != "npu" else [each.name for each in FAMILIES.values() if dialect in each.dialects]
     wanted = f"an Ascend {' or '.join(families).upper()}" if families else "an NPU"
     return wanted if dialect == "any" else f"{wanted} with the {dialect} toolchain"
 
 
-def refusal(route: str, hosts: Iterable[tuple[Device, Collection[str]]], place: str = "This pool") -> Rejected:
-    """Say why no device serves a route, given each device and its host's toolchains."""
-    counts: dict[str, int] = {}
-    for device, toolchains in hosts:
-        label = _describe_device(device, toolchains)
-        counts[label] = counts.get(label, 0) + 1
+def refusal(
+    route: str, hosts: Collection[tuple[Device, Collection[str]]], place: str = "This pool", options: Iterable[str] = ()
+) -> Rejected:
+    """Say why no device serves a route, given each device and its host's toolchains, and the job's options."""
+    route, _, edition = route.partition("@")
+    if edition and any(route in routes_of(*host) for host in hosts):
+        unknown = ", ".join(f"`{name}`" for name in options if LATER_OPTIONS.get(name) == int(edition))
+        return Rejected(
+            f"No worker that fits this job knows {unknown}. Upgrade one: `npuq workers` shows their versions."
+        )
+    counts = Counter(_describe_device(device, toolchains) for device, toolchains in hosts)
     has = ", ".join(f"{count} x {label}" for label, count in counts.items()) or "no devices: no worker has joined it"
     if route == EMULATOR:
         return Rejected(
             f"This job needs an emulator slot. {place} has {has}. A worker offers some with NPUQ_EMULATOR_SLOTS."
         )
     device_name, dialect = route.split(":")
-    if dialect != "any" and FAMILY_DIALECTS.get(device_name, dialect) != dialect:
+    if dialect != "any" and device_name in FAMILIES and dialect not in FAMILIES[device_name].dialects:
         need = f"This job is in the {dialect} dialect, which does not run on --device {device_name} (see --dialect)."
     else:
         need = f"This job needs {describe_route(route)}."

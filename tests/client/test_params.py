@@ -3,8 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npuq import InvalidJob
-from npuq.cli.arguments import expand_parameters, parse_assignments
-from npuq.params import format_value, parse_value, parse_values
+from npuq.params import expand_parameters, format_value, parse_assignments, parse_value, parse_values
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

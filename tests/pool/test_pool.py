@@ -2,15 +2,18 @@
 
 import pytest
 
+from npuq.models.request import EDITION
 from npuq_pool.errors import Missing, Rejected
 from npuq_pool.store.leases import new_token
 from tests.support.redis_fixtures import HandWorker, script
 
 
 @pytest.fixture
-def rings(redis_server):
+def woken(redis_server):
     """The slots of a worker that have been woken since the last call."""
-    return lambda worker="host": sorted(ring.decode() for ring in redis_server.client.rpop(f"bells:{worker}", 99) or [])
+    return lambda worker="host": sorted(
+        slot.decode() for slot in redis_server.client.rpop(f"wakeups:{worker}", 99) or []
+    )
 
 
 def states(store):
@@ -79,32 +82,32 @@ def test_a_waiting_job_says_what_for(store):
     assert store.jobs.get(job.id).waiting.reason == "waiting for an Ascend A2: 1 quarantined (no heartbeat), 1 drained"
 
 
-def test_each_job_wakes_one_idle_slot_that_fits(store, rings):
+def test_each_job_wakes_one_idle_slot_that_fits(store, woken):
     worker = HandWorker(store, devices=["a2", "emulator", "emulator"])
     assert [worker.claim(index) for index in range(3)] == [None] * 3
     store.jobs.submit("ann", script(device="emulator"))
-    [first] = rings()
+    [first] = woken()
     store.jobs.submit("ann", script(device="emulator"))
-    assert sorted([first, *rings()]) == ["emulator1", "emulator2"]
+    assert sorted([first, *woken()]) == ["emulator1", "emulator2"]
     store.jobs.submit("ann", script(device="emulator"))
-    assert rings() == []
+    assert woken() == []
 
 
-def test_a_slot_that_will_not_work_hands_its_wake_up_on(store, rings):
+def test_a_slot_that_will_not_work_hands_its_wake_up_on(store, woken):
     worker = HandWorker(store, devices=["emulator", "emulator"])
     worker.claim(0), worker.claim(1)
     store.jobs.submit("ann", script())
-    index = int(rings()[0][-1])
+    index = int(woken()[0][-1])
     assert store.leases.claim(worker.claimant(index), new_token(), is_willing=False) is None
-    assert rings() == [f"emulator{1 - index}"]
+    assert woken() == [f"emulator{1 - index}"]
 
 
-def test_an_offline_worker_is_not_woken(store, rings):
+def test_an_offline_worker_is_not_woken(store, woken):
     alive, gone = HandWorker(store, "alive"), HandWorker(store, "gone")
     alive.claim(), gone.claim()
     gone.advertise(online_for=0)
     store.jobs.submit("ann", script())
-    assert (rings("alive"), rings("gone")) == (["emulator0"], [])
+    assert (woken("alive"), woken("gone")) == (["emulator0"], [])
 
 
 def test_an_npu_job_is_rehearsed_before_it_waits_for_a_device(store):
@@ -129,12 +132,12 @@ def test_a_rehearsal_that_loses_its_worker_is_not_repeated(clock, store):
     assert (worker.claim_rehearsal(), worker.run_next()) == (None, job.id)
 
 
-def test_a_rehearsed_job_prefers_the_host_that_holds_its_build(store, rings):
+def test_a_rehearsed_job_prefers_the_host_that_holds_its_build(store, woken):
     here, there = (HandWorker(store, name, ["950"], rehearses=True) for name in ("here", "there"))
     here.claim(), there.claim()
     first, second = (store.jobs.submit("ann", script()).id for _ in range(2))
     store.leases.release(here.claim_rehearsal(), "rehearsed", "")
-    assert (rings("here"), rings("there")) == (["npu0"], [])
+    assert (woken("here"), woken("there")) == (["npu0"], [])
     store.leases.release(there.claim_rehearsal(), "rehearsed", "")
     assert (there.run_next(), there.run_next()) == (second, first)
 
@@ -174,3 +177,19 @@ def test_an_unknown_worker_or_device_is_missing(store, hand_worker, target):
     for action in (store.pool.drain, store.pool.resume, store.pool.forget):
         with pytest.raises(Missing, match=target[-1]):
             action(*target)
+
+
+def test_a_later_option_waits_for_a_worker_that_knows_it(store):
+    old = HandWorker(store, "old")
+    with pytest.raises(Rejected, match="No worker that fits this job knows `strict`"):
+        store.jobs.submit("ann", script(strict=True))
+    with pytest.raises(Rejected, match="needs an Ascend A2"):
+        store.jobs.submit("ann", script(strict=True, device="a2"))
+    new = HandWorker(store, "new", edition=EDITION)
+    strict, plain = store.jobs.submit("ann", script(strict=True)), store.jobs.submit("ann", script())
+    assert [old.run_next(), old.run_next(), new.run_next()] == [plain.id, None, strict.id]
+
+
+def test_only_a_known_code_can_be_ignored(store):
+    with pytest.raises(Rejected, match="Did you mean pipe_hazard"):
+        store.jobs.submit("ann", script(ignore=["pipe_hazzard"]))

@@ -33,7 +33,8 @@ def test_the_table_has_the_true_defaults(monkeypatch):
 
 
 def test_every_setting_is_read():
-    source = "".join(path.read_text() for part in ("service", "worker") for path in (CHECKOUT / part).rglob("*.py"))
+    parts = ("pool", "service", "worker")
+    source = "".join(path.read_text() for part in parts for path in (CHECKOUT / part).rglob("*.py"))
     by_toolchain = ("_python", "_image")  # read by a name that is put together
     unread = [name for name in Settings.model_fields if f"settings.{name}" not in source]
     assert [name for name in unread if not name.endswith(by_toolchain)] == []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.runner.scripts import with_add
 from tests.support.helpers import KERNELS
 
 CHECK = "import torch\ntorch.testing.assert_close(torch.ones(2), torch.ones(2))\n"
@@ -145,3 +146,16 @@ def test_setup_builds_an_extension_for_its_job_alone(run_job, command):
 def test_the_examples_pass(run_job, file, params, options):
     job = run_job(KERNELS / file, params, **options)
     assert (job.verdict, job.codes) == ("passed", []), job
+
+
+def test_a_failed_check_cannot_be_ignored(run_job):
+    ran = run_job("import torch; torch.testing.assert_close(torch.ones(2), torch.zeros(2))", ignore=["check_failed"])
+    assert ran.verdict == "mismatch"
+
+
+def test_a_crash_of_the_emulator_is_not_the_jobs_fault(run_job):
+    ran = run_job(
+        with_add("from npuq_emulator.interpreter import statements; statements._COMPOUND.clear(); build()(a, b)")
+    )
+    assert (ran.verdict, ran.codes) == ("service_error", ["internal_error"])
+    assert "statements.py" in ran.log

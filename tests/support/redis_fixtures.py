@@ -126,11 +126,14 @@ def script(source="print('hello')\n", path="job.py", params=None, **options):
 class HandWorker:
     """A worker that runs nothing: the test claims and finishes its jobs. Each device is `emulator` or a family."""
 
-    def __init__(self, store, name="host", devices=("emulator",), toolchains=("mainline", "adapter"), rehearses=False):
+    def __init__(
+        self, store, name="host", devices=("emulator",), toolchains=("mainline", "adapter"), rehearses=False, edition=1
+    ):
         self.store, self.name, self.rehearses = store, name, rehearses
         self.document = Worker(
             name=name,
             sandbox="process",
+            edition=edition,
             toolchains={toolchain: {"tilelang": "0.1.16"} for toolchain in toolchains},
             devices=[
                 Device(name=f"emulator{index}", kind="emulator")
@@ -146,9 +149,11 @@ class HandWorker:
 
     def claimant(self, index=0):
         device = self.document.devices[index]
-        routes = routes_of(device, self.document.toolchains)
+        routes = routes_of(device, self.document.toolchains, self.document.edition)
         direct = device.kind == "npu" and not self.rehearses
-        return Claimant(self.name, device.name, device.kind, routes, Wakeup(f"bells:{self.name}", device.name), direct)
+        return Claimant(
+            self.name, device.name, device.kind, routes, Wakeup(f"wakeups:{self.name}", device.name), direct
+        )
 
     def claim(self, index=0):
         return self.store.leases.claim(self.claimant(index), new_token())
@@ -156,7 +161,7 @@ class HandWorker:
     def claim_rehearsal(self):
         npus = [device for device in self.document.devices if device.kind == "npu"]
         routes = sorted({route for device in npus for route in routes_of(device, self.document.toolchains)})
-        claimant = Claimant(self.name, "compiler0", "compiler", routes, Wakeup(f"bells:{self.name}", "compiler0"))
+        claimant = Claimant(self.name, "compiler0", "compiler", routes, Wakeup(f"wakeups:{self.name}", "compiler0"))
         return self.store.leases.claim(claimant, new_token())
 
     def finish(self, lease, verdict="passed", artifacts=None, **outcome):

@@ -7,7 +7,7 @@ import pytest
 from npuq_worker.wakeups import broker_settings
 
 # A slot also asks for work unprompted, which would hide a broken wake-up. So this has no slot.
-RUNG_THROUGH_CELERY = """
+WOKEN_THROUGH_CELERY = """
 import sys, threading
 from npuq_pool.settings import Settings
 from npuq_pool.store import Store
@@ -16,22 +16,22 @@ from npuq_worker.wakeups import Wakeups
 from npuq.models.request import Submission
 import redis
 
-store, wakeups, rung = Store(Settings(redis_url=sys.argv[1])), Wakeups(sys.argv[1], "host"), threading.Event()
-claimant = Claimant("host", "emulator0", "emulator", ["emulator"], wakeups.bell("emulator0", rung.set))
+store, wakeups, woken = Store(Settings(redis_url=sys.argv[1])), Wakeups(sys.argv[1], "host"), threading.Event()
+claimant = Claimant("host", "emulator0", "emulator", ["emulator"], wakeups.register("emulator0", woken.set))
 wakeups.start()
 for turn in range(4):
     if turn == 2:
         redis.Redis.from_url(sys.argv[1]).client_kill_filter(_type="normal")
-    rung.clear()
+    woken.clear()
     assert store.leases.claim(claimant, "token") is None
     job = store.jobs.submit("ann", Submission(path="k.py", source=""))
-    assert rung.wait(90), turn
+    assert woken.wait(90), turn
     store.jobs.cancel(job.id, by="ann")
 """
 
 
 def test_a_submit_wakes_a_slot_through_celery_also_after_a_cut_connection(hand_worker, redis_server):
-    subprocess.run([sys.executable, "-c", RUNG_THROUGH_CELERY, redis_server.url], check=True)
+    subprocess.run([sys.executable, "-c", WOKEN_THROUGH_CELERY, redis_server.url], check=True)
 
 
 @pytest.mark.parametrize(

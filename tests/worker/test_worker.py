@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from npuq_pool.errors import CommandFailed
 from npuq_pool.settings import Settings
 from npuq_pool.store import Store
 from tests.support.helpers import is_dead, wait_until
@@ -122,3 +123,14 @@ def test_a_job_that_keeps_killing_its_sandbox_is_given_up(bench):
     assert (job.verdict, job.attempts) == ("service_error", 2)
     assert "sandbox" in job.summary
     assert bench.result(bench.submit()).verdict == "passed"
+
+
+def test_a_script_error_in_redis_is_no_outage_and_frees_the_slot(bench, gate, redis_server):
+    worker = bench.start()
+    broken, _ = hold(bench, gate)
+    redis_server.client.set(f"npuq:events:{broken}", "not a list")
+    with pytest.raises(CommandFailed, match="WRONGTYPE"):
+        bench.store.jobs.events(broken)
+    gate.touch()
+    assert bench.result(bench.submit()).verdict == "passed"
+    assert "not available" not in worker.output

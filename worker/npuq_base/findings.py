@@ -141,6 +141,28 @@ class Code(str, Enum):
     SANDBOX_FAILED = auto()
 
 
+NO_DOUBT = frozenset(
+    {
+        Code.ARTIFACTS_DROPPED,
+        Code.DO_BENCH_FLUSH,
+        Code.KERNEL_NOT_COMPILED,
+        Code.LOG_DROPPED,
+        Code.MAIN_NOT_CALLED,
+        Code.NOT_PROFILED,
+        Code.NOT_TIMED,
+        Code.OUTPUT_EXPIRED,
+        Code.POSTPONED_ANNOTATIONS,
+        Code.TOLERANCE_UNUSED,
+    }
+)
+"""Warnings that cast no doubt on a kernel's result. Any other counts under `--strict`."""
+
+IGNORABLE_ERRORS = frozenset(
+    {Code.FLAG_LEFT_SET, Code.FLAG_ON_WRONG_PIPE, Code.FLAG_SET_TWICE, Code.LOCK_MISUSED, Code.PIPE_HAZARD}
+)
+"""Errors after which the kernel still runs to its end. `--ignore` takes these, and any warning."""
+
+
 class SourceLocation(NamedTuple):
     file: str
     """In a finding that has been sent, this is relative to the job's root."""

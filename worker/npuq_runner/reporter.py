@@ -9,22 +9,24 @@ import linecache
 import os
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import IGNORABLE_ERRORS, Code, Finding, SourceLocation
 from npuq_base.protocol import Stage
 
 
 class Reporter:
-    def __init__(self, descriptor: int, root: Path) -> None:
+    def __init__(self, descriptor: int, root: Path, ignored: Collection[str] = ()) -> None:
         self._channel = os.fdopen(descriptor, "wb")
         self._lock = threading.Lock()
         self.root = root.resolve()
         self.findings: list[Finding] = []
         self.interceptors: list[Callable[[Finding], bool]] = []
         """Each sees a finding first, and says whether it has taken it over."""
+        self._ignored = IGNORABLE_ERRORS.intersection(ignored)
         self._versions: dict[str, str] = {}
         self._user_files: dict[str | None, str | None] = {}
 
@@ -43,6 +45,8 @@ class Reporter:
         self.send("stage", stage=stage)
 
     def finding(self, finding: Finding) -> None:
+        if finding.code in self._ignored:
+            finding = replace(finding, severity="note", verdict=None)
         if not any(intercept(finding) for intercept in self.interceptors):
             self.publish(finding)
 

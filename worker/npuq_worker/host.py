@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
@@ -188,7 +188,7 @@ def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
         names = " or ".join(variable(f"{name}_image") for name in toolchains)
         return f"Name an image in {names}, or set NPUQ_SANDBOX=process to run jobs without Docker."
     names = " or ".join(variable(f"{name}_python") for name in toolchains)
-    return f"Install npuq[local], or name an interpreter in {names}."
+    return " ".join([*_wrong_versions(), f"Install npuq[local], or name an interpreter in {names}."])
 
 
 def _find_toolchains(settings: Settings) -> dict[str, str]:
@@ -213,11 +213,14 @@ def _own_toolchain() -> str | None:
         return None
     if find_spec("torch_npu"):
         return "mainline" if (Path(tilelang.origin).parent / "ascend").is_dir() else "adapter"
-    try:
-        fits = all(metadata.version(name).startswith(version) for name, version in _EMULATOR_VERSIONS.items())
-    except metadata.PackageNotFoundError:
-        return None
-    return EMULATOR if fits else None
+    return EMULATOR if find_spec("torch") and not any(_wrong_versions()) else None
+
+
+def _wrong_versions() -> Iterator[str]:
+    for name, needed in _EMULATOR_VERSIONS.items():
+        for installed in metadata.distributions(name=name):
+            if not installed.version.startswith(needed):
+                yield f"The emulator needs {name} {needed.rstrip('.')}, and this Python has {installed.version}."
 
 
 def _describe(name: str, chip: Chip) -> Device:

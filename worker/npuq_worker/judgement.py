@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from npuq.formatting import size
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
-from npuq_base.findings import Code
-from npuq_base.protocol import GIB, MIB, Limits
+from npuq_base.findings import NO_DOUBT, Code
+from npuq_base.protocol import Limits
 from npuq_worker.outcome_builder import FAILED_TESTS, OutcomeBuilder
 from npuq_worker.task import Task
+
+FINAL_IN_REHEARSAL = (Verdict.COMPILE_ERROR, Verdict.COMPILED, Verdict.CANCELLED)
 
 
 class SourceLine(BaseModel):
@@ -44,6 +47,9 @@ def judge(task: Task, limits: Limits, builder: OutcomeBuilder, exit: Exit) -> bo
     """Give the outcome its verdict and summary. Returns whether the job was cut short."""
     outcome = builder.outcome
     _note_omissions(builder, exit, limits)
+    for finding in outcome.findings:
+        if finding.severity == "warning" and finding.code in task.options.ignore:
+            finding.severity = "note"
     death = None
     if exit.refusal:
         outcome.verdict, outcome.summary = Verdict.INVALID, exit.refusal
@@ -58,13 +64,8 @@ def judge(task: Task, limits: Limits, builder: OutcomeBuilder, exit: Exit) -> bo
     return death is not None
 
 
-def describe_bytes(count: int) -> str:
-    unit, name = (GIB, "GiB") if count >= GIB else (MIB, "MiB")
-    return f"{count / unit:.4g} {name}"
-
-
 def _out_of_memory(limits: Limits) -> Death:
-    cause = f"ran out of host memory (the limit is {describe_bytes(limits.memory_bytes)})"
+    cause = f"ran out of host memory (the limit is {size(limits.memory_bytes)})"
     return Death(Verdict.OUT_OF_MEMORY, Code.OUT_OF_MEMORY, cause)
 
 
@@ -82,9 +83,9 @@ def _stop(task: Task, limits: Limits, exit: Exit) -> Death | None:
         case "processes":
             return Death(failed, Code.PROCESS_LIMIT, f"ran more than {limits.processes} processes and threads")
         case "disk":
-            return Death(failed, Code.DISK_LIMIT, f"wrote more than {describe_bytes(limits.scratch_bytes)} of files")
+            return Death(failed, Code.DISK_LIMIT, f"wrote more than {size(limits.scratch_bytes)} of files")
         case "events":
-            cause = f"reported more than {describe_bytes(limits.event_bytes)} of checks, kernels and findings"
+            cause = f"reported more than {size(limits.event_bytes)} of checks, kernels and findings"
             return Death(failed, Code.EVENT_LIMIT, cause)
     return None
 
@@ -133,7 +134,10 @@ def _weigh_claim(task: Task, builder: OutcomeBuilder) -> None:
     assert builder.end
     outcome, claim = builder.outcome, builder.end.verdict
     outcome.verdict, outcome.summary = claim, builder.end.summary
-    if task.mode == "probe" or not (objection := _objection(task, builder, claim)):
+    if task.mode == "probe":
+        return
+    if not (objection := _objection(task, builder, claim)):
+        _weigh_warnings(task, outcome)
         return
     if task.mode == "rehearse":
         outcome.verdict = None
@@ -142,6 +146,17 @@ def _weigh_claim(task: Task, builder: OutcomeBuilder) -> None:
     outcome.verdict = Verdict.MISMATCH if wrong else Verdict.UNVERIFIED
     outcome.summary = f"The job's own verdict ({claim or 'none'}) was refused: {objection}."
     builder.note(Finding(code=Code.VERDICT_REFUSED, severity="error", message=outcome.summary))
+
+
+def _weigh_warnings(task: Task, outcome: Outcome) -> None:
+    warned = dict.fromkeys(finding.code for finding in outcome.findings if finding.severity == "warning")
+    doubts = [code for code in warned if code not in NO_DOUBT]
+    if outcome.verdict != Verdict.PASSED or not doubts:
+        return
+    if task.options.strict:
+        outcome.verdict = Verdict.UNVERIFIED
+    lead = "Under --strict that is not enough, because of" if task.options.strict else "But see"
+    outcome.summary += f" {lead} the warning{'s' * (len(doubts) > 1)} {', '.join(doubts)}."
 
 
 def _objection(task: Task, builder: OutcomeBuilder, claim: Verdict | None) -> str | None:
@@ -200,7 +215,7 @@ def _note_omissions(builder: OutcomeBuilder, exit: Exit, limits: Limits) -> None
     if exit.dropped_artifacts:
         others = exit.dropped_artifacts - len(exit.dropped_names)
         message = (
-            f"A job keeps {describe_bytes(limits.artifact_bytes)} of artifacts, in {limits.artifact_files:,} files. "
+            f"A job keeps {size(limits.artifact_bytes)} of artifacts, in {limits.artifact_files:,} files. "
             f"Left out: {', '.join(exit.dropped_names)}{f' and {others:,} more' if others else ''}."
         )
         builder.note(Finding(code=Code.ARTIFACTS_DROPPED, severity="warning", message=message))

@@ -7,6 +7,8 @@ from pydantic import JsonValue
 
 from npuq.models.request import File, Options
 from npuq_base.protocol import Kind, Mode
+from npuq_pool.plan import JobSpec
+from npuq_worker.host import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +26,9 @@ class Task:
     seed: int = 0
     timeout: float = 600.0
     """Counted from when the toolchain has loaded."""
+
+    @classmethod
+    def from_spec(cls, spec: JobSpec, files: Sequence[File], user: str, placement: Placement, mode: Mode) -> "Task":
+        asked = spec.model_dump(exclude={"sweep"})
+        asked["options"] = Options.model_validate(spec.options)
+        return cls(mode=mode, kind=placement.kind, soc=placement.device.soc, user=user, files=files, **asked)

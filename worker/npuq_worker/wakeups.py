@@ -1,9 +1,8 @@
-"""The Celery worker. Its one task rings a slot, which then claims a job from the store.
+"""The Celery worker. Its one task wakes a slot, which then claims a job from the store.
 
 A job is not itself a task, because Celery redelivers a lost one only after an hour, and may run one twice.
 """
 
-import base64
 import json
 import logging
 import ssl
@@ -14,6 +13,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from celery import Celery
+from kombu import Connection
 
 from npuq_pool.store.leases import Wakeup
 
@@ -27,7 +27,7 @@ class Wakeups:
     def __init__(self, redis_url: str, worker: str) -> None:
         self._worker = worker
         self._queue = f"npuq:wakeups:{worker}"
-        self._rings: dict[str, Callable[[], None]] = {}
+        self._wakers: dict[str, Callable[[], None]] = {}
         self._app = Celery("npuq", set_as_current=False, fixups=[])
         self._app.conf.update(
             **broker_settings(redis_url),
@@ -51,27 +51,19 @@ class Wakeups:
         )
 
         def wake(slot: str) -> None:
-            if ring := self._rings.get(slot):  # else it was meant for an earlier worker of this name
-                ring()
+            if waker := self._wakers.get(slot):  # else it was meant for an earlier worker of this name
+                waker()
 
         self._app.task(wake, name=_TASK, shared=False)
 
-    def bell(self, slot: str, ring: Callable[[], None]) -> Wakeup:
-        """The task that calls `ring`, as kombu would store it, so that the store can send it from a transaction."""
-        self._rings[slot] = ring
-        body = json.dumps([[slot], {}, {}]).encode()
-        message = {
-            "body": base64.b64encode(body).decode(),
-            "content-type": "application/json",
-            "content-encoding": "utf-8",
-            "headers": {"lang": "py", "task": _TASK, "id": slot},
-            "properties": {
-                "body_encoding": "base64",
-                "delivery_tag": slot,
-                "delivery_info": {"exchange": "", "routing_key": self._queue},
-            },
-        }
-        return Wakeup(self._queue, json.dumps(message))
+    def register(self, slot: str, wake: Callable[[], None]) -> Wakeup:
+        """The task that calls `wake`, as kombu would store it, so that the store can send it from a transaction."""
+        self._wakers[slot] = wake
+        with Connection("memory://") as memory, memory.SimpleQueue(self._queue) as queue:
+            self._app.send_task(_TASK, [slot], connection=memory)
+            message = queue.get_nowait()
+            message.ack()
+            return Wakeup(self._queue, json.dumps(message.serializable()))
 
     def start(self) -> None:
         """Consume until the process ends. Celery installs no signal handler, so stopping is up to the caller."""

@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from npuq import __version__
 from npuq.errors import ConfigurationError
 from npuq.models.pool import Worker as Advertisement
+from npuq.models.request import EDITION
 from npuq_pool.errors import Conflict, Unavailable
 from npuq_pool.store import Store
 from npuq_worker.ascend.smi import SmiError
@@ -40,7 +42,7 @@ class Worker:
         self._context.draining.set()
         self._context.changed.set()
         for slot in self._slots:
-            slot.ring()
+            slot.wake()
 
     def quit(self) -> None:
         """Stop the running jobs, hand them back to the queue, and return from `run`."""
@@ -99,12 +101,14 @@ class Worker:
                 raise
             if has_changed:
                 for slot in self._slots:
-                    slot.ring()
+                    slot.wake()
 
     def _advertise(self, *, is_joining: bool = False, is_leaving: bool = False) -> None:
         advertisement = Advertisement(
             name=self._host.name,
             sandbox=self._settings.sandbox,
+            version=__version__,
+            edition=EDITION,
             toolchains={name: self._context.versions.get(name, {}) for name in self._host.toolchains},
             devices=[slot.advertisement() for slot in self._devices],
         )

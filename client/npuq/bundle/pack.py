@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from npuq.bundle.folders import files_in
 from npuq.bundle.imports import imported_by
 from npuq.errors import InvalidJob
+from npuq.formatting import size
 from npuq.models.request import File, Options
 
 _PYTEST_FILES = ("conftest.py", "__init__.py", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
@@ -82,14 +83,14 @@ def _pytest_files(main: Path) -> Iterator[Path]:
 
 def _read_all(wanted: list[Path], search: list[Path], limits: Limits) -> dict[Path, bytes]:
     contents: dict[Path, bytes] = {}
-    size = 0
+    taken = 0
     for path in wanted:  # grows as imports are found
         for file in files_in(path) if path.is_dir() else [path]:
             if file in contents:
                 continue
-            size += file.stat().st_size
-            if size > limits.bundle_bytes:
-                raise TooLarge(f"With {file}, the job's files pass the limit of {limits.bundle_bytes / 2**20:g} MiB.")
+            taken += file.stat().st_size
+            if taken > limits.bundle_bytes:
+                raise TooLarge(f"With {file}, the job's files pass the limit of {size(limits.bundle_bytes)}.")
             if len(contents) == limits.bundle_files:
                 raise TooLarge(f"With {file}, the job passes the limit of {limits.bundle_files:,} files.")
             contents[file] = file.read_bytes()

@@ -1,5 +1,6 @@
 """The commands that live in npuq's other packages. They are slow to import, so only the one asked for is loaded."""
 
+import pkgutil
 import sys
 from importlib.util import find_spec
 from typing import Any
@@ -9,12 +10,13 @@ import typer
 from npuq.errors import InvalidJob
 
 _COMMANDS = {
-    "up": ("local", "Start a whole pool on this machine."),
-    "serve": ("service", "Serve the API and the pages of a team's pool."),
-    "token": ("service", "Create, list and revoke tokens."),
-    "worker": ("worker", "Offer this host's devices to a pool."),
-    "doctor": ("worker", "Check that this host can run jobs."),
+    "up": ("local", "npuq_worker", "Start a whole pool on this machine."),
+    "serve": ("service", "npuq_service", "Serve the API and the pages of a team's pool."),
+    "token": ("service", "npuq_service", "Create, list and revoke tokens."),
+    "worker": ("worker", "npuq_worker", "Offer this host's devices to a pool."),
+    "doctor": ("worker", "npuq_worker", "Check that this host can run jobs."),
 }
+"""Each one's extra, package and summary."""
 _MODULES = {
     "service": ["flask", "gunicorn", "redis"],
     "worker": ["celery", "docker"],
@@ -23,17 +25,15 @@ _MODULES = {
 
 
 def add_commands(app: typer.Typer, asked_for: str) -> None:
-    for name, (extra, description) in _COMMANDS.items():
-        command = load("npuq.commands", name, extra, command=name) if name == asked_for else lambda: None
+    for name, (extra, package, description) in _COMMANDS.items():
+        command = load(f"{package}.commands.{name}:{name}", extra, name) if name == asked_for else lambda: None
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
             app.command(name, short_help=description)(command)
 
 
-def load(group: str, name: str, extra: str, command: str) -> Any:
-    from importlib.metadata import entry_points
-
+def load(target: str, extra: str, command: str) -> Any:
     if extra != "service" and sys.platform != "linux":
         raise InvalidJob(
             f"`npuq {command}` needs Linux. Here, start a pool with Docker Compose (see docs/deploy.md) "
@@ -45,4 +45,4 @@ def load(group: str, name: str, extra: str, command: str) -> Any:
             f"`npuq {command}` needs the `{extra}` extra ({missing[0]} is not installed). "
             f"Install npuq[{extra}]; in a checkout, `pip install '.[{extra}]'`."
         )
-    return entry_points(group=group)[name].load()
+    return pkgutil.resolve_name(target)

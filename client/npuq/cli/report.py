@@ -8,6 +8,7 @@ from rich.text import Text
 
 from npuq.cli.console import harmless
 from npuq.cli.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
+from npuq.formatting import count, latency
 from npuq.models.job import Result
 from npuq.models.kernel import Comparison, Kernel, Latency
 from npuq.models.outcome import Check, Finding, RanOn, TestCase
@@ -52,19 +53,11 @@ def verdict_style(job: Result) -> str:
     return {PASSED: "bold green", KERNEL_AT_FAULT: "bold red"}.get(exit_code([job]), "bold yellow")
 
 
-def duration(microseconds: float) -> str:
-    return f"{microseconds:.1f} us" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
-
-
 def _where(ran_on: RanOn) -> str:
     worker = f" on {ran_on.worker}" if ran_on.worker else ""
     if ran_on.kind == "emulator":
         return f"Emulated on a CPU{worker}: no NPU ran this, so there is no latency."
     return f"Ran on {'a CPU' if ran_on.kind == 'cpu' else ran_on.soc or ran_on.kind}{worker}."
-
-
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"
 
 
 def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
@@ -73,7 +66,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     built = kernel.compile
     facts = [
         f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
-        _count(kernel.launches, "launch", "launches"),
+        count(kernel.launches, "launch", "es"),
         "checked" if kernel.checked else "not checked",
     ]
     yield line("  ", ", ".join(facts))
@@ -91,9 +84,9 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
 
 def _speed(kernel: Kernel) -> Iterator[Text]:
     if kernel.latency:
-        yield line("  ", (duration(kernel.latency.median_us), "bold"), _spread(kernel.latency))
+        yield line("  ", (latency(kernel.latency.median_us), "bold"), _spread(kernel.latency))
     if kernel.reference_latency:
-        yield line(f"  reference {duration(kernel.reference_latency.median_us)}", _speedup(kernel.speedup))
+        yield line(f"  reference {latency(kernel.reference_latency.median_us)}", _speedup(kernel.speedup))
     if rates := kernel.throughput:
         for rate, peak, unit in (
             (rates.tflops, rates.peak_tflops, "TFLOPS"),
@@ -105,8 +98,8 @@ def _speed(kernel: Kernel) -> Iterator[Text]:
         yield line("  pipes ", ", ".join(f"{pipe} {share:.0%}" for pipe, share in kernel.pipes.items()))
 
 
-def _spread(latency: Latency) -> str:
-    return f" median (min {duration(latency.min_us)}, p90 {duration(latency.p90_us)}, {latency.samples} samples)"
+def _spread(timed: Latency) -> str:
+    return f" median (min {latency(timed.min_us)}, p90 {latency(timed.p90_us)}, {timed.samples} samples)"
 
 
 def _speedup(speedup: float | None) -> str:
@@ -114,8 +107,8 @@ def _speedup(speedup: float | None) -> str:
 
 
 def _comparison(timed: Comparison) -> Text:
-    baseline = f", {timed.baseline} {duration(timed.baseline_latency.median_us)}" if timed.baseline_latency else ""
-    return line((timed.name, "cyan"), f"  {duration(timed.latency.median_us)}", baseline, _speedup(timed.speedup))
+    baseline = f", {timed.baseline} {latency(timed.baseline_latency.median_us)}" if timed.baseline_latency else ""
+    return line((timed.name, "cyan"), f"  {latency(timed.latency.median_us)}", baseline, _speedup(timed.speedup))
 
 
 def _tests(tests: list[TestCase]) -> Iterator[Text]:
@@ -123,19 +116,19 @@ def _tests(tests: list[TestCase]) -> Iterator[Text]:
         if test.outcome not in ("passed", "skipped"):
             yield line((test.outcome, "red"), f"  {test.name}  ", (test.message or "").strip().partition("\n")[0])
     if tests:
-        yield line(", ".join(f"{count} {outcome}" for outcome, count in Counter(t.outcome for t in tests).items()))
+        yield line(", ".join(f"{many} {outcome}" for outcome, many in Counter(t.outcome for t in tests).items()))
 
 
-def _place(where: Check | Finding) -> str:
+def _location(where: Check | Finding) -> str:
     return ":".join(str(part) for part in (where.file, where.line) if part)
 
 
 def _checks(checks: list[Check]) -> Iterator[Text]:
-    """Failures first. Checks that held at one place, as in a loop or over several seeds, share a row."""
-    held: dict[object, list[Check]] = {}
+    """Failures first. Checks that passed at one line, as in a loop or over several seeds, share a row."""
+    passed: dict[object, list[Check]] = {}
     for check in filter(lambda check: check.passed, checks):
-        held.setdefault((check.file, check.line, check.name, check.total), []).append(check)
-    rows = [*([check] for check in checks if not check.passed), *held.values()]
+        passed.setdefault((check.file, check.line, check.name, check.total), []).append(check)
+    rows = [*([check] for check in checks if not check.passed), *passed.values()]
     yield from map(_alike_checks, rows[:_MOST_CHECKS])
     if left_out := sum(map(len, rows[_MOST_CHECKS:])):
         yield line((f"and {left_out:,} more", "dim"))
@@ -143,10 +136,10 @@ def _checks(checks: list[Check]) -> Iterator[Text]:
 
 def _alike_checks(checks: list[Check]) -> Text:
     check = max(checks, key=lambda check: check.max_abs_error or 0)
-    facts = [_place(check), check.name]
+    facts = [_location(check), check.name]
     if check.total is not None:
         wrong = f"{check.mismatched:,} of " if check.mismatched else ""
-        facts.append(wrong + _count(check.total, "element", "elements") + (" wrong" if wrong else ""))
+        facts.append(wrong + count(check.total, "element") + (" wrong" if wrong else ""))
     if check.unwritten:
         facts.append(f"{check.unwritten:,} never written")
     if check.max_abs_error is not None and not (check.unwritten and check.unwritten == check.mismatched):
@@ -158,7 +151,7 @@ def _alike_checks(checks: list[Check]) -> Text:
 
 def _finding(finding: Finding) -> Iterator[Text]:
     style = _SEVERITY_STYLES.get(finding.severity, "bold")
-    yield line((finding.severity, style), "  ", "  ".join(filter(None, [_place(finding), finding.code])))
+    yield line((finding.severity, style), "  ", "  ".join(filter(None, [_location(finding), finding.code])))
     yield from (line("  ", each) for each in finding.message.splitlines())
     if finding.source:
         yield line((f"  {finding.line} | ", "dim"), (finding.source.strip(), "cyan"))

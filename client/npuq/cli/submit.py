@@ -9,17 +9,17 @@ from typer import Option
 
 from npuq.artifacts import save_artifact, write_file
 from npuq.bundle.submission import plain_errors
-from npuq.cli.arguments import SCRIPT_ARGS, parse_assignments
+from npuq.cli.arguments import SCRIPT_ARGS
+from npuq.cli.backends import Order, run_here, run_on_pool, submit_only
 from npuq.cli.console import AsJson, console, print_json
 from npuq.cli.exit_codes import exit_code
 from npuq.cli.junit import junit_xml
-from npuq.cli.places import Order, run_here, run_on_pool, submit_only
 from npuq.cli.report import report
 from npuq.cli.tables import sweep_table
 from npuq.cli.watch import Watcher
 from npuq.errors import InvalidJob
 from npuq.models.request import Options
-from npuq.params import parse_value, parse_values
+from npuq.params import parse_assignments, parse_value, parse_values
 
 Names = list[str] | None
 
@@ -33,7 +33,9 @@ def run_jobs(
     sweep: Annotated[Names, Option(metavar="NAME=V1,V2", help="Run once for each combination of values.")] = None,
     device: Annotated[str, Option(metavar="NAME", help="auto, npu, a2, a3, 950, emulator or cpu.")] = "auto",
     entry: Annotated[str | None, Option(metavar="FUNC", help="Call this function of the file.")] = None,
-    kernel: Annotated[str | None, Option(metavar="FUNC", help="Drive this kernel with inputs that npuq makes.")] = None,
+    kernel: Annotated[
+        str | None, Option(metavar="FUNC", help="Launch this kernel with inputs that npuq makes.")
+    ] = None,
     reference: Annotated[str | None, Option(metavar="FUNC", help="Compare the kernel with this function.")] = None,
     output: Annotated[Names, Option(metavar="NAME", help="An argument of the kernel that is an output.")] = None,
     model: Annotated[
@@ -45,6 +47,8 @@ def run_jobs(
     dialect: Annotated[str | None, Option(metavar="NAME", help="mainline or adapter, if the source misleads.")] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Compile the kernels, and run none.")] = False,
     profile: Annotated[bool, Option("--profile", help="Profile the kernels on the NPU.")] = False,
+    strict: Annotated[bool, Option("--strict", help="A warning that casts doubt makes the job unverified.")] = False,
+    ignore: Annotated[Names, Option(metavar="CODE", help="Make this finding a note.")] = None,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="The longest that the job may run.")] = None,
     queue_timeout: Annotated[float | None, Option(metavar="SECONDS", help="The longest that it may wait.")] = None,
     priority: Annotated[int, Option(metavar="N", help="Higher goes first, among your own jobs.")] = 0,

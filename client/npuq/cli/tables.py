@@ -6,20 +6,21 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from npuq.cli.report import duration, headline, line, verdict_style
+from npuq.cli.report import headline, line, verdict_style
+from npuq.formatting import latency, latency_of
 from npuq.models.job import Result
 from npuq.models.pool import Worker
 from npuq.params import format_params, format_value
 
 
 def sweep_table(points: list[Result], axes: list[str]) -> Group:
-    times = {point.id: time for point in points if point.verdict == "passed" and (time := _time_us(point))}
+    times = {point.id: time for point in points if point.verdict == "passed" and (time := latency_of(point))}
     fastest = min(times, key=times.__getitem__, default=None)
 
     def row(point: Result) -> Iterator[str | Text]:
         yield from (format_value(point.params.get(axis)) for axis in axes)
         yield _verdict(point)
-        yield duration(times[point.id]) + (" fastest" if point.id == fastest else "") if point.id in times else ""
+        yield latency(times[point.id]) + (" fastest" if point.id == fastest else "") if point.id in times else ""
         yield point.ran_on.kind if point.ran_on else ""
         yield point.id if point.url else ""
         yield "" if point.verdict == "passed" else point.summary
@@ -55,18 +56,13 @@ def workers_table(workers: list[Worker]) -> Table:
             device.job or "",
             ", ".join(worker.toolchains),
             worker.sandbox,
+            worker.version or "",
             device.reason or "",
         ]
         for worker in workers
         for device in worker.devices
     )
-    return _table(["worker", "device", "soc", "state", "job", "toolchains", "sandbox", "reason"], rows)
-
-
-def _time_us(point: Result) -> float:
-    """A model's or a graph's time where there is one, else the sum of the kernels'."""
-    together = sum(each.latency.median_us for each in point.comparisons)
-    return together or sum(kernel.latency.median_us for kernel in point.kernels if kernel.latency)
+    return _table(["worker", "device", "soc", "state", "job", "toolchains", "sandbox", "version", "reason"], rows)
 
 
 def _verdict(job: Result) -> Text:

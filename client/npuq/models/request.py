@@ -3,7 +3,7 @@
 import base64
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -102,24 +102,47 @@ class Options(Request):
     """How to run a job. Each field is also an option of `npuq submit`."""
 
     device: DeviceName = "auto"
+    """Where to run. `auto` takes an NPU, and the emulator only in a pool that has none."""
     entry: Name | None = None
+    """A function of the file to call, with the job's parameters."""
     kernel: Name | None = None
+    """A kernel of the file, to launch with inputs that npuq makes."""
     reference: Name | None = None
+    """The function whose result that kernel's is compared with."""
     output: list[Name] = []
+    """The arguments of that kernel that are outputs, where npuq cannot tell."""
     model: Name | None = None
+    """A KernelBench problem. Its `Model` is compared with the file's `ModelNew`."""
     pytest: bool = False
+    """Run the file or folder under pytest."""
     include: list[Name] = []
+    """Files and folders to send, beyond the modules that the file imports."""
     setup: Text | None = None
+    """A shell command to run in the job's folder first."""
     dialect: Dialect | None = None
+    """Which TileLang the file is written in, if its source misleads."""
     compile_only: bool = False
+    """Compile the kernels, and launch none."""
     profile: bool = False
+    """Also profile each kernel, on an NPU."""
+    strict: bool = False
+    """A warning that casts doubt on the result makes the verdict `unverified`."""
+    ignore: list[Name] = []
+    """Codes of findings that become notes. A failed check, or an error that stops the job, stands."""
     timeout: Seconds | None = None
+    """The longest that the job may run. The default is the pool's."""
     queue_timeout: Seconds | None = None
+    """The longest that it may wait for a device."""
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    """Higher goes first, among your own jobs."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """Of the job's random numbers. The default is 0."""
     rtol: Tolerance | None = None
+    """The relative tolerance of npuq's own comparisons."""
     atol: Tolerance | None = None
+    """The absolute tolerance of npuq's own comparisons."""
     args: list[Text] = []
+    """The script's command line, or pytest's."""
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> "Options":
@@ -132,6 +155,15 @@ class Options(Request):
         if self.compile_only and self.profile:
             raise ValueError("`profile` needs the kernel to run, which `compile_only` prevents")
         return self
+
+
+LATER_OPTIONS = {"strict": 2, "ignore": 2}
+"""The edition that added each option that the first release lacks. A release with new options is a new edition."""
+EDITION = max(LATER_OPTIONS.values())
+
+
+def edition_of(options: Iterable[str]) -> int:
+    return max((LATER_OPTIONS.get(name, 1) for name in options), default=1)
 
 
 class File(Request):

@@ -1,6 +1,7 @@
 """The connection to Redis, and the Lua scripts that run there."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,14 +13,16 @@ from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
 
-from npuq_pool.errors import Full, OtherFormat, Rejected, Unavailable
+from npuq_pool.errors import CommandFailed, Full, OtherFormat, Rejected, Unavailable
 from npuq_pool.settings import MIB, Settings
 
 FORMAT = "1"
 """The version of what is stored. A release that changes the layout must migrate the old one."""
 
-_LIBRARIES = ("base", "queue", "bells", "lifecycle", "view", "output", "pool")
+_LIBRARIES = ("base", "queue", "wakeups", "lifecycle", "view", "output", "pool")
 _KEEPALIVE_SECONDS = 15
+_PASSES_BY_ITSELF = re.compile(r"ReadOnlyError|MasterDownError|\b(READONLY|MISCONF|BUSY|LOADING|NOREPLICAS)\b")
+"""Errors of a server that is failing over, loading or short of disk."""
 
 
 @cache
@@ -77,6 +80,8 @@ class Connection:
         except (redis.RedisError, OSError) as error:
             if str(error).startswith("FORMAT "):
                 raise _other_format(str(error).split()[1]) from error
+            if isinstance(error, redis.ResponseError) and not _PASSES_BY_ITSELF.search(f"{type(error)} {error}"):
+                raise CommandFailed(f"Redis answered one of npuq's commands with an error: {error}") from error
             raise Unavailable(f"The pool's Redis is not available: {error}") from error
         except Exception as error:  # redis-py fails in many ways on a socket that another thread has closed
             if self._is_closed:

@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from npuq_pool.errors import Unavailable
+from npuq_pool.errors import StoreError
 from npuq_pool.settings import Settings
 from npuq_pool.store.connection import Connection
 
@@ -21,7 +21,7 @@ class Housekeeping:
         has_more = True
         while has_more:
             lapsed, has_more = self._connection.run(
-                "tend",
+                "housekeeping",
                 silence=round(self._settings.lease_seconds / 3 * 1000),
                 max_attempts=self._settings.max_attempts,
                 keep=round(self._settings.keep_seconds * 1000),
@@ -41,7 +41,7 @@ class Housekeeping:
         while not self._stopping.wait(self._interval):
             try:
                 self.run_once()
-            except Unavailable as error:
+            except StoreError as error:
                 if was_available:
                     logger.warning("%s", error)
                 was_available = False

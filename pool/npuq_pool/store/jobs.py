@@ -13,13 +13,14 @@ from typing import Any
 from npuq.models.job import Event, JobPage, Result, Waiting
 from npuq.models.request import File, Options, Submission, SweepSubmission
 from npuq_pool.errors import Missing, Rejected
+from npuq_pool.plan import JobSpec
 from npuq_pool.routing import refusal
 from npuq_pool.settings import Settings
 from npuq_pool.store import submitting
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection, key
 from npuq_pool.store.pool import Pool
-from npuq_pool.store.records import JobSpec, Record, make_result, path_tag, unpack_event
+from npuq_pool.store.records import Record, make_result, path_tag, unpack_event
 
 logger = logging.getLogger(__name__)
 
@@ -153,7 +154,7 @@ class Jobs:
             hosts = [
                 (device, worker.toolchains) for worker in self._pool.workers().workers for device in worker.devices
             ]
-            raise refusal(details[0].decode(), hosts)
+            raise refusal(details[0].decode(), hosts, options=submission.options.model_dump(exclude_defaults=True))
         if status not in (b"created", b"repeated"):
             raise submitting.error_for(status.decode(), self._settings)
         jobs = [self._result(view) for view in details[0]]

@@ -3,16 +3,17 @@
 import secrets
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
 from npuq.models.request import File
+from npuq_pool.plan import JobSpec
 from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection
-from npuq_pool.store.records import JobSpec, Record, pack_event, pack_outcome
+from npuq_pool.store.records import Record, pack_event, pack_outcome
 from npuq_pool.store.statistics import WAIT_BUCKETS
 
 Resource = Literal["npu", "emulator", "compiler"]
@@ -35,7 +36,7 @@ class Claimant:
     slot: str
     resource: Resource
     routes: Sequence[str]
-    bell: Wakeup
+    wakeup: Wakeup
     takes_unrehearsed: bool = False
     """For an NPU whose host cannot rehearse."""
 
@@ -50,6 +51,7 @@ class Claimant:
 class Lease:
     job: str
     token: str
+    """The fencing token: the store refuses a write that carries an older lease's."""
     user: str
     route: str
     spec: JobSpec
@@ -71,9 +73,9 @@ class Leases:
         self._settings = settings
 
     def claim(self, claimant: Claimant, token: str, *, is_willing: bool = True) -> Lease | None:
-        """Take the next job in fair order. With none, the slot's bell rings when there is one.
+        """Take the next job in fair order. If there is none, the slot is woken when one arrives.
 
-        A slot that is not willing takes its bell back, and hands on any ring that it has had.
+        An unwilling slot is not woken again. Another is woken in its place, in case a job was meant for this one.
         """
         reply = self._connection.run(
             "claim",
@@ -83,7 +85,7 @@ class Leases:
                 "token": token,
                 "length": round(self._settings.lease_seconds * 1000),
             },
-            bell={"lanes": claimant.lanes, "queue": claimant.bell.queue, "message": claimant.bell.message},
+            wakeup={"lanes": claimant.lanes, **asdict(claimant.wakeup)},
             is_willing=is_willing,
             wait_buckets=WAIT_BUCKETS,
         )

@@ -44,7 +44,8 @@ class Pool:
         """
         routes = {
             # `npu` is no job's route: it records that the pool knows an NPU, even one that it cannot use.
-            device.name: routes_of(device, worker.toolchains) + (["npu"] if device.kind == "npu" else [])
+            device.name: routes_of(device, worker.toolchains, worker.edition)
+            + (["npu"] if device.kind == "npu" else [])
             for device in worker.devices
         }
         drained = self._connection.run(
@@ -77,7 +78,7 @@ class Pool:
             f"{device.state} ({device.reason})" if device.reason else device.state
             for worker in self.workers().workers
             for device in worker.devices
-            if route in routes_of(device, worker.toolchains)
+            if route in routes_of(device, worker.toolchains, worker.edition)
         )
         if "idle" in states or "busy" in states:
             return None

@@ -4,23 +4,12 @@ import hashlib
 import zlib
 from datetime import datetime, timezone
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel
 
 from npuq.models.job import Event, Result, Waiting
 from npuq.models.outcome import Finding, Outcome
 from npuq_base.findings import Code
-
-
-class JobSpec(BaseModel):
-    """What was asked for. It never changes."""
-
-    path: str
-    params: dict[str, JsonValue] = {}
-    options: dict[str, JsonValue] = {}
-    dialect: str | None = None
-    seed: int = 0
-    sweep: str | None = None
-    timeout: float
+from npuq_pool.plan import JobSpec
 
 
 class Record(BaseModel):

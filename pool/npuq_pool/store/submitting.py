@@ -1,26 +1,21 @@
 """Turns a submission into the arguments of submit.lua, and that script's refusals into errors."""
 
-import base64
 import hashlib
-import os
 from pathlib import PurePosixPath
 from typing import Any
 
-from npuq.dialect import detect_dialect
-from npuq.models.request import Submission, SweepSubmission
+from npuq.formatting import size
+from npuq.models.request import Submission, edition_of
+from npuq_base.chips import FAMILIES
 from npuq_pool.errors import Conflict, Full, OverQuota, StoreError
-from npuq_pool.limits import check_limits, show_bytes, timeout_of
-from npuq_pool.routing import EMULATOR, FAMILY_DIALECTS, route_for
+from npuq_pool.plan import JobSpec, new_id, plan
+from npuq_pool.routing import EMULATOR, route_for, with_edition
 from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import pack
-from npuq_pool.store.records import JobSpec, path_tag
+from npuq_pool.store.records import path_tag
 
 _IDEMPOTENCY_SECONDS = 24 * 3600
 _LONGEST_QUEUE_TIMEOUT = 1e9
-
-
-def _new_id() -> str:
-    return base64.b32encode(os.urandom(10)).decode().lower()[:12]
 
 
 def _digest(*parts: bytes) -> str:
@@ -30,30 +25,16 @@ def _digest(*parts: bytes) -> str:
 def prepare(
     user: str, submission: Submission, idempotency_key: str | None, settings: Settings
 ) -> tuple[list[bytes], dict[str, Any]]:
-    check_limits(submission, settings)
-    options, files = submission.options, submission.all_files()
-    sweep, points = None, [submission.params]
-    if isinstance(submission, SweepSubmission):
-        sweep, points = _new_id(), list(submission.points())
-    spec = JobSpec(
-        path=submission.path,
-        options=options.model_dump(mode="json", exclude_defaults=True),
-        dialect=options.dialect or detect_dialect(files, submission.path),
-        seed=options.seed or 0,
-        sweep=sweep,
-        timeout=timeout_of(options, settings),
-    )
-    specs = [spec.model_copy(update={"params": params}).model_dump_json(exclude_defaults=True) for params in points]
-
-    bundle = pack(files)
+    specs, options = plan(submission, settings), submission.options
+    bundle = pack(submission.all_files())
     job = {"user": user, "bundle": _digest(bundle), "priority": options.priority}
     if options.queue_timeout:
         job["queue_timeout"] = round(min(options.queue_timeout, _LONGEST_QUEUE_TIMEOUT) * 1000)
     arguments = {
-        "ids": [_new_id() for _ in points],
+        "ids": [new_id() for _ in specs],
         "job": job,
-        "with_npu": _route(options.device, spec, knows_npu=True),
-        "without_npu": _route(options.device, spec, knows_npu=False),
+        "with_npu": _route(options.device, specs[0], knows_npu=True),
+        "without_npu": _route(options.device, specs[0], knows_npu=False),
         "max_jobs": settings.max_waiting_jobs,
         "max_user_bytes": settings.max_user_waiting_bytes,
         "max_pool_bytes": settings.max_pool_waiting_bytes,
@@ -65,7 +46,7 @@ def prepare(
             "fingerprint": _digest(f"{job['bundle']}{request}".encode())[:16],
             "seconds": _IDEMPOTENCY_SECONDS,
         }
-    return [bundle, *(text.encode() for text in specs)], arguments
+    return [bundle, *(spec.model_dump_json(exclude_defaults=True).encode() for spec in specs)], arguments
 
 
 def _route(device: str, spec: JobSpec, knows_npu: bool) -> dict[str, object]:
@@ -73,11 +54,11 @@ def _route(device: str, spec: JobSpec, knows_npu: bool) -> dict[str, object]:
     route = route_for(device, spec.dialect, knows_npu)
     kind = "cpu" if device == "cpu" else EMULATOR if route == EMULATOR else "npu"
     tags = {f"device:{kind}", path_tag(spec.path), path_tag(PurePosixPath(spec.path).name)}
-    if device in FAMILY_DIALECTS:
+    if device in FAMILIES:
         tags.add(f"device:{device}")
     if spec.sweep:
         tags.add(f"sweep:{spec.sweep}")
-    return {"name": route, "tags": sorted(tags)}
+    return {"name": with_edition(route, edition_of(spec.options)), "tags": sorted(tags)}
 
 
 def error_for(status: str, settings: Settings) -> StoreError:
@@ -89,9 +70,9 @@ def error_for(status: str, settings: Settings) -> StoreError:
             limit = f"{settings.max_waiting_jobs:,} waiting jobs (NPUQ_MAX_WAITING_JOBS)"
             return OverQuota(f"That would take you past the limit of {limit}. {later}")
         case "user_bytes":
-            limit = f"{show_bytes(settings.max_user_waiting_bytes)} (NPUQ_MAX_USER_WAITING_BYTES)"
+            limit = f"{size(settings.max_user_waiting_bytes)} (NPUQ_MAX_USER_WAITING_BYTES)"
             return OverQuota(f"That would take your unfinished jobs past the limit of {limit}. {later}")
         case "pool_bytes":
-            limit = f"{show_bytes(settings.max_pool_waiting_bytes)} (NPUQ_MAX_POOL_WAITING_BYTES)"
+            limit = f"{size(settings.max_pool_waiting_bytes)} (NPUQ_MAX_POOL_WAITING_BYTES)"
             return Full(f"That would take the pool's unfinished jobs past the limit of {limit}. Try again shortly.")
     return Full("The pool's Redis is near its memory limit (maxmemory), and takes no new jobs. Try again shortly.")

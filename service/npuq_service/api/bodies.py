@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, UnprocessableEntity
 
+from npuq.formatting import size
 from npuq.models.request import MAX_DESCRIPTION_BYTES, MAX_PATH_BYTES, Submission, explain
 from npuq.params import parse_value
-from npuq_pool.limits import show_bytes
 from npuq_pool.settings import Settings
 from npuq_service.api.context import service
 
@@ -26,7 +26,7 @@ def max_body_bytes(settings: Settings) -> int:
 def request_too_large() -> RequestEntityTooLarge:
     settings = service.settings
     return RequestEntityTooLarge(
-        f"The request is over the limit for a job: {show_bytes(settings.max_bundle_bytes)} (NPUQ_MAX_BUNDLE_BYTES) "
+        f"The request is over the limit for a job: {size(settings.max_bundle_bytes)} (NPUQ_MAX_BUNDLE_BYTES) "
         f"in {settings.max_bundle_files:,} files (NPUQ_MAX_BUNDLE_FILES)."
     )
 

@@ -20,6 +20,7 @@ _STATUSES = {
     errors.TooLarge: 413,
     errors.Rejected: 422,
     errors.OverQuota: 429,
+    errors.CommandFailed: 500,
     errors.Unavailable: 503,
 }
 

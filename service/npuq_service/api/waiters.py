@@ -21,7 +21,7 @@ class Waiter:
 
     job: str
     wants_output: bool
-    has_place: bool
+    is_admitted: bool
     woken: threading.Event = field(default_factory=threading.Event)
 
     def sleep(self, seconds: float) -> bool:
@@ -68,20 +68,20 @@ class Waiters:
     def join(self, job: str, wants_output: bool) -> Waiter:
         """It never refuses, since the job may have ended already. Before sleeping, call `require_place`."""
         with self._lock:
-            waiter = Waiter(job, wants_output, has_place=self.count < self._limit)
+            waiter = Waiter(job, wants_output, is_admitted=self.count < self._limit)
             self._by_job.setdefault(job, set()).add(waiter)
-            self.count += waiter.has_place
+            self.count += waiter.is_admitted
         return waiter
 
     def require_place(self, waiter: Waiter) -> None:
-        if not waiter.has_place:
+        if not waiter.is_admitted:
             raise TooManyRequests(
                 f"The service is at its limit of {self._limit:,} waiting connections (NPUQ_MAX_WAITERS)."
             )
 
     def leave(self, waiter: Waiter) -> None:
         with self._lock:
-            self.count -= waiter.has_place
+            self.count -= waiter.is_admitted
             self._by_job[waiter.job].remove(waiter)
             if not self._by_job[waiter.job]:
                 del self._by_job[waiter.job]

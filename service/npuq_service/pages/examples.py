@@ -9,9 +9,8 @@ from pathlib import Path
 
 from npuq.bundle.pack import Limits
 from npuq.bundle.submission import build_submission
-from npuq.cli.arguments import expand_parameters, parse_assignments
 from npuq.models.request import Options, Submission
-from npuq.params import parse_value, parse_values
+from npuq.params import expand_parameters, parse_assignments, parse_value, parse_values
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED, _IN_CHECKOUT = _PACKAGE / "examples", _PACKAGE.parents[1] / "kernels"

@@ -5,6 +5,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
 from npuq.models.outcome import Verdict
+from npuq_base.chips import FAMILIES
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.pages.sweeps import Sweep, draw_plot
@@ -13,7 +14,7 @@ routes = Blueprint("lists", __name__)
 
 PAGE_SIZE = 50
 _FILTERS = ("path", "user", "verdict", "device", "state")
-_DEVICES = ("npu", "a2", "a3", "950", "emulator", "cpu")
+_DEVICES = ("npu", *FAMILIES, "emulator", "cpu")
 
 
 @routes.get("/")

@@ -3,6 +3,7 @@
 from flask import Flask, render_template
 from flask.typing import ResponseReturnValue
 
+from npuq import formatting
 from npuq.params import format_params, format_value
 from npuq_service.api import access
 from npuq_service.api.context import public_url
@@ -10,12 +11,13 @@ from npuq_service.api.problems import headers_of, problem_of
 from npuq_service.pages import charts, compare, job, lists, signin, submit, sweeps, wording
 
 _FILTERS = (
-    *(wording.ago, wording.command, wording.count, wording.duration, wording.latency, wording.number, wording.ranges),
-    *(wording.prose, wording.shape, wording.size, wording.status, wording.terminal, wording.tone),
+    *(wording.ago, wording.command, wording.duration, wording.number, wording.ranges),
+    *(formatting.count, formatting.latency, formatting.size),
+    *(wording.prose, wording.shape, wording.status, wording.terminal, wording.tone),
 )
 _FUNCTIONS = (
     *(charts.draw_error_map, charts.draw_latencies, charts.draw_timeline, charts.percent),
-    *(sweeps.median_latency, sweeps.memory_share, signin.csrf_field, public_url),
+    *(formatting.latency_of, sweeps.memory_share, signin.csrf_field, public_url),
 )
 
 

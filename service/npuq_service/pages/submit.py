@@ -12,10 +12,9 @@ from flask.typing import ResponseReturnValue
 from pydantic import JsonValue
 from werkzeug.exceptions import HTTPException, NotFound, UnprocessableEntity
 
-from npuq.cli.arguments import parse_assignments
 from npuq.errors import InvalidJob, NpuqError
 from npuq.models.request import DeviceName, Submission, SweepSubmission
-from npuq.params import format_value, parse_value, parse_values
+from npuq.params import format_value, parse_assignments, parse_value, parse_values
 from npuq_service.api import access, bodies
 from npuq_service.api.context import service
 from npuq_service.api.problems import problem_of

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from npuq.formatting import latency_of
 from npuq.models.job import Result
 from npuq.models.outcome import Verdict
 from npuq.params import format_params, format_value
@@ -11,13 +12,6 @@ from npuq_service.pages.charts import axis_ticks, percent
 from npuq_service.pages.wording import status
 
 MAX_AXIS_LABELS = 8
-
-
-def median_latency(job: Result) -> float | None:
-    """A model's or a graph's time where there is one, else the sum over the job's timed kernels."""
-    medians = [comparison.latency.median_us for comparison in job.comparisons]
-    medians = medians or [kernel.latency.median_us for kernel in job.kernels if kernel.latency]
-    return sum(medians) if medians else None
 
 
 def memory_share(job: Result) -> float | None:
@@ -37,8 +31,8 @@ class Sweep:
         self.is_done = all(job.state == "done" for job in jobs)
         self.is_emulated = any(job.ran_on and job.ran_on.kind == "emulator" for job in jobs)
         self.has_memory = any(memory_share(job) is not None for job in jobs)
-        timed = [job for job in jobs if job.verdict == Verdict.PASSED and median_latency(job)]
-        self.fastest = min(timed, key=lambda job: median_latency(job) or math.inf, default=None)
+        timed = [job for job in jobs if job.verdict == Verdict.PASSED and latency_of(job)]
+        self.fastest = min(timed, key=lambda job: latency_of(job) or math.inf, default=None)
 
 
 @dataclass(frozen=True)
@@ -65,8 +59,8 @@ class Plot:
 
 def draw_plot(sweep: Sweep) -> Plot | None:
     """Latency, or on-chip memory where none was measured, along the longest axis: a line for each of the others."""
-    is_latency = any(median_latency(job) is not None for job in sweep.jobs)
-    measure = median_latency if is_latency else memory_share
+    is_latency = any(latency_of(job) is not None for job in sweep.jobs)
+    measure = latency_of if is_latency else memory_share
     figures = [(job, figure) for job in sweep.jobs if (figure := measure(job)) is not None]
     if not figures or not sweep.axes:
         return None

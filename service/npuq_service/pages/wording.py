@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from markupsafe import Markup, escape
 from pydantic import JsonValue
 
+from npuq.formatting import count
 from npuq.models.job import Result
 from npuq.params import format_value
 
@@ -35,13 +36,6 @@ def prose(text: str) -> Markup:
     return Markup(_QUOTED.sub(r"<code>\1</code>", str(escape(text))))
 
 
-def size(count: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if scale <= count < 2**63:
-            return f"{count / scale:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{count} B"
-
-
 def duration(seconds: float) -> str:
     if seconds >= 3600:
         return f"{seconds / 3600:.1f} h"
@@ -50,20 +44,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 or not seconds else f"{seconds * 1000:.0f} ms"
 
 
-def latency(microseconds: float) -> str:
-    if microseconds >= 1e6:
-        return f"{microseconds / 1e6:.4g} s"
-    return f"{microseconds / 1e3:.4g} ms" if microseconds >= 1e3 else f"{microseconds:.4g} µs"
-
-
 def number(value: float | str) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else value
-
-
-def count(how_many: int, noun: str, ending: str = "s") -> str:
-    return f"{how_many:,} {noun}{'' if how_many == 1 else ending}"
 
 
 def ago(moment: datetime) -> str:

@@ -150,3 +150,12 @@ def test_other_ways_to_start(make_ascend_host, tmp_path, cold, launcher):
         name, pid = job.logs().split("user ")[-1].split()[:2]
     assert (int(pid) in {entry["pid"] for entry in host.journal("load")}) == cold
     assert (name == "npuq54321") == bool(launcher)
+
+
+def test_run_compiles_while_every_card_is_in_use(ascend_host, lone_cli):
+    smi = NpuSmi(lone_cli.folder / "smi")
+    smi.show("950", {"id": 0, "pids": [4242]})
+    lone_cli.write("job.py", with_add())
+    host = {"PATH": smi.search_path, "NPUQ_MAINLINE_PYTHON": ascend_host.python}
+    assert lone_cli.json("run", "job.py", "--compile-only", **host)["verdict"] == "compiled"
+    assert "in use" in lone_cli("run", "job.py", code=2, **host).stderr

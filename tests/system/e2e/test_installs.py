@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import venv
+from zipfile import ZipFile
 
 import httpx
 import pytest
@@ -28,11 +29,14 @@ def install(folder, *requirements):
     return folder / "venv/bin"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_local_extra_runs_the_main_job(source, wheel, tmp_path):
-    # An older pip refuses a named requirement whose URL has no host.
-    origin = wheel.as_uri() if source == "wheel" else CHECKOUT.as_uri().replace("file://", "git+file://localhost")
-    programs = install(tmp_path, "torch==2.13.0", f"npuq[local] @ {origin}")
+def test_an_install_from_git_holds_the_same_files(wheel, tmp_path):
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path]
+    subprocess.run([*pip, f"git+{CHECKOUT.as_uri()}"], check=True)
+    assert ZipFile(next(tmp_path.glob("*.whl"))).namelist() == ZipFile(wheel).namelist()
+
+
+def test_the_local_extra_runs_the_main_job(wheel, tmp_path):
+    programs = install(tmp_path, "torch==2.13.0", f"npuq[local] @ {wheel.as_uri()}")
     pool = Pool(tmp_path / "home", python=programs / "python").start()
     try:
         npuq = Command(tmp_path, pool.environment, [programs / "npuq"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from npuq_base import protocol
 from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.sandbox import Npu, ProcessSandbox, SandboxSpec
 from tests.support.helpers import CHECKOUT, is_dead, wait_until
@@ -173,3 +174,10 @@ def test_a_sandbox_without_a_device_rehearses_into_the_devices_cache(make_proces
 @pytest.mark.parametrize(("source", "suspect"), [("", False), ("reporter.send('suspect')", True), ("os.abort()", True)])
 def test_a_device_is_suspect_after_a_fault_or_a_job_cut_short(make_process_sandbox, source, suspect):
     assert run_in(make_process_sandbox("npu", device=NPU), source, kind="npu").suspect is suspect
+
+
+def test_a_runner_of_another_protocol_is_refused_by_name(make_process_sandbox, monkeypatch):
+    monkeypatch.setattr(protocol, "VERSION", 99)
+    ran = run_in(make_process_sandbox(), "pass")
+    assert (ran.verdict, ran.sandbox_failed) == ("service_error", True)
+    assert "The worker speaks protocol 99" in repr(ran)

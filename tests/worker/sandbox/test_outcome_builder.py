@@ -126,3 +126,21 @@ def test_the_observer_sees_the_outcome_so_far(shared_bare_sandbox):
 
     task = make_task(f"import time\n{HELD}\ntime.sleep(600)", timeout=60)
     assert execute(shared_bare_sandbox, task, Waiter()).outcome.verdict == "cancelled"
+
+
+def warning(code):
+    return f"reporter.send('finding', finding={{'code': {code!r}, 'severity': 'warning', 'message': 'm'}})"
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "verdict", "severity", "is_in_summary"),
+    [
+        ("read_race", {}, "passed", "warning", True),
+        ("read_race", {"strict": True}, "unverified", "warning", True),
+        ("read_race", {"strict": True, "ignore": ["read_race"]}, "passed", "note", False),
+        ("not_timed", {"strict": True}, "passed", "warning", False),
+    ],
+)
+def test_a_warning_that_casts_doubt_qualifies_a_pass(run, code, options, verdict, severity, is_in_summary):
+    ran = run(HELD, warning(code), "finish('passed')", **options)
+    assert (ran.verdict, ran.finding(code).severity, code in ran.summary) == (verdict, severity, is_in_summary)

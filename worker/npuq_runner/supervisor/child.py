@@ -51,7 +51,7 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
 
     from npuq_runner import job
 
-    return lambda: job.run(request, Reporter(events, request.root))
+    return lambda: job.run(request, Reporter(events, request.root, request.options.ignore))
 
 
 def _limit_resources(settings: Settings) -> None:

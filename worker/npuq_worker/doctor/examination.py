@@ -9,7 +9,7 @@ from npuq.errors import ConfigurationError
 from npuq.models.pool import Device
 from npuq_base.chips import A3
 from npuq_pool.errors import StoreError
-from npuq_pool.routing import FAMILY_DIALECTS
+from npuq_pool.routing import toolchain_needed
 from npuq_pool.settings import Settings, variable
 from npuq_pool.store import Store
 from npuq_worker.ascend.discovery import Chip
@@ -136,7 +136,7 @@ def _cannot_start(error: Exception) -> Diagnosis:
 def _find_obstacle(host: Host, device: Device, chip: Chip | None) -> Diagnosis | None:
     if device.kind != "npu":
         return None
-    needed = FAMILY_DIALECTS.get(device.family or "")
+    needed = toolchain_needed(device)
     if not needed:
         return warning("toolchain", f"No TileLang compiles for the {device.soc}.", "Leave it out: NPUQ_DEVICES.")
     if needed not in host.toolchains:

@@ -1,21 +1,24 @@
 """`npuq run`: a worker's sandbox and verdicts, with no pool around them."""
 
+import functools
 import os
 import threading
-import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import ExitStack
 from datetime import datetime, timezone
 
-from npuq.dialect import detect_dialect
+from npuq.bundle.pack import Limits
 from npuq.errors import InvalidJob
 from npuq.models.job import Event, Result
 from npuq.models.outcome import Outcome, RanOn, Verdict
-from npuq.models.request import Submission, SweepSubmission
-from npuq_pool.limits import check_limits, timeout_of
+from npuq.models.request import Submission
+from npuq_base.protocol import Mode
+from npuq_pool.plan import JobSpec, new_id, plan
 from npuq_pool.settings import load_settings
 from npuq_worker.execution import Execution, Observer, Task, execute
 from npuq_worker.host import Host, Placement, no_devices
+from npuq_worker.judgement import FINAL_IN_REHEARSAL
+from npuq_worker.sandbox import Sandbox
 
 _USER = "local"
 
@@ -35,41 +38,41 @@ class _Relay(Observer):
 
 
 def run_locally(
-    submission: Submission, on_event: Callable[[Event], None], cancelled: threading.Event
+    build: Callable[[Limits], Submission], on_event: Callable[[Event], None], cancelled: threading.Event
 ) -> Iterator[tuple[Result, dict[str, bytes]]]:
     """Yield the document and the artifacts of the job, or of each point of a sweep."""
     settings = load_settings(sandbox=os.environ.get("NPUQ_SANDBOX") or "process")
-    check_limits(submission, settings)
+    submission = build(Limits(bundle_bytes=settings.max_bundle_bytes, bundle_files=settings.max_bundle_files))
+    specs, options = plan(submission, settings), submission.options
     host = Host(settings, "run")
     if not host.devices:
         raise no_devices(settings)
-    options, files = submission.options, submission.all_files()
-    dialect = options.dialect or detect_dialect(files, submission.path)
-    placement = _first_free(host, host.place(options.device, dialect))
-    common = Task(
-        kind=placement.kind,
-        soc=placement.device.soc,
-        dialect=dialect,
-        user=_USER,
-        path=submission.path,
-        files=files,
-        options=options,
-        seed=options.seed or 0,
-        timeout=timeout_of(options, settings),
-    )
-    sweep, points = None, [submission.params]
-    if isinstance(submission, SweepSubmission):
-        sweep, points = _new_id(), list(submission.points())
+    fitting = host.place(options.device, specs[0].dialect)
 
-    with host.sandbox(placement.toolchain, placement.device.name) as sandbox:
-        for params in points:
-            task, began = replace(common, params=params), _now()
+    with ExitStack() as sandboxes:
+
+        @functools.cache
+        def prepared(mode: Mode) -> tuple[Placement, Sandbox]:
+            placement = fitting[0] if mode == "rehearse" else _first_free(host, fitting)
+            device = None if mode == "rehearse" else placement.device.name
+            return placement, sandboxes.enter_context(host.sandbox(placement.toolchain, device))
+
+        def attempt(spec: JobSpec, mode: Mode) -> Execution:
+            placement, sandbox = prepared(mode)
             if cancelled.is_set():
-                execution = Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
-            else:
-                execution = execute(sandbox, task, _Relay(on_event, cancelled))
-                execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
-            result = _document(task, execution.outcome, sweep, began)
+                return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
+            task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode)
+            execution = execute(sandbox, task, _Relay(on_event, cancelled))
+            execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
+            return execution
+
+        for spec in specs:
+            began = datetime.now(timezone.utc)
+            rehearsal = attempt(spec, "rehearse") if options.compile_only and fitting[0].kind == "npu" else None
+            execution = (
+                rehearsal if rehearsal and rehearsal.outcome.verdict in FINAL_IN_REHEARSAL else attempt(spec, "run")
+            )
+            result = _document(spec, execution.outcome, began)
             on_event(Event(type="done", job=result))
             yield result, execution.artifacts
 
@@ -88,28 +91,7 @@ def _first_free(host: Host, fitting: list[Placement]) -> Placement:
     )
 
 
-def _document(task: Task, outcome: Outcome, sweep: str | None, began: datetime) -> Result:
-    return Result(
-        **dict(outcome),
-        id=_new_id(),
-        user=task.user,
-        path=task.path,
-        params=dict(task.params),
-        options=task.options.model_dump(mode="json", exclude_defaults=True),
-        dialect=task.dialect,
-        seed=task.seed,
-        sweep=sweep,
-        state="done",
-        attempts=1,
-        submitted_at=began,
-        started_at=began,
-        finished_at=_now(),
-    )
-
-
-def _new_id() -> str:
-    return uuid.uuid4().hex[:12]
-
-
-def _now() -> datetime:
-    return datetime.now(timezone.utc)
+def _document(spec: JobSpec, outcome: Outcome, began: datetime) -> Result:
+    times = {"submitted_at": began, "started_at": began, "finished_at": datetime.now(timezone.utc)}
+    fields = dict(outcome) | spec.model_dump(exclude={"timeout"}) | times
+    return Result(**fields, id=new_id(), user=_USER, state="done", attempts=1)

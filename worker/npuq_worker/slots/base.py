@@ -4,13 +4,11 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Literal
 
 from npuq.models.outcome import RanOn
-from npuq.models.request import Options
 from npuq_pool.errors import Unavailable
 from npuq_pool.store.leases import Claimant, Lease, new_token
-from npuq_worker.execution import Execution, Task
+from npuq_worker.execution import Execution
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
 from npuq_worker.slots.context import Context
@@ -27,8 +25,8 @@ class Slot(ABC):
         self.name = name
         self._context = context
         self._host = context.host
-        self._rung = threading.Event()
-        self._bell = context.wakeups.bell(name, self.ring)
+        self._woken = threading.Event()
+        self._wakeup = context.wakeups.register(name, self.wake)
         self._token = new_token()
         self._sandboxes: dict[str, Sandbox] = {}
 
@@ -43,16 +41,16 @@ class Slot(ABC):
     def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         """Run the job, and finish or release it."""
 
-    def ring(self) -> None:
-        self._rung.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     def run(self) -> None:
         try:
             while not self._context.draining.is_set():
-                self._rung.clear()
+                self._woken.clear()
                 try:
                     if not self._take_turn():
-                        self._rung.wait(_POLL_SECONDS)
+                        self._woken.wait(_POLL_SECONDS)
                 except Unavailable:
                     self._context.draining.wait(RETRY_SECONDS)
                 except Exception:
@@ -106,20 +104,3 @@ class Slot(ABC):
             logger.info("job finished", extra=fields | {"verdict": str(outcome.verdict)})
         else:
             logger.warning("result refused: the lease was lost", extra=fields)
-
-
-def task_of(lease: Lease, placement: Placement, mode: Literal["run", "rehearse"]) -> Task:
-    spec = lease.spec
-    return Task(
-        mode=mode,
-        kind=placement.kind,
-        soc=placement.device.soc,
-        dialect=spec.dialect,
-        user=lease.user,
-        path=spec.path,
-        files=lease.files(),
-        params=spec.params,
-        options=Options.model_validate(spec.options),
-        seed=spec.seed,
-        timeout=spec.timeout,
-    )

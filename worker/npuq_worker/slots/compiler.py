@@ -4,17 +4,16 @@ import logging
 import time
 from collections.abc import Sequence
 
-from npuq.models.outcome import Verdict
 from npuq_pool.store.leases import Claimant, Lease
-from npuq_worker.execution import Recorder, execute
-from npuq_worker.slots.base import Slot, task_of
+from npuq_worker.execution import Recorder, Task, execute
+from npuq_worker.judgement import FINAL_IN_REHEARSAL
+from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.device import DeviceSlot
 from npuq_worker.slots.reporter import LeaseReporter
 
 logger = logging.getLogger(__name__)
 
-_FINAL = (Verdict.COMPILE_ERROR, Verdict.COMPILED, Verdict.CANCELLED)
 _STALL_SECONDS = 30.0
 """When all compile slots have been on one job each for this long, idle devices stop waiting for them."""
 _RETRY_SECONDS = 600.0
@@ -67,21 +66,22 @@ class CompileSlot(Slot):
 
     def _claimant(self) -> Claimant:
         routes = sorted({route for slot in self._served for route in slot.routes})
-        return Claimant(self._host.name, self.name, "compiler", routes, self._bell)
+        return Claimant(self._host.name, self.name, "compiler", routes, self._wakeup)
 
     def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         fitting = [slot for slot in self._rehearsals.devices if lease.route in slot.routes]
         device = max(fitting, key=lambda slot: slot.is_admitted).device
         placement = self._host.placement(device, dialect=lease.spec.dialect)
+        task = Task.from_spec(lease.spec, lease.files(), lease.user, placement, "rehearse")
         # Held back: unless the job ends here, the run on the device prints it again.
         transcript = Recorder(reporter.should_stop)
         self._busy_since = time.monotonic()
         try:
-            execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "rehearse"), transcript)
+            execution = execute(self._sandbox(placement.toolchain), task, transcript)
         finally:
             self._busy_since = None
 
-        if execution.outcome.verdict in _FINAL:
+        if execution.outcome.verdict in FINAL_IN_REHEARSAL:
             if transcript.pieces and not self._context.quitting.is_set():
                 reporter.output("".join(transcript.pieces))
             self._finish(lease, reporter, execution, placement)

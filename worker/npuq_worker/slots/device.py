@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection
 
 from npuq.models.outcome import Outcome, Verdict
 from npuq.models.pool import Device
-from npuq_pool.routing import FAMILY_DIALECTS, routes_of
+from npuq_pool.routing import routes_of, toolchain_needed
 from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.host import Placement
-from npuq_worker.slots.base import Slot, task_of
+from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.health import NpuHealth
 from npuq_worker.slots.reporter import LeaseReporter
@@ -66,14 +66,14 @@ class DeviceSlot(Slot):
         if self._health.obstacle != before:
             logger.warning("device %s", self._health.obstacle or "is available again", extra={"slot": self.name})
             self._context.changed.set()
-            self.ring()
+            self.wake()
 
     def _obstacle(self) -> str | None:
         if self._context.draining.is_set():
             return "its worker is stopping"
         if self.routes:
             return self._health.obstacle
-        toolchain = FAMILY_DIALECTS.get(self.device.family or "")
+        toolchain = toolchain_needed(self.device)
         return f"its host names no {toolchain} toolchain" if toolchain else "no TileLang compiles for this chip"
 
     def _get_ready(self) -> bool:
@@ -90,13 +90,14 @@ class DeviceSlot(Slot):
 
     def _claimant(self) -> Claimant:
         if self.device.kind == "npu":
-            return Claimant(self._host.name, self.name, "npu", self.routes, self._bell, not self._host_rehearses())
-        return Claimant(self._host.name, self.name, "emulator", self.routes, self._bell)
+            return Claimant(self._host.name, self.name, "npu", self.routes, self._wakeup, not self._host_rehearses())
+        return Claimant(self._host.name, self.name, "emulator", self.routes, self._wakeup)
 
     def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         placement = self._host.placement(self.device, str(lease.spec.options.get("device")), lease.spec.dialect)
+        task = Task.from_spec(lease.spec, lease.files(), lease.user, placement, "run")
         with self._health.in_use():
-            execution = execute(self._sandbox(placement.toolchain), task_of(lease, placement, "run"), reporter)
+            execution = execute(self._sandbox(placement.toolchain), task, reporter)
         slot = f"{self._host.name}/{self.name}"
         if execution.suspect or execution.sandbox_failed:
             self._probe_at = time.monotonic()

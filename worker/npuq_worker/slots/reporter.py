@@ -1,4 +1,4 @@
-"""A running job's line to the store: it renews the lease, relays the output, and delivers the end."""
+"""Reports a running job to the store: renews the lease, relays the output and delivers the verdict."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
-from npuq_pool.errors import Unavailable
+from npuq_pool.errors import CommandFailed, Unavailable
 from npuq_pool.store.leases import Lease, Standing
 from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
@@ -108,6 +108,9 @@ class LeaseReporter(Observer):
             except Unavailable:
                 self._closed.wait(RETRY_SECONDS)
                 self._news.set()
+            except CommandFailed as error:
+                logger.error("could not renew the lease: %s", error, extra={"job": self._lease.job})
+                self._standing = "lost"
 
     def _renew(self) -> Standing:
         with self._sending:

@@ -2,7 +2,7 @@
 --
 -- The keys, all under `npuq:`:
 --   format                      the version of this layout
---   job:ID                      JSON: the job's record, changed only by lifecycle.lua
+--   job:ID                      JSON: the job's record, whose `state` only lifecycle.lua changes
 --   spec:ID, outcome:ID         what was asked, and what came of it; opaque here
 --   events:ID                   list: an event's id is its position
 --   artifacts:ID                hash: name -> compressed bytes
@@ -15,7 +15,7 @@
 --   depths                      hash: lane -> waiting jobs
 --   leases, deadlines           sorted sets: when a lease, or a queue timeout, runs out
 --   claims                      hash: slot -> the job that it runs
---   idle:LANE, bells            the slots that wait for work, and how to wake each
+--   idle:LANE, bells            the slots that wait for work, and each one's wake-up message
 --   worker:NAME, workers        what each worker advertises
 --   routes, drained, forgotten  sets
 --   user:NAME, users            each user's counts, bytes and device time

@@ -84,7 +84,7 @@ end
 local function create(job, spec)
   job.state, job.submitted, job.sequence = 'queued', now, call('INCR', 'sequence')
   job.attempts, job.waited, job.output_bytes = 0, 0, 0
-  job.lanes = job.route == 'emulator' and { job.route } or { 'rehearse+' .. job.route, 'direct+' .. job.route }
+  job.lanes = resource_of(job.route) == 'emulator' and { job.route } or { 'rehearse+' .. job.route, 'direct+' .. job.route }
   call('SET', 'spec:' .. job.id, spec)
   budget_open(job, 1)
   index(job)
@@ -121,7 +121,7 @@ local function start(job, lease)
   announce(job)
 end
 
--- The job, if the caller still holds its lease. Every write of a worker passes through here.
+-- The job, if the caller's fencing token is still that of its lease. Every write of a worker passes through here.
 local function held_job()
   local job = load_job(args.id)
   return job and job.lease and job.lease.token == args.token and job

@@ -13,7 +13,7 @@ end
 
 -- Time on one resource (`npu`, `emulator` or `compiler`) does not count against a user on another.
 local function resource_of(lane)
-  if lane == 'emulator' then
+  if string.match(lane, '^emulator') then
     return 'emulator'
   end
   return string.match(lane, '^rehearse%+') and 'compiler' or 'npu'

@@ -1,29 +1,29 @@
--- Wake-ups. An idle slot leaves a Celery message, its bell, which is put on its worker's queue in the same
+-- Wake-ups. An idle slot leaves a Celery message, which is put on its worker's queue in the same
 -- transaction that gives it something to do.
 
 local function is_online(worker)
   return count('worker:' .. worker, 'until') > now
 end
 
-local function take_bell(slot)
+local function withdraw_wakeup(slot)
   local stored = call('HGET', 'bells', slot)
   if not stored then
     return nil
   end
-  local bell = cjson.decode(stored)
+  local wakeup = cjson.decode(stored)
   call('HDEL', 'bells', slot)
-  for _, lane in ipairs(bell.lanes) do
+  for _, lane in ipairs(wakeup.lanes) do
     call('ZREM', 'idle:' .. lane, slot)
   end
-  return bell
+  return wakeup
 end
 
-local function leave_bell(slot, bell)
-  local stored = cjson.encode(bell)
+local function register_wakeup(slot, wakeup)
+  local stored = cjson.encode(wakeup)
   if call('HGET', 'bells', slot) ~= stored then
-    take_bell(slot)
+    withdraw_wakeup(slot)
     call('HSET', 'bells', slot, stored)
-    for _, lane in ipairs(bell.lanes) do
+    for _, lane in ipairs(wakeup.lanes) do
       call('ZADD', 'idle:' .. lane, now, slot)
     end
   end
@@ -46,9 +46,9 @@ local function wake(lane, preferred)
     if not slot then
       return
     end
-    local bell = take_bell(slot)
+    local wakeup = withdraw_wakeup(slot)
     if is_online(worker_of(slot)) then
-      redis.call('LPUSH', bell.queue, bell.message)
+      redis.call('LPUSH', wakeup.queue, wakeup.message)
       return
     end
   end

@@ -1,5 +1,6 @@
-"""The two places where the command's jobs can run: the pool, and this machine."""
+"""The two backends of the command: the pool, and this machine."""
 
+import functools
 import math
 import signal
 import threading
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from npuq.bundle.pack import Limits
 from npuq.bundle.submission import build_submission
 from npuq.cli import extras
 from npuq.cli.console import say
@@ -65,11 +65,11 @@ def run_on_pool(order: Order, watcher: Watcher) -> list[Finished]:
 
 
 def run_here(order: Order, watcher: Watcher) -> list[Finished]:
-    backend = extras.load("npuq.backends", "local", extra="worker", command="run")
-    submission = build_submission(order.path, order.options, order.params, order.axes, Limits())
+    backend = extras.load("npuq_worker.local.run:run_locally", extra="worker", command="run")
+    build = functools.partial(build_submission, order.path, order.options, order.params, order.axes)
     cancelled = threading.Event()
     with _on_signal(cancelled.set):
-        return list(backend(submission, watcher.show, cancelled))
+        return list(backend(build, watcher.show, cancelled))
 
 
 def _submit(order: Order) -> list[Job]:
