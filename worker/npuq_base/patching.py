@@ -39,10 +39,10 @@ def wrap(owner: Any, name: str, hook: Hook) -> None:
     add(owner, name, hooked)
 
 
-def provide(*modules: ModuleType) -> None:
+def provide(modules: dict[str, ModuleType]) -> None:
     """Make `import` give these modules."""
-    sys.modules.update({module.__name__: module for module in modules})
-    applied.add(modules[0].__name__)
+    sys.modules.update(modules)
+    applied.update(modules)
 
 
 def answering(answer: Any) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import torch
 from npuq_emulator.device import tensor
 from npuq_emulator.device.tensor import NpuTensor
 from npuq_emulator.interpreter import dtypes, ir, launch, memory
-from npuq_emulator.interpreter.core import Core, Dialect
+from npuq_emulator.interpreter.core import Core, Dialect, Launch
 
 
 def bind(
@@ -18,7 +18,7 @@ def bind(
     expected = [param for index, param in enumerate(program.params) if index not in allocated]
     if len(given) != len(expected):
         raise ValueError(f"Kernel expected {len(expected)} inputs, but {len(given)} are provided.")
-    host = launch.host(dialect, {})
+    host = launch.host(Launch(dialect), {})
     tensors: dict[ir.Buffer, NpuTensor] = {}
     for param, value in zip(expected, given, strict=True):
         if isinstance(param, ir.Var):

@@ -16,7 +16,7 @@ import tilelang
 from tilelang import tvm
 from tilelang.engine.lower import lower_with_context
 
-from npuq_base import capacity
+from npuq_base import capacity, notes
 
 FORMAT = 1
 """Of a cache entry. Raise it when an entry's fields, or the way that they are worked out, change."""
@@ -34,20 +34,16 @@ class Lowered:
 def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | None) -> Lowered:
     """Raises whatever TileLang does. Only successes are cached, with the warnings that they printed."""
     path = cache / f"{key(func, context.target, pass_configs)}.json" if cache else None
-    if path:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            entry = json.loads(path.read_bytes())
-            memory = {name: (used, limit) for name, (used, limit) in entry["memory"].items()}
-            lowered = Lowered(entry["source"], memory, cached=True)
-            os.write(2, entry["log"].encode())
-            return lowered
+    if entry := notes.read(path) if path else {}:
+        os.write(2, entry["log"].encode())
+        return Lowered(entry["source"], {name: tuple(pair) for name, pair in entry["memory"].items()}, cached=True)
     with _copy_of_stderr() as log:
         with tvm.transform.PassContext(opt_level=3, config=pass_configs), context.target:
             artifact = lower_with_context(func, context)
         lowered = Lowered(str(artifact.kernel_source), capacity.measure(artifact.device_mod), cached=False)
         if path:
             log.seek(0)
-            _save(
+            notes.write(
                 path, {"source": lowered.source, "memory": lowered.memory, "log": log.read().decode(errors="replace")}
             )
     return lowered
@@ -64,15 +60,6 @@ def key(func: Any, target: Any, pass_configs: dict[str, Any]) -> str:
         sorted((str(getattr(name, "value", name)), repr(value)) for name, value in pass_configs.items()),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-
-def _save(path: Path, entry: dict[str, Any]) -> None:
-    """A cache that cannot be written costs time, not the job."""
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.urandom(8).hex()}")
-        partial.write_text(json.dumps(entry))
-        partial.replace(path)
 
 
 @contextlib.contextmanager

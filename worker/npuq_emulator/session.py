@@ -2,18 +2,13 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from npuq_base import capacity, chips, diagnostics, patching
 
-@dataclass
-class _Job:
-    cache: Path | None = None
-
-
-_job = _Job()
+_lowering_cache: Path | None = None
 
 
 def install_device() -> None:
@@ -32,33 +27,28 @@ def install() -> None:
 
     for module in ("a2", "ascend950", "kernel", "lowering", "timers"):
         importlib.import_module(f"npuq_emulator.{module}")
-    compile_for_real = JITKernel._compile_and_create_adapter
-
-    @wraps(compile_for_real)
-    def compile_or_emulate(self: Any, func: Any, out_idx: Any) -> Any:
-        build: Callable[..., Any] = _emulate if self.target.kind.name == "ascend" else compile_for_real
-        return build(self, func, out_idx)
-
-    JITKernel._compile_and_create_adapter = compile_or_emulate
+    patching.wrap(JITKernel, "_compile_and_create_adapter", _emulate)
     caches = importlib.import_module("tilelang.cache")
-    for backends in (caches._ascend_dispatch_map, caches._pto_dispatch_map):
-        backends.update(dict.fromkeys(backends, _NoKernelCache()))
+    for name in ("_ascend_dispatch_map", "_pto_dispatch_map"):
+        patching.replace(caches, name, dict.fromkeys(getattr(caches, name), _NoKernelCache()))
 
 
 def begin(
     *, dialect: str | None = None, soc: str | None = None, cache: Path | None = None, rehearse: bool = False
 ) -> None:
     """Lowered kernels are kept under `cache`. A rehearsal compiles, but neither runs kernels nor multiplies."""
+    global _lowering_cache
     from npuq_emulator import a2, timers
-    from npuq_emulator.device import chips, runtime, tensor
+    from npuq_emulator.device import runtime, tensor
 
-    _job.cache = cache and cache / "lowered"
+    _lowering_cache = cache and cache / "lowered"
     tensor.skip_arithmetic = rehearse
-    chip = chips.ASCEND_A2 if dialect == "adapter" else chips.ASCEND_950
-    chips.current = replace(chip, name=soc) if soc and soc.startswith("Ascend") else chip
+    family = chips.A2 if dialect == "adapter" else chips.ASCEND_950
+    runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
     # TileLang looked for a device before there was one. Its profiler puts inputs where this says.
-    vars(importlib.import_module("tilelang.utils.device")).update(IS_NPU=True, IS_CUDA=False, Event=runtime.Event)
+    for name, value in {"IS_NPU": True, "IS_CUDA": False, "Event": runtime.Event}.items():
+        patching.add(importlib.import_module("tilelang.utils.device"), name, value)
     if dialect == "adapter":
         a2.activate()
 
@@ -74,18 +64,19 @@ class _NoKernelCache:
         return JITKernel(func, out_idx, **options)
 
 
-def _emulate(jit_kernel: Any, func: Any, out_idx: Any) -> Any:
+def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, out_idx: Any) -> Any:
     from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 
-    from npuq_base import capacity, diagnostics
     from npuq_emulator import a2, ascend950, lowering
     from npuq_emulator.kernel import EmulatedKernel
 
-    pass_configs = dict(jit_kernel.pass_configs or {})
+    if jit_kernel.target.kind.name != "ascend":
+        return compile_for_real(jit_kernel, func, out_idx)
     if a2.owns(func):
-        return a2.build(func, out_idx, pass_configs)
+        return a2.Kernel(func, out_idx)
+    pass_configs = dict(jit_kernel.pass_configs or {})
     func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
-    lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _job.cache)
+    lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _lowering_cache)
     if finding := capacity.overflow(func, lowered.memory):
         diagnostics.fail(finding)
     dialect = ascend950.dialect(pass_configs)

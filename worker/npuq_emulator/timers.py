@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import tilelang.profiler
-import tilelang.profiler.bench
 from tilelang.autotuner import AutoTuner
 
+from npuq_base import patching
 from npuq_emulator.device import runtime
 
 
@@ -47,6 +46,6 @@ def do_bench(
 
 
 def replace_do_bench() -> None:
-    tilelang.profiler.do_bench = tilelang.profiler.bench.do_bench = do_bench
+    patching.wrap_do_bench(lambda _, *args, **options: do_bench(*args, **options))
     # An autotuner's winner was not timed, and has no binary.
-    AutoTuner._save_result_to_disk = lambda *args: None
+    patching.replace(AutoTuner, "_save_result_to_disk", patching.answering(None))

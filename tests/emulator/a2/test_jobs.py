@@ -74,3 +74,13 @@ def test_postponed_annotations_run_on_mainline_too(run_job):
     source = (KERNELS / "cpu_matmul.py").read_text()
     ran = run_job(source.replace("\nimport ", f"\n{POSTPONED}import ", 1), device="cpu")
     assert ran.verdict == "passed", ran
+
+
+@pytest.mark.parametrize(("sizes", "verdict"), [((512, 128), "passed"), ((512, 1024), "compile_error")])
+def test_an_autotuner_skips_configurations_that_do_not_fit(run_job, sizes, verdict):
+    tuner = f"@tilelang.autotune(configs=[{{'block_m': size}} for size in {sizes}])\n@tilelang.jit"
+    ran = run_job(
+        GEMM.replace("@tilelang.jit", tuner).replace("BLOCK_M, BLOCK_N, BLOCK_K)", "block_n=128, block_k=64)")
+    )
+    assert ran.verdict == verdict, ran
+    assert "over_capacity" in ran.codes

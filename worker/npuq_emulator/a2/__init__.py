@@ -4,7 +4,7 @@
 are the `operations`. `passes` decide what the adapter's compiler would, and `kernel` hands that to the interpreter.
 """
 
-from npuq_emulator.a2.kernel import build, owns
+from npuq_emulator.a2.kernel import Kernel, owns
 from npuq_emulator.a2.namespace import activate
 
-__all__ = ["activate", "build", "owns"]
+__all__ = ["Kernel", "activate", "owns"]

@@ -9,7 +9,7 @@ from npuq_base.findings import Code, Finding
 from npuq_emulator.a2.passes.tree import constant
 from npuq_emulator.device.tensor import NpuTensor
 from npuq_emulator.interpreter import ir, launch
-from npuq_emulator.interpreter.core import Dialect
+from npuq_emulator.interpreter.core import Dialect, Launch
 
 
 def as_declared(program: ir.Program, given: Mapping[int, Any], dialect: Dialect) -> tuple[list[Any], frozenset[int]]:
@@ -23,7 +23,7 @@ def as_declared(program: ir.Program, given: Mapping[int, Any], dialect: Dialect)
         for position, value in given.items()
         if isinstance(param := program.params[position], ir.Buffer) and isinstance(value, NpuTensor)
     }
-    host = launch.host(dialect, {})
+    host = launch.host(Launch(dialect), {})
     for buffer, value in tensors.values():
         for declared, size in zip(buffer.shape, value.shape, strict=False):
             if isinstance(declared, ir.Var):

@@ -1,4 +1,4 @@
-"""The adapter's `tilelang.autotune`. There are no times to choose by, so its first configuration is taken."""
+"""The adapter's `tilelang.autotune`. There are no times to choose by, so the first that compiles is taken."""
 
 import functools
 import inspect
@@ -40,8 +40,14 @@ def autotune(
             if not candidates:
                 raise ValueError("tilelang.autotune has no configuration to try")
             given = set(kwargs) | set(list(inspect.signature(factory).parameters)[: len(args)])
-            config = {name: value for name, value in candidates[0].items() if name not in given}
-            kernel = factory(*args, **kwargs, **config)
+            for number, candidate in enumerate(candidates, 1):
+                config = {name: value for name, value in candidate.items() if name not in given}
+                try:
+                    kernel = factory(*args, **kwargs, **config)
+                    break
+                except Exception:
+                    if number == len(candidates):
+                        raise
             if ref_prog and not skip_check:
                 check(kernel, ref_prog)
             return kernel.update_tuner_result(math.nan, config, math.nan)

@@ -39,12 +39,6 @@ class Memory(Enum):
         return Unit.VECTOR if self is Memory.UB else Unit.CUBE
 
 
-CAPACITIES = {Memory.UB: 196_608, Memory.L1: 524_288, Memory.L0A: 65_536, Memory.L0B: 65_536, Memory.L0C: 131_072}
-"""Bytes per core."""
-PLANNED_CAPACITIES = CAPACITIES | {Memory.UB: 196_352, Memory.L1: 524_032}
-"""What the adapter's memory planner gives out."""
-
-
 def whole_blocks(size: int) -> int:
     """`size` bytes, rounded up to whole blocks."""
     return -(-size // BLOCK_BYTES) * BLOCK_BYTES

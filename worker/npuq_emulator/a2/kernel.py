@@ -3,21 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-from npuq_base import capacity, diagnostics
-from npuq_base.findings import Code
+from npuq_base import capacity, chips, diagnostics
 from npuq_emulator.a2 import arguments, plan
-from npuq_emulator.a2.chip import CAPACITIES, PLANNED_CAPACITIES, Memory
+from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.host import Settings
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.passes.placement import size_of
 from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
-from npuq_emulator.interpreter import ir, reader, scalars
+from npuq_emulator.interpreter import ir, product_loop, reader, scalars
 from npuq_emulator.interpreter.core import Dialect
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.kernel import EmulatedKernel
 
-DIALECT = Dialect(Table(scalars.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,))
+DIALECT = Dialect(
+    Table(scalars.OPERATIONS | product_loop.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,)
+)
 
 
 class _NoSource(str):
@@ -41,7 +42,7 @@ class Kernel(EmulatedKernel):
             self._fail(fault)
         for position in short:
             arguments.accept_any_length(program, position)
-        dialect = replace(DIALECT, guards_global=settings.guards_global)
+        dialect = replace(DIALECT, guards_global=settings.guards_global, is_pto=settings.is_pto)
         super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
         self.program = program
         self._variants = {short: self}
@@ -61,19 +62,13 @@ def owns(func: Any) -> bool:
     return DIALECT_ATTRIBUTE in (func.attrs or {})
 
 
-def build(func: Any, out_idx: list[int], pass_configs: dict[str, Any]) -> Kernel:
-    """The adapter's own pass configuration is among the function's attributes."""
-    return Kernel(func, out_idx)
-
-
 def _within_capacity(program: ir.Program, use: dict[Memory, int], planned: bool) -> capacity.Usage:
-    limits = PLANNED_CAPACITIES if planned else CAPACITIES
-    for memory, used in use.items():
-        if used > limits[memory]:
-            buffers = dict.fromkeys(each for each in ir.buffers(program.body) if each.scope == memory.value)
-            largest = sorted(buffers, key=size_of, reverse=True)
-            listing = ", ".join(f"`{buffer.name}` {size_of(buffer)}" for buffer in largest)
-            message = f"The kernel needs {used} bytes of {memory.name}, and a core has {limits[memory]}."
-            location = largest[0].location if largest else program.body.location
-            raise Fault(Code.OVER_CAPACITY, f"{message} Its buffers there: {listing}.", "compile_error", location)
-    return {memory.value: (used, limits[memory]) for memory, used in use.items()}
+    limits = chips.A2_PLANNED_CAPACITIES if planned else chips.A2.capacities
+    usage = {memory.value: (used, limits[memory.value]) for memory, used in use.items()}
+    for name, (used, limit) in usage.items():
+        if used > limit:
+            sizes = {buffer: size_of(buffer) for buffer in ir.buffers(program.body) if buffer.scope == name}
+            location = max(sizes, key=sizes.__getitem__).location if sizes else program.body.location
+            buffers = [(buffer.name, size) for buffer, size in sizes.items()]
+            diagnostics.fail(capacity.over_capacity(name, used, limit, buffers, location))
+    return usage

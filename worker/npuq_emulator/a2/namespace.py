@@ -10,7 +10,7 @@ import tilelang.language as mainline
 import tvm
 from tvm.tirx.script import builder as tir
 
-from npuq_base import diagnostics
+from npuq_base import diagnostics, patching
 from npuq_base.findings import SourceLocation
 from npuq_emulator.a2 import autotuner, host, language, tracing
 from npuq_emulator.a2.operations.table import TILE_FUNCTIONS
@@ -63,27 +63,27 @@ def activate() -> None:
         _module("tilelang.utils.target", {"determine_platform": _determine_platform}),
         _module("tilelang.carver.arch.ascend", _refusals("tilelang.carver", ["Ascend"])),
     ):
-        _install(module)
+        patching.provide({module.__name__: module})
+        parent, _, child = module.__name__.rpartition(".")
+        if parent in sys.modules:
+            patching.add(sys.modules[parent], child, module)
 
-    tilelang.jit, tilelang.compile, tilelang.autotune = host.jit, host.compile, autotuner.autotune
-    tilelang.PassConfigKey = tilelang.transform.PassConfigKey = host.PassConfigKey
-    tilelang.lower = tilelang.engine.lower = _refusal("tilelang.lower, which needs the adapter's compiler")
-    tilelang.cache.clear_cache = lambda: None
-    tvm.TVMError = getattr(tvm, "TVMError", RuntimeError)
-    tvm.tir = sys.modules["tvm.tir"] = tvm.tirx
+    for name, member in {"jit": host.jit, "compile": host.compile, "autotune": autotuner.autotune}.items():
+        patching.replace(tilelang, name, member)
+    for owner in (tilelang, tilelang.transform):
+        patching.replace(owner, "PassConfigKey", host.PassConfigKey)
+    for owner in (tilelang, tilelang.engine):
+        patching.replace(owner, "lower", _refusal("tilelang.lower, which needs the adapter's compiler"))
+    patching.add(tilelang.cache, "clear_cache", patching.answering(None))
+    patching.add(tvm, "TVMError", getattr(tvm, "TVMError", RuntimeError))
+    patching.add(tvm, "tir", tvm.tirx)
+    patching.provide({"tvm.tir": tvm.tirx})
 
 
 def _module(name: str, members: Mapping[str, Any]) -> ModuleType:
     module = ModuleType(name)
     vars(module).update(members)
     return module
-
-
-def _install(module: ModuleType) -> None:
-    sys.modules[module.__name__] = module
-    parent, _, child = module.__name__.rpartition(".")
-    if parent in sys.modules:
-        setattr(sys.modules[parent], child, module)
 
 
 def _determine_platform(platform: str = "auto") -> str:

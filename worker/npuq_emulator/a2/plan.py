@@ -6,13 +6,14 @@ from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory, Unit
 from npuq_emulator.a2.faults import Invalid
 from npuq_emulator.a2.host import Settings
+from npuq_emulator.a2.operations.cube import classify
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.operations.transfers import route_name
-from npuq_emulator.a2.passes import handover, loops, placement, products, split, tree
-from npuq_emulator.a2.tiles import IS_PTO
+from npuq_emulator.a2.passes import cross_core_copies, loops, placement, split, tree
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.product_loop import fuse
 
 _NEED_WHOLE_TILES = (
     *("sort", "sort32", "merge_sort", "topk", "transpose", "gather", "gatherb", "gather_mask"),
@@ -28,7 +29,6 @@ class Cores(ir.Stmt):
     vector: ir.Stmt
     vid: ir.Var | None
     """With `threads=` there is none: the compiler halves each tile, so one core with whole tiles does the same."""
-    is_pto: bool
 
 
 def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
@@ -49,11 +49,13 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     body = loops.as_transfers(body)
     use = placement.memory_use(body, settings.plans_memory, threads)
     placement.share_bytes(body)
-    body = handover.stage_copies(body)
+    body = cross_core_copies.stage_copies(body)
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
     if settings.synchronises_cores:
-        cube, vector = handover.synchronise(cube, vector)
-    kernel.body = Cores(kernel.location, _finished(cube), _finished(vector), vid, settings.is_pto)
+        cube, vector = cross_core_copies.synchronise(cube, vector)
+    kernel.body = Cores(
+        kernel.location, cube if cube is tree.NOTHING else fuse(_routed(cube), classify), _routed(vector), vid
+    )
     return use
 
 
@@ -63,7 +65,6 @@ def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     if body.vector is not tree.NOTHING:
         cores += [(block.add_vector(), body.vector) for _ in range(2 if body.vid else 1)]
     for core, _ in cores:
-        core.modes[IS_PTO] = body.is_pto
         if body.vid:
             core.env[body.vid] = core.sid
     return cores
@@ -79,17 +80,10 @@ def _require_halvable(body: ir.Stmt) -> None:
             raise Unsupported(f"{name} across the rows that threads=2 shares between two cores", stmt.location)
 
 
-def _finished(program: ir.Stmt) -> ir.Stmt:
-    has_pipe_flags = any(tree.calls(program, "wait_flag"))
-    return tree.sequence(
-        products.fused(_routed(program)), tree.call(None, "finish") if has_pipe_flags else tree.NOTHING
-    )
-
-
 def _routed(stmt: ir.Stmt) -> ir.Stmt:
     name = tree.name_of(stmt)
     if not isinstance(stmt, ir.Evaluate) or name not in ("copy", "atomic_add"):
-        return tree.rebuilt(stmt, _routed)
+        return tree.pruned(stmt, _routed)
     route = route_name(name, *(tree.memory_of(each.buffer) for each in tree.regions(stmt)))
     if PREFIX + route not in OPERATIONS:
         raise Invalid(f"A2 and A3 have no {route}.", stmt.location)

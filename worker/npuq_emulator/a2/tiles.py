@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,17 @@ from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import OutOfBounds
 from npuq_emulator.interpreter.memory import Window
 
-IS_PTO = "is_pto"
-"""Among a core's modes: the kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
 
-
-def _remember(core: Core, region: ir.Region) -> tuple[Any, Any, list[int]]:
+@lru_cache(maxsize=4096)
+def _geometry(region: ir.Region) -> tuple[Any, Any, list[int]]:
     """What never changes about a region: its corner and its extents if they are constant, and its matrix's axes.
 
     A transfer's columns are the last axis, and its rows the nearest before it that is not fixed at 1.
     """
-    starts = [each.value if isinstance(each, ir.Const) else None for each in region.starts]
-    extents = [each.value if isinstance(each, ir.Const) else None for each in region.extents]
-    last = len(extents) - 1
-    spread = [axis for axis in range(last) if extents[axis] != 1]
-    axes = [*(spread or range(last))[-1:], last]
-    known = (None if None in starts else tuple(starts), None if None in extents else tuple(extents), axes)
-    core.launch.state[region] = known
-    return known
+    starts, extents = ir.constants(region.starts), ir.constants(region.extents)
+    last = len(region.extents) - 1
+    spread = [axis for axis in range(last) if ir.constants(region.extents[axis : axis + 1]) != [1]]
+    return starts and tuple(starts), extents and tuple(extents), [*(spread or range(last))[-1:], last]
 
 
 class Tile:
@@ -42,7 +37,7 @@ class Tile:
         self.view = view = core.view(region.buffer)
         self.dtype = view.dtype
         self.itemsize = view.dtype.itemsize
-        corner, extents, axes = core.launch.state.get(region) or _remember(core, region)
+        corner, extents, axes = _geometry(region)
         self.axes: list[int] = axes
         self.corner: tuple[int, ...] = corner or tuple(map(core.integer, region.starts))
         self.extents: tuple[int, ...] = extents or tuple(map(core.integer, region.extents))
@@ -73,7 +68,7 @@ class Tile:
 
     @property
     def is_pto(self) -> bool:
-        return bool(self.core.modes[IS_PTO])
+        return self.core.launch.dialect.is_pto
 
     def aligned(self) -> "Tile":
         if self.offset * self.itemsize % BLOCK_BYTES:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from npuq_base.findings import Code
-from npuq_emulator.ascend950.cube import BLOCK_SCALED
 from npuq_emulator.interpreter import dtypes, ir, registers
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.faults import Fault, Unsupported
@@ -14,6 +13,7 @@ from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
+BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
 COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy")
 HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
 _KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
@@ -140,7 +140,7 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
     per_block = BLOCK // tile.view.dtype.itemsize
     rounded = filled.resized((*filled.extents[:-1], -(-filled.extents[-1] // per_block) * per_block))
     if target.scope.startswith("shared.l1"):
-        if core.launch.state[BLOCK_SCALED] and tile.view.dtype.name.startswith("float8"):
+        if BLOCK_SCALED in core.launch.calls and tile.view.dtype.name.startswith("float8"):
             _pad_to_scale_pairs(core, filled)
         if cut and len(tile.extents) > 1:
             value = core.eval(call.annotations["pad_value"]) if "pad_value" in call.annotations else 0
@@ -150,7 +150,7 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
     elif target.scope.startswith("local") and cut:
         core.write(tile.resized(tile.valid()).window(), 0)
     elif _option(core, call, "data_select") and min(filled.extents) > 0:
-        if "pad" not in core.modes:
+        if core.modes.pad is None:
             raise Fault(Code.UNINITIALISED_MEMORY, "This copy pads with a value that was never set.")
         window = filled.window()
         assert window.strides is not None
@@ -160,7 +160,7 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
             padded = tile.view.window(window.offset, (-(-math.prod(shape) // per_block) * per_block,))
         else:
             padded = tile.view.window(window.offset, rounded.extents, window.strides)
-        core.write(padded, core.modes["pad"])
+        core.write(padded, core.modes.pad)
 
 
 def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
@@ -174,8 +174,8 @@ def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
 
 def _write(core: Core, tile: Tile, values: Any) -> None:
     atomic = None
-    if tile.view.buffer.scope == "global" and "atomic" in core.modes and not core.axes:
-        atomic, dtype = core.modes["atomic"]
+    if tile.view.buffer.scope == "global" and core.modes.atomic and not core.axes:
+        atomic, dtype, _ = core.modes.atomic
         if dtypes.numpy(dtype) != tile.view.dtype:
             message = f"The atomic mode is set for {dtype}, but `{tile.view.buffer.name}` holds {tile.view.dtype}."
             raise Fault(Code.ATOMIC_TYPE, message)

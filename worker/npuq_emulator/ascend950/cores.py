@@ -9,12 +9,11 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from npuq_emulator.ascend950.cube import BLOCK_SCALED
-from npuq_emulator.ascend950.products import fused
-from npuq_emulator.ascend950.sync import END
+from npuq_emulator.ascend950.cube import classify
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.product_loop import fuse
 
 CUBE_SCOPES = ("shared.l1", "shared.l0")
 _CUBE_PIPES = ("PIPE_M", "PIPE_MTE1", "PIPE_FIX")
@@ -34,16 +33,9 @@ class _Programs:
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     programs = _divide(body)
-    block.launch.state[BLOCK_SCALED] = _is_block_scaled(body)
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
-    cores = [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
-    return [(core, ir.Seq(body.location, (program, END))) for core, program in cores]
-
-
-@lru_cache(maxsize=256)
-def _is_block_scaled(body: ir.Stmt) -> bool:
-    return any(isinstance(node, ir.Call) and node.name == BLOCK_SCALED for node in ir.walk(body))
+    return [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
 
 
 @lru_cache(maxsize=256)
@@ -58,13 +50,13 @@ def _divide(body: ir.Stmt) -> _Programs:
     split = any(isinstance(n, ir.Call) and _ROUTES & set(n.annotations) for n in nodes)
     vectors = max(counts, default=2 if split else 1)
     if scopes & {"CUBE", "VECTOR"}:
-        cube = fused(_without(body, "VECTOR")) if "CUBE" in scopes else None
+        cube = fuse(_without(body, "VECTOR"), classify) if "CUBE" in scopes else None
         return _Programs(bool(cube), cube, _without(body, "CUBE"), vectors if "VECTOR" in scopes else 0)
     cube_flags = {_flag(node) for node in nodes if _pipe(node) in _CUBE_PIPES}
     if not any(buffer.scope.startswith(CUBE_SCOPES) for buffer in ir.buffers(body)) and not cube_flags:
         return _Programs(False, None, body, vectors)
     sid = next((node.var for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"), None)
-    return _Programs(True, None, fused(_CubeFinder(cube_flags, sid).mark(_routed(body, sid))), vectors)
+    return _Programs(True, None, fuse(_CubeFinder(cube_flags, sid).mark(_routed(body, sid)), classify), vectors)
 
 
 def _routed(stmt: ir.Stmt, sid: ir.Var | None, guarded: bool = False) -> ir.Stmt:

@@ -3,28 +3,30 @@
 import numpy as np
 
 from npuq_base.findings import Code
+from npuq_emulator.ascend950.copies import BLOCK_SCALED, COPIES, HINTS
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.interpreter.matmul import multiply
+from npuq_emulator.interpreter.matmul import matrix, multiply
 from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.interpreter.product_loop import Load, Product
 
 OPERATIONS = Table()
 
-BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
 _SCALED_TOGETHER = 32
 """Elements along K that share one scale."""
 
 
-def matrix(core: Core, region: ir.Region) -> Array:
-    tile = core.tile(region)
-    return tile.window().get().reshape(tile.extents[-2:])
+def classify(call: ir.Call) -> Load | Product | None:
+    if call.name in COPIES and call.annotations.keys() <= HINTS and call.args[0].buffer.scope == "global":
+        return Load(*call.args[:2])
+    return Product._make((*call.args[:5], call.args[9])) if call.name == "tl.tileop.gemm" else None
 
 
 def _operands(core: Core, call: ir.Call) -> tuple[Array, Array, Array, bool]:
     """M by K, K by N, the accumulator, and whether to clear it."""
-    left, right, result = (matrix(core, region) for region in call.args[:3])
+    left, right, result = (matrix(core.tile(region)) for region in call.args[:3])
     transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
     return left.T if transpose_left else left, right.T if transpose_right else right, result, bool(clear)
 
@@ -37,7 +39,7 @@ def _gemm(core: Core, call: ir.Call) -> None:
 @OPERATIONS.register(BLOCK_SCALED)
 def _gemm_blockscaled(core: Core, call: ir.Call) -> None:
     left, right, result, clear = _operands(core, call)
-    left_scales, right_scales = (matrix(core, region) for region in call.args[-3:-1])
+    left_scales, right_scales = (matrix(core.tile(region)) for region in call.args[-3:-1])
     multiply(_scaled(left, left_scales), _scaled(right.T, right_scales).T, result, clear)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from npuq_base import diagnostics
+from npuq_base import diagnostics, patching
 from npuq_base.findings import Code, Finding
 from npuq_emulator.device import runtime
 
@@ -79,10 +79,9 @@ def _module(name: str, **members: Any) -> ModuleType:
     return module
 
 
-def modules() -> dict[str, ModuleType]:
-    """For `sys.modules`."""
+def install() -> None:
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
     parts = {"npu": runtime, "profiler": _module("torch_npu.profiler"), "contrib": _module("torch_npu.contrib")}
-    vars(torch.ops)["npu"] = _module("torch.ops.npu", **_OPERATORS)
+    patching.add(torch.ops, "npu", _module("torch.ops.npu", **_OPERATORS))
     package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **_OPERATORS)
-    return {"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()}
+    patching.provide({"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()})

@@ -9,9 +9,12 @@ from typing import Any
 
 import torch
 
-from npuq_base import diagnostics
+from npuq_base import chips, diagnostics
 from npuq_base.findings import Code, Finding
-from npuq_emulator.device import capture, chips
+from npuq_emulator.device import capture
+
+soc_name = chips.ASCEND_950.emulated_soc
+"""The chip that the device claims to be."""
 
 
 class Event:
@@ -136,10 +139,18 @@ class _Properties:
     L2_cache_size: int
 
 
+def emulated_soc() -> chips.Soc:
+    soc = chips.find_soc(soc_name) or chips.find_soc((chips.family_of(soc_name) or chips.ASCEND_950).emulated_soc)
+    assert soc is not None
+    return soc
+
+
 def get_device_properties(device: Any = None) -> _Properties:
     _index(device)
-    chip = chips.current
-    return _Properties(chip.name, chip.memory, chip.cubes, 2 * chip.cubes, chip.cubes, chip.l2_cache)
+    family, soc = chips.family_of(soc_name) or chips.ASCEND_950, emulated_soc()
+    return _Properties(
+        soc_name, family.memory_bytes, soc.cube_cores, soc.vector_cores, soc.cube_cores, soc.l2_mebibytes * chips.MIB
+    )
 
 
 def get_device_name(device: Any = None) -> str:
@@ -147,7 +158,7 @@ def get_device_name(device: Any = None) -> str:
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
-    return chips.current.memory, chips.current.memory
+    return (size := get_device_properties(device).total_memory), size
 
 
 def _index(device: Any) -> int:

@@ -86,8 +86,8 @@ def gather(core: "Core", window: Window, mask: Any = None, depth: int = 0, overh
         offsets = np.where(mask, window.offsets(), 0)
         window = Window(window.view, offsets, offsets.shape, None)
         _require_within(window, overhang)
-    for journal in core.journals:
-        journal.note(core, window, mask, depth, writes=False)
+    for log in core.undo_logs:
+        log.note(core, window, mask, depth, writes=False)
     if mask is None:
         return core.read(window).copy(order="K")
     values = np.zeros(window.shape, window.view.dtype)
@@ -106,9 +106,9 @@ def scatter(core: "Core", window: Window, values: Any, mask: Any = None, depth: 
         active = np.broadcast_to(True if mask is None else mask, shape)
         window, values = _pick(window, active), np.broadcast_to(values, shape)[active]
     _require_within(window, 0)
-    for journal in core.journals:
-        journal.note(core, whole, mask, depth, writes=True)
-        journal.save(window)
+    for log in core.undo_logs:
+        log.note(core, whole, mask, depth, writes=True)
+        log.save(window)
     core.write(window, values)
 
 

@@ -1,8 +1,8 @@
 """The emulated machine: a launch has blocks, and a block has a cube core and vector cores."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Generator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,17 +13,16 @@ from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
-from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.lanes import Axis
-from npuq_emulator.interpreter.ledger import Ledger
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.interpreter.sync.shadow import ShadowMemory
+from npuq_emulator.interpreter.sync.vector_clock import Clock
 
 if TYPE_CHECKING:
-    from npuq_emulator.interpreter.journal import Journal
-
-Clock = dict[str, int]
-"""For each core, the latest of its ticks that is known to have happened."""
+    from npuq_emulator.interpreter.loops import LoopNotes
+    from npuq_emulator.interpreter.undo_log import UndoLog
 
 COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum, "or": np.bitwise_or}
 _TAGS = [tag for tag in range(1, 0x3F) if tag != poison.TAG]
@@ -50,6 +49,19 @@ class Dialect:
     """Buffers whose scope starts with one of these exist once per block; other on-chip buffers once per core."""
     guards_global: bool = False
     """The compiler guards element accesses to global memory: outside the tensor, loads give 0 and stores are lost."""
+    is_pto: bool = False
+    """An A2/A3 kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
+
+
+@dataclass(slots=True)
+class Modes:
+    """A core's special registers."""
+
+    atomic: tuple[str, str, SourceLocation | None] | None = None
+    """How stores to global memory combine, for which type, and where that was set."""
+    pad: Any = None
+    scale: Any = None
+    pipe_flags: Counter[tuple[str, str, int]] = field(default_factory=Counter)
 
 
 @dataclass(eq=False)
@@ -57,12 +69,15 @@ class Launch:
     """One call of a kernel."""
 
     dialect: Dialect
+    calls: frozenset[str] = frozenset()
+    """The operations that the kernel uses."""
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
     blocks: list["Block"] = field(default_factory=list)
     grid: int = 0
     """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
-    state: dict[Any, Any] = field(default_factory=dict)
-    """For what operations and loops remember across cores."""
+    loops: dict[tuple[ir.For, int], "LoopNotes"] = field(default_factory=dict)
+    signals: dict[Hashable, defaultdict["Core", deque[Clock]]] = field(default_factory=dict)
+    """For each cross-core flag, the sets that still wait for those of the other senders."""
     warnings: dict[tuple[str, SourceLocation | None], Finding] = field(default_factory=dict)
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
 
@@ -111,8 +126,7 @@ class Core:
         self.env = dict(block.env)
         self.memory: dict[ir.Buffer, Storage] = {}
         self.registers: dict[tuple[ir.Buffer, int], Any] = {}
-        self.modes: dict[str, Any] = {}
-        """Special registers, such as the atomic mode."""
+        self.modes = Modes()
         self.location: SourceLocation | None = None
         self.clock: Clock = {name: 1}
         self.flags: defaultdict[Any, deque[Clock]] = defaultdict(deque)
@@ -120,7 +134,7 @@ class Core:
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
         """The lanes that are active; `None` is all."""
-        self.journals: list[Journal] = []
+        self.undo_logs: list[UndoLog] = []
         self.stand_in: Core | None = None
         """The cube, while it runs an `OnCube` in this core's coroutine."""
 
@@ -146,7 +160,7 @@ class Core:
         shape = tuple(map(self.integer, buffer.shape))
         strides = tuple(map(self.integer, buffer.strides)) or memory.row_major(shape)
         view = View(buffer, storage, dtypes.numpy(buffer.dtype), shape, strides, self.integer(buffer.offset))
-        if all(isinstance(each, ir.Const) for each in (*buffer.shape, *buffer.strides, buffer.offset)):
+        if ir.constants((*buffer.shape, *buffer.strides, buffer.offset)):
             storage.views[buffer] = view
         return view
 
@@ -156,15 +170,15 @@ class Core:
 
     def read(self, window: Window) -> Array:
         """The elements; a strided window's are not copied."""
-        ledger = window.view.storage.ledger
-        return ledger.read(self, window) if ledger else window.get()
+        shadow = window.view.storage.shadow
+        return shadow.read(self, window) if shadow else window.get()
 
     def write(self, window: Window, values: Any, atomic: str | None = None) -> None:
         """Store the values, converted to the window's type. `atomic` combines them with what is there."""
         dtype = window.view.dtype
         values = dtypes.cast(values, dtype)
-        if ledger := window.view.storage.ledger:
-            ledger.note_write(self, window, values, atomic)
+        if shadow := window.view.storage.shadow:
+            shadow.note_write(self, window, values, atomic)
         if atomic:
             values = dtypes.cast(COMBINE[atomic](dtypes.widen(window.get()), dtypes.widen(values)), dtype)
         window.put(values)
@@ -174,15 +188,21 @@ class Core:
         self.launch.warnings.setdefault((code, self.location), Finding(code, message, "warning", self.location))
 
     def release(self) -> Clock:
-        """What another core must `acquire` to come after all that this one has done so far."""
+        """What another core must `join` to come after all that this one has done so far."""
         known = dict(self.clock)
         self.clock[self.name] += 1
         return known
 
-    def acquire(self, known: Clock) -> None:
-        for name, tick in known.items():
-            if tick > self.clock.get(name, 0):
-                self.clock[name] = tick
+    def finish(self) -> None:
+        """Report what the core's program leaves behind for the next kernel."""
+        if self.modes.atomic:
+            self.location = self.modes.atomic[2]
+            message = "The kernel ends without T.set_atomic_none(), so the core's next kernel may store atomically too."
+            self.warn(Code.ATOMIC_LEFT_ON, message)
+        for (source, target, event), balance in self.modes.pipe_flags.items():
+            if balance < 0:
+                message = f"Deadlock: {self.name} waits for flag {event} from {source} to {target} in vain."
+                raise Fault(Code.DEADLOCK, message)
 
     def _storage(self, buffer: ir.Buffer) -> Storage:
         """Buffers come into being, poisoned, when first used."""
@@ -196,7 +216,7 @@ class Core:
             dtype = dtypes.numpy(buffer.dtype)
             home[buffer] = storage = memory.allocate(dtype, self._elements(buffer), self.launch.tag(buffer))
             if buffer.scope == "global":
-                storage.ledger = Ledger(storage.size, dtype.itemsize)
+                storage.shadow = ShadowMemory(storage.size, dtype.itemsize)
         return home[buffer]
 
     def _elements(self, buffer: ir.Buffer) -> int:

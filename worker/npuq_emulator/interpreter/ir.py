@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 from npuq_base.findings import SourceLocation
@@ -163,6 +163,10 @@ class Program:
     params: list[Var | Buffer]
     body: Stmt
 
+    @cached_property
+    def calls(self) -> frozenset[str]:
+        return frozenset(node.name for node in walk(self.body) if isinstance(node, Call))
+
 
 def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
     kind: type = type(node)
@@ -199,6 +203,12 @@ def buffers(node: Expr | Stmt) -> list[Buffer]:
     return [each.buffer for each in walk(node) if isinstance(each, Load | Store | Region)]
 
 
+def constants(exprs: tuple[Expr, ...]) -> list[Any] | None:
+    """Their values, if all are known before the kernel runs."""
+    values = [each.value for each in exprs if isinstance(each, Const)]
+    return values if len(values) == len(exprs) else None
+
+
 @cache
 def _field_names(kind: Any) -> list[str]:
-    return [each.name for each in fields(kind) if each.name not in ("dtype", "place")]
+    return [each.name for each in fields(kind) if each.name != "dtype"]

@@ -12,15 +12,15 @@ from npuq_emulator.interpreter import dtypes, ir, statements
 from npuq_emulator.interpreter.core import Block, Core, Dialect, Launch
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault, Unsupported
-from npuq_emulator.interpreter.ledger import Ledger
 from npuq_emulator.interpreter.memory import Storage, View
+from npuq_emulator.interpreter.sync.shadow import ShadowMemory
 
 _RANGES_NAMED = 4
 
 
-def host(dialect: Dialect, scalars: dict[ir.Var, Any]) -> Core:
+def host(launch: Launch, scalars: dict[ir.Var, Any]) -> Core:
     """What runs the statements outside `T.Kernel`."""
-    return Core(Block(Launch(dialect), 0, scalars), "host", 0, "the host")
+    return Core(Block(launch, 0, scalars), "host", 0, "the host")
 
 
 def missing(program: ir.Program, dialect: Dialect) -> list[Finding]:
@@ -44,7 +44,7 @@ def run(
     workspaces: Collection[ir.Buffer],
 ) -> list[Finding]:
     """Run to the end and return the findings, or raise a `Fault`. Every element of `outputs` must get written."""
-    core = host(dialect, scalars)
+    core = host(Launch(dialect, program.calls), scalars)
     views = [_bind(core.launch, buffer, array) for buffer, array in tensors.items()]
     with np.errstate(all="ignore"):
         try:
@@ -66,20 +66,20 @@ def _bind(launch: Launch, buffer: ir.Buffer, array: Array) -> View:
     strides = tuple(stride // array.itemsize for stride in array.strides)
     span = 1 + sum((size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)) if array.size else 0
     data = np.lib.stride_tricks.as_strided(dtypes.bits(array), (span,), (array.itemsize,)).view(np.uint8)
-    launch.memory[buffer] = storage = Storage(data, data.size, Ledger(data.size, array.itemsize))
+    launch.memory[buffer] = storage = Storage(data, data.size, ShadowMemory(data.size, array.itemsize))
     storage.views[buffer] = View(buffer, storage, array.dtype, array.shape, strides)
     return storage.views[buffer]
 
 
 def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocation | None) -> Iterator[Finding]:
-    ledger, name = view.storage.ledger, view.buffer.name
-    assert ledger is not None
-    if not (is_output or ledger.writes):
+    shadow, name = view.storage.shadow, view.buffer.name
+    assert shadow is not None
+    if not (is_output or shadow.writes):
         return
     window = view.window(0, view.shape, view.strides)
-    writers = ledger.writers(window)
+    writers = shadow.writers(window)
     if is_output and not writers.all():
-        location = ledger.writes[-1].location if ledger.writes else view.buffer.location or location
+        location = shadow.writes[-1].location if shadow.writes else view.buffer.location or location
         yield Finding(Code.OUTPUT_UNWRITTEN, _describe_unwritten(name, writers == 0), "error", location, "mismatch")
     if not dtypes.has_tags(view.dtype) or not np.isnan(dtypes.widen(values := window.get())).any():
         return
@@ -91,7 +91,7 @@ def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocati
                 f"Uninitialised memory reaches `{name}`: {len(found)} of its elements, the first at "
                 f"{found[0].tolist()}, come from a part of {source} that was never written."
             )
-            location = ledger.writes[writers[tuple(found[0])] - 1].location
+            location = shadow.writes[writers[tuple(found[0])] - 1].location
             # A tensor that the caller passed may be scratch space, of which nobody reads those elements.
             warning = Finding(Code.UNINITIALISED_MEMORY, message, "warning", location)
             yield replace(warning, severity="error", verdict="mismatch") if is_output else warning

@@ -10,10 +10,10 @@ import numpy as np
 from npuq_emulator.interpreter import ir, lanes, registers
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.faults import Fault, Unsupported
-from npuq_emulator.interpreter.journal import Carried, Journal
 from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Pointer
 from npuq_emulator.interpreter.registers import Key
+from npuq_emulator.interpreter.undo_log import Carried, UndoLog
 
 Run = Callable[[Core, ir.Stmt], Steps]
 
@@ -29,7 +29,7 @@ class Continue(Exception):
 
 
 @dataclass
-class _Notes:
+class LoopNotes:
     """What earlier runs of a serial loop have shown."""
 
     worth_trying: bool
@@ -117,21 +117,21 @@ def _parallel(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: 
         core.axes = (Axis("thread", 1), *outer[1:])
     core.axes += (Axis("parallel", count),)
     core.env[loop.var] = _counter(core, start, count, step)
-    core.journals.append(journal := Journal(core, on_trial=False))
+    core.undo_logs.append(log := UndoLog(core, on_trial=False))
     try:
         yield from run(core, loop.body)
     finally:
-        core.journals.pop()
+        core.undo_logs.pop()
         core.axes = outer
-    journal.commit(core)
+    log.commit(core)
 
 
 def _try_as_lanes(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int) -> Any:
     """Returns how many iterations are done."""
     key = (loop, len(core.axes))
-    if key not in core.launch.state:
-        core.launch.state[key] = _Notes(_is_lanewise(core, loop.body))
-    notes: _Notes = core.launch.state[key]
+    if key not in core.launch.loops:
+        core.launch.loops[key] = LoopNotes(_is_lanewise(core, loop.body))
+    notes = core.launch.loops[key]
     done = 0
     while notes.worth_trying and count - done > 1:
         strides: dict[Key, Any] = {}
@@ -156,7 +156,7 @@ def _try_as_lanes(core: Core, loop: ir.For, run: Run, start: Any, count: int, st
 
 
 def _trial(
-    core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int, strides: dict[Key, Any], notes: _Notes
+    core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int, strides: dict[Key, Any], notes: LoopNotes
 ) -> Any:
     """Run all iterations at once, and take them back unless that proves right. Returns whether it did."""
     if None in strides.values():
@@ -164,18 +164,18 @@ def _trial(
     outer, kept = core.axes, False
     core.axes += (Axis("serial", count),)
     core.env[loop.var] = _counter(core, start, count, step)
-    core.journals.append(journal := Journal(core, on_trial=True))
+    core.undo_logs.append(log := UndoLog(core, on_trial=True))
     try:
         entry = {key: core.registers[key].moved(_counter(core, 0, count, stride)) for key, stride in strides.items()}
         for key, pointer in entry.items():
             registers.put(core, key, pointer)
         yield from run(core, loop.body)
         steady = all(_distance(entry[key].address, core.registers[key].address) == strides[key] for key in entry)
-        kept = steady and journal.independent(notes.proven)
+        kept = steady and log.independent(notes.proven)
     finally:
-        core.journals.pop()
+        core.undo_logs.pop()
         core.axes = outer
-        (journal.commit if kept else journal.undo)(core)
+        (log.commit if kept else log.undo)(core)
     return kept
 
 

@@ -7,6 +7,11 @@ from npuq_base.findings import Code
 from npuq_emulator.interpreter import dtypes
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.memory import Tile
+
+
+def matrix(tile: Tile) -> Array:
+    return tile.window().get().reshape(tile.extents[-2:])
 
 
 def multiply(left: Array, right: Array, result: Array, clear: bool) -> None:

@@ -13,7 +13,7 @@ from npuq_emulator.interpreter.faults import OutOfBounds
 from npuq_emulator.interpreter.lanes import Affine
 
 if TYPE_CHECKING:
-    from npuq_emulator.interpreter.ledger import Ledger
+    from npuq_emulator.interpreter.sync.shadow import ShadowMemory
 
 BLOCK = 32
 """On-chip buffers start at multiples of this many bytes, so the rest of a buffer's last block is its own."""
@@ -27,7 +27,7 @@ class Storage:
     """Bytes."""
     size: int
     """How many of them belong to the buffer."""
-    ledger: "Ledger | None" = None
+    shadow: "ShadowMemory | None" = None
     """Global memory has one."""
     views: dict[ir.Buffer, "View"] = field(default_factory=dict)
 

@@ -38,16 +38,16 @@ def keys(core: "Core", region: ir.Region) -> list[Key]:
 
 
 def get(core: "Core", key: Key) -> Any:
-    for journal in core.journals:
-        journal.note_register_read(key)
+    for log in core.undo_logs:
+        log.note_register_read(key)
     return core.registers[key] if key in core.registers else _initial(core, key[0])
 
 
 def put(core: "Core", key: Key, value: Any) -> None:
     if core.mask is not None:
         value = _merge(core, key, value)
-    for journal in core.journals:
-        journal.note_register_write(core, key)
+    for log in core.undo_logs:
+        log.note_register_write(core, key)
     core.registers[key] = value
 
 

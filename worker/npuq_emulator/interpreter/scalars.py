@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import access, dtypes, ir, lanes
+from npuq_emulator.interpreter import access, dtypes, ir, lanes, rounding
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import array, under
 from npuq_emulator.interpreter.faults import Fault
@@ -17,11 +17,6 @@ from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 OPERATIONS.ignore("tirx.assume", "tirx.tvm_storage_sync", "tirx.prefetch")
-
-
-def round_half_away(values: Any) -> Any:
-    whole = np.trunc(values)
-    return whole + np.where(np.abs(values - whole) >= 0.5, np.sign(values), 0)
 
 
 def fma(left: Any, right: Any, addend: Any) -> Any:
@@ -65,7 +60,7 @@ MATHS: dict[str, Callable[..., Any]] = {
     "tl.fmul": np.multiply,
     "tl.max_nan": np.maximum,
     "tl.min_nan": np.minimum,
-    "tl.round_ties_away_from_zero": round_half_away,
+    "tl.round_ties_away_from_zero": rounding.half_away,
 }
 
 

@@ -32,11 +32,12 @@ def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> boo
             continue
         progressed = True
         try:
-            cores[core] = next(programs[core])
-        except StopIteration:
-            del cores[core]
-            if not cores:
-                core.block.free()
+            cores[core] = next(programs[core], None)
+            if cores[core] is None:
+                core.finish()
+                del cores[core]
+                if not cores:
+                    core.block.free()
         except Fault as fault:
             fault.location = fault.location or (core.stand_in or core).location
             raise

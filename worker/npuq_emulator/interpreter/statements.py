@@ -11,6 +11,7 @@ from npuq_emulator.interpreter import access, ir, loops, scheduler
 from npuq_emulator.interpreter.core import Block, Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Affine, Axis
+from npuq_emulator.interpreter.sync.vector_clock import join
 
 
 def run(core: Core, stmt: Any) -> Steps:
@@ -106,14 +107,14 @@ def _on_cube(core: Core, stmt: ir.OnCube) -> Steps:
         yield Wait(lambda: block.served >= ticket, "the cube core", implicit=True)
         return
     for vector in block.vectors:
-        cube.acquire(vector.release())
+        join(cube.clock, vector.release())
     cube.env, cube.registers, cube.modes = core.env, core.registers, core.modes
     core.stand_in = cube
     yield from run(cube, stmt.body)
     core.stand_in = None
     done = cube.release()
     for vector in block.vectors:
-        vector.acquire(done)
+        join(vector.clock, done)
     block.served = block.arrived
 
 

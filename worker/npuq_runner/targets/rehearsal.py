@@ -70,7 +70,7 @@ class Rehearsal(Ascend):
         vars(npu).update(dict.fromkeys(inert, Inert))
         package = types.ModuleType("torch_npu")
         vars(package).update(npu=npu, __spec__=importlib.machinery.ModuleSpec("torch_npu", None))
-        patching.provide(package, npu)
+        patching.provide({"torch_npu": package, "torch_npu.npu": npu})
         rename_privateuse1_backend("npu")
         torch._register_device_module("npu", npu)
         torch.empty(1, device="meta").add(1)  # The first such operator imports a second's worth of torch.

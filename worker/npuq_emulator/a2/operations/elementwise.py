@@ -185,13 +185,13 @@ def _cast(dst: Tile, src: Tile, mode: str, count: int) -> None:
 
 @operation("set_deq_scale", takes_core=True)
 def _set_scale(core: Core, value: Scalar) -> None:
-    core.modes["scale"] = scalar(value, FLOAT16)
+    core.modes.scale = scalar(value, FLOAT16)
 
 
 def cast(core: Core, target: Array, values: Array, rounding: str) -> None:
     if values.dtype == np.int32 and target.dtype == np.float16:
         # This one conversion goes through the core's scale register.
-        if "scale" not in core.modes:
+        if core.modes.scale is None:
             raise Unsupported("a cast from int32 to float16 before any T.set_deq_scale")
-        values = values.astype(np.float32) * core.modes["scale"]
+        values = values.astype(np.float32) * core.modes.scale
     assign(target, convert(values, target.dtype, rounding))

@@ -2,7 +2,7 @@
 
 from npuq_emulator.a2.chip import Unit
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import call, constant, is_parallel, memory_of, rebuilt, sequence
+from npuq_emulator.a2.passes.tree import call, constant, is_parallel, memory_of, pruned, sequence
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.faults import Unsupported
 
@@ -21,7 +21,7 @@ def _nest(stmt: ir.Expr | ir.Stmt) -> list[ir.For]:
 def as_transfers(stmt: ir.Stmt) -> ir.Stmt:
     """Turn each loop that assigns between a tensor and a cube buffer into `T.copy`."""
     if not is_parallel(stmt) or not any(memory_of(each).unit is Unit.CUBE for each in ir.buffers(stmt)):
-        return rebuilt(stmt, as_transfers)
+        return pruned(stmt, as_transfers)
     counters, body = [loop.var for loop in _nest(stmt)], _nest(stmt)[-1].body
     stores = body.body if isinstance(body, ir.Seq) else (body,)
     if not any(isinstance(each, ir.Load) for each in ir.walk(body)):

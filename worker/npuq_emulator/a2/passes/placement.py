@@ -42,8 +42,7 @@ def assign_memories(body: ir.Stmt) -> None:
 
 def size_of(buffer: ir.Buffer) -> int:
     """In bytes."""
-    shape = [each.value for each in buffer.shape if isinstance(each, ir.Const)]
-    if len(shape) != len(buffer.shape):
+    if (shape := ir.constants(buffer.shape)) is None:
         raise Invalid(
             f"`{buffer.name}` is on the chip, so its shape must be known when it is compiled.", buffer.location
         )

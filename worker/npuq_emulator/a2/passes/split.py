@@ -4,7 +4,7 @@ from npuq_base import diagnostics
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.a2.chip import CORE_ATTRIBUTE, Memory, Unit
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import NOTHING, is_parallel, memory_of, name_of, rebuilt, regions
+from npuq_emulator.a2.passes.tree import NOTHING, is_parallel, memory_of, name_of, pruned, regions
 from npuq_emulator.interpreter import ir
 
 _DECLARATIONS = ("place", "alias", "pipe_barrier")
@@ -45,7 +45,7 @@ class _Splitter:
             if any(memory_of(buffer).unit is Unit.CUBE for buffer in ir.buffers(stmt)):
                 return self._without_effect(stmt, "T.Parallel makes vector instructions, which cannot reach L1 or L0")
             return self._work(stmt, Unit.VECTOR)
-        return rebuilt(stmt, self.visit)
+        return pruned(stmt, self.visit)
 
     def _call(self, stmt: ir.Evaluate) -> ir.Stmt:
         name = name_of(stmt)
@@ -119,7 +119,7 @@ def _without_dead_code(body: ir.Stmt) -> ir.Stmt:
 def _without(stmt: ir.Stmt, dead: set[ir.Var | ir.Buffer]) -> ir.Stmt:
     if (isinstance(stmt, ir.Bind) and stmt.var in dead) or (isinstance(stmt, ir.Store) and stmt.buffer in dead):
         return NOTHING
-    return rebuilt(stmt, lambda child: _without(child, dead))
+    return pruned(stmt, lambda child: _without(child, dead))
 
 
 def _require_reach(stmt: ir.Stmt, unit: Unit) -> None:

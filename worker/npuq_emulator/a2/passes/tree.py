@@ -46,7 +46,7 @@ def sequence(*statements: ir.Stmt) -> ir.Stmt:
     return NOTHING if not flat else flat[0] if len(flat) == 1 else ir.Seq(flat[0].location, flat)
 
 
-def rebuilt(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
+def pruned(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
     """`stmt`, with each statement directly inside it visited in order. One that is left empty is dropped."""
     match stmt:
         case ir.Seq():

@@ -1,25 +1,16 @@
 """`T.simd.vcvt`."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from npuq_emulator.ascend950.simd.operands import active, instruction, result, select, spread
+from npuq_emulator.ascend950.simd.operands import active, instruction, result, spread
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array, DType
 from npuq_emulator.interpreter.faults import Unsupported
-from npuq_emulator.interpreter.scalars import round_half_away
+from npuq_emulator.interpreter.rounding import TO_INTEGER, directed
 
 _PARTS = {"PART_EVEN": 0, "PART_ODD": 1, "PART_P0": 0, "PART_P1": 1, "PART_P2": 2, "PART_P3": 3}
-_TO_INTEGER: dict[str, Callable[[Array], Any]] = {
-    "ROUND_R": np.rint,
-    "ROUND_A": round_half_away,
-    "ROUND_F": np.floor,
-    "ROUND_C": np.ceil,
-    "ROUND_Z": np.trunc,
-}
+_MODES = {"R": "RINT", "A": "ROUND", "F": "FLOOR", "C": "CEIL", "Z": "TRUNC", "O": "ODD"}
 
 
 @instruction("vcvt")
@@ -39,34 +30,18 @@ def _convert(core: Core, call: ir.Call) -> Array:
 
 
 def _rounded(values: Array, dtype: DType, rounding: str, saturates: bool) -> Array:
-    low, high = dtypes.limits(dtype)
+    (low, high), mode = dtypes.limits(dtype), _MODES.get(rounding.removeprefix("ROUND_"))
+    if mode is None:
+        raise Unsupported(f"T.simd.vcvt with {rounding}")
     if dtypes.is_float(dtype):
         if saturates:
             values = np.where(np.isinf(values) & (dtype.itemsize > 1), values, np.clip(values, low, high))
         nearest = dtypes.cast(values, dtype) if dtype.itemsize > 1 else values.astype(dtype)
-        return nearest if rounding == "ROUND_R" else _directed(values, nearest, rounding)
+        return nearest if mode == "RINT" else directed(values, nearest, mode)
     if not dtypes.is_float(values.dtype):
         whole = values.astype(np.int64)
-    elif rounding in _TO_INTEGER:
-        whole = np.nan_to_num(_TO_INTEGER[rounding](values.astype(np.float64)))
+    elif mode in TO_INTEGER:
+        whole = np.nan_to_num(TO_INTEGER[mode](values.astype(np.float64)))
     else:
         raise Unsupported(f"T.simd.vcvt to an integer with {rounding}")
     return (np.clip(whole, low, high) if saturates else whole).astype(np.int64).astype(dtype)
-
-
-def _directed(values: Array, nearest: Array, rounding: str) -> Array:
-    """Choose between the two floats that enclose each value. Those of one sign are ordered as their bits are."""
-    size = np.abs(values.astype(np.float64))
-    inner = (dtypes.bits(nearest) - (np.abs(nearest.astype(np.float64)) > size)).view(nearest.dtype)
-    outer = (dtypes.bits(inner) + 1).view(nearest.dtype)
-    below, above = size - np.abs(inner.astype(np.float64)), np.abs(outer.astype(np.float64)) - size
-    outward = {
-        "ROUND_A": above <= below,
-        "ROUND_C": values > 0,
-        "ROUND_F": values < 0,
-        "ROUND_O": dtypes.bits(inner) % 2 == 0,
-        "ROUND_Z": False,
-    }
-    if rounding not in outward:
-        raise Unsupported(f"T.simd.vcvt with {rounding}")
-    return select((below > 0) & outward[rounding], outer, inner)

@@ -1,4 +1,4 @@
-"""Who last wrote each element of a global tensor: the record behind races and unwritten outputs."""
+"""Shadow memory: who last wrote each element of a global tensor. It shows races, and unwritten outputs."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -34,31 +34,31 @@ class Write:
         return self.core + (f" (line {self.location.line})" if self.location else "")
 
 
-class Ledger:
+class ShadowMemory:
     def __init__(self, size: int, itemsize: int) -> None:
         self._size = size
         self._itemsize = itemsize
-        self._shadow: Array | None = None
+        self._writers: Array | None = None
         self.writes: list[Write] = []
 
     def writers(self, window: Window) -> Array:
         """Per element, its last write as a position in `writes`, counted from 1; 0 if there was none."""
-        if self._shadow is None:
+        if self._writers is None:
             return np.zeros(window.shape, _ID)
-        writers = self._elements(window).get(self._shadow, _ID)
+        writers = self._elements(window).get(self._writers, _ID)
         return writers if writers.shape == window.shape else writers.max(-1)
 
     def save(self, window: Window) -> Array | None:
-        return None if self._shadow is None else self._elements(window).get(self._shadow, _ID).copy()
+        return None if self._writers is None else self._elements(window).get(self._writers, _ID).copy()
 
     def restore(self, window: Window, writers: Array | None) -> None:
-        if self._shadow is not None:
-            self._elements(window).put(0 if writers is None else writers, self._shadow, _ID)
+        if self._writers is not None:
+            self._elements(window).put(0 if writers is None else writers, self._writers, _ID)
 
     def read(self, core: "Core", window: Window) -> Array:
         """The elements. Those that another core may not have written yet are spoilt, so no result rests on them."""
         values = window.get()
-        if self._shadow is None:
+        if self._writers is None:
             return values
         for write, elements in self._unordered(core, window):
             if write.repeats:
@@ -71,8 +71,8 @@ class Ledger:
 
     def note_write(self, core: "Core", window: Window, values: Any, atomic: str | None) -> None:
         """Call this before the values are stored."""
-        if self._shadow is None:
-            self._shadow = np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
+        if self._writers is None:
+            self._writers = np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
         unordered = self._unordered(core, window)
         for write, elements in unordered:
             if atomic and atomic == write.atomic:
@@ -87,7 +87,7 @@ class Ledger:
         write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.location, repeats)
         if not self.writes or self.writes[-1] != write:
             self.writes.append(write)
-        self._elements(window).put(len(self.writes), self._shadow, _ID)
+        self._elements(window).put(len(self.writes), self._writers, _ID)
 
     def _unordered(self, core: "Core", window: Window) -> list[tuple[Write, Array]]:
         writers = self.writers(window)

@@ -15,7 +15,7 @@ from npuq_emulator.a2.passes.tree import (
     is_parallel,
     memory_of,
     name_of,
-    rebuilt,
+    pruned,
     regions,
     sequence,
 )
@@ -40,7 +40,7 @@ def stage_copies(body: ir.Stmt) -> ir.Stmt:
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         if not (isinstance(stmt, ir.Evaluate | ir.Store | ir.Bind) or is_parallel(stmt)):
-            return rebuilt(stmt, visit)
+            return pruned(stmt, visit)
         needed = [loads.pop(buffer) for buffer in dict.fromkeys(_read_by(stmt)) if buffer in loads]
         return sequence(*needed, stores.get(stmt, stmt))
 
@@ -108,7 +108,7 @@ def synchronise(cube: ir.Stmt, vector: ir.Stmt) -> tuple[ir.Stmt, ir.Stmt]:
                     before[stmt].append(call(stmt.location, "wait_cross_flag", flag))
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
-        return sequence(*before[stmt], rebuilt(stmt, visit), *after[stmt])
+        return sequence(*before[stmt], pruned(stmt, visit), *after[stmt])
 
     return visit(cube), visit(vector)
 

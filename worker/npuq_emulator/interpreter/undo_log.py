@@ -1,6 +1,6 @@
-"""What a loop did while it ran as lanes.
+"""The undo log of a loop that runs as lanes.
 
-A serial loop is run as lanes on trial. Its journal then shows whether any iteration depended on another, and if so
+A serial loop is run as lanes speculatively. Its log then shows whether any iteration depended on another, and if so
 takes the trial back.
 """
 
@@ -39,7 +39,7 @@ class _Access:
     writes: bool
 
 
-class Journal:
+class UndoLog:
     def __init__(self, core: "Core", on_trial: bool) -> None:
         self.on_trial = on_trial
         self._axes = core.axes
@@ -54,8 +54,8 @@ class Journal:
 
     def save(self, window: Window) -> None:
         if self.on_trial:
-            ledger = window.view.storage.ledger
-            self._saved.append((window, window.get().copy(order="K"), ledger.save(window) if ledger else None))
+            shadow = window.view.storage.shadow
+            self._saved.append((window, window.get().copy(order="K"), shadow.save(window) if shadow else None))
 
     def note_register_read(self, key: Key) -> None:
         if key not in self._replaced:
@@ -73,8 +73,8 @@ class Journal:
     def undo(self, core: "Core") -> None:
         for window, values, writers in reversed(self._saved):
             window.put(values)
-            if ledger := window.view.storage.ledger:
-                ledger.restore(window, writers)
+            if shadow := window.view.storage.shadow:
+                shadow.restore(window, writers)
         for key, value in self._replaced.items():
             if value is _ABSENT:
                 core.registers.pop(key, None)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict, deque
 
-from npuq_emulator.interpreter.core import Clock, Core, Steps, Wait
+from npuq_emulator.interpreter.core import Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.sync.vector_clock import Clock, join
 
 ALL_BLOCKS, BOTH_VECTORS, CUBE_AND_VECTORS, CUBE_AND_ONE_VECTOR = 0, 1, 2, 4
 _SECOND_VECTOR = 16
@@ -33,14 +34,13 @@ def set_flag(core: Core, mode: int, flag: int) -> None:
 def signal(core: Core, senders: list[Core], receivers: list[Core], flag: object) -> None:
     """Once every sender has set the flag, each receiver gets one signal."""
     key = (senders[0], len(senders), tuple(receivers[:1]), flag)
-    pending: defaultdict[Core, deque[Clock]] = core.launch.state.setdefault(key, defaultdict(deque))
+    pending = core.launch.signals.setdefault(key, defaultdict(deque))
     pending[core].append(core.release())
     if not all(pending[sender] for sender in senders):
         return
     known: Clock = {}
     for sender in senders:
-        for name, tick in pending[sender].popleft().items():
-            known[name] = max(tick, known.get(name, 0))
+        join(known, pending[sender].popleft())
     for receiver in receivers:
         receiver.flags[flag].append(known)
 
@@ -49,4 +49,4 @@ def wait_flag(core: Core, flag: object, what: str | None = None) -> Steps:
     signals = core.flags[flag]
     if not signals:
         yield Wait(lambda: bool(signals), what or f"cross-core flag {flag}")
-    core.acquire(signals.popleft())
+    join(core.clock, signals.popleft())

@@ -1,0 +1,145 @@
+"""A GEMM's inner loop as one product.
+
+A loop that only loads whole tiles and multiplies them, moving on along K, equals products of long strips of global
+memory. That is several times quicker than its steps, and sums in the same order as torch's. Any other runs as written.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npuq_emulator.interpreter import ir, lanes, statements
+from npuq_emulator.interpreter.core import Core, Steps
+from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.lanes import Affine
+from npuq_emulator.interpreter.matmul import matrix, multiply
+from npuq_emulator.interpreter.memory import Tile
+from npuq_emulator.interpreter.operations import Table
+
+OPERATIONS = Table()
+
+_NAME = "npuq.product_loop"
+
+
+class Load(NamedTuple):
+    source: ir.Region
+    tile: ir.Region
+
+
+class Product(NamedTuple):
+    left: ir.Region
+    right: ir.Region
+    total: ir.Region
+    transpose_left: ir.Expr
+    transpose_right: ir.Expr
+    clear: ir.Expr
+
+
+Classify = Callable[[ir.Call], Load | Product | None]
+"""A dialect's reading of a call: a plain load from global memory, a plain product, or neither."""
+
+
+@dataclass(frozen=True)
+class _Fused:
+    loop: ir.For
+    steps: tuple[ir.Stmt, ...]
+    sources: dict[ir.Buffer, ir.Region]
+    """Where each tile is loaded from."""
+    products: dict[ir.Stmt, Product]
+    keeps_tiles: bool
+    """The rest of the kernel uses the tiles too, so the last step's must stay in L1."""
+
+
+def fuse(program: ir.Stmt, classify: Classify) -> ir.Stmt:
+    """The program, with each such loop wrapped in a call."""
+    uses = Counter(buffer.owner for buffer in ir.buffers(program))
+
+    def visit(stmt: ir.Stmt) -> ir.Stmt:
+        if isinstance(stmt, ir.For) and (fused := _recognise(stmt, classify, uses)):
+            return ir.Evaluate(stmt.location, ir.Call("void", _NAME, (stmt, fused)))
+        return ir.rebuilt(stmt, visit)
+
+    return visit(program)
+
+
+def _recognise(loop: ir.For, classify: Classify, uses: Counter[ir.Buffer]) -> _Fused | None:
+    steps = loop.body.body if isinstance(loop.body, ir.Seq) else ()
+    sources: dict[ir.Buffer, ir.Region] = {}
+    products: dict[ir.Stmt, Product] = {}
+    for stmt in steps:
+        match classify(stmt.call) if isinstance(stmt, ir.Evaluate) else stmt:
+            case Load(source, tile) if _is_whole(tile) and tile.buffer not in sources:
+                sources[tile.buffer] = source
+            case Product(left, right) as product if all(e.buffer in sources and _is_whole(e) for e in (left, right)):
+                products[stmt] = product
+            case ir.Bind():
+                pass
+            case _:
+                return None
+    totals = {product.total.buffer.owner for product in products.values()}
+    operands = {each.buffer for product in products.values() for each in (product.left, product.right)}
+    reads_elements = any(isinstance(node, ir.Load) for node in ir.walk(loop.body))
+    if not products or reads_elements or len(totals) < len(products) or operands != sources.keys():
+        return None
+    here = Counter(ir.buffers(loop))
+    return _Fused(loop, steps, sources, products, any(uses[tile] > here[tile] for tile in sources))
+
+
+def _is_whole(region: ir.Region) -> bool:
+    shape = ir.constants(region.buffer.shape)
+    return region.buffer.base is None and ir.constants(region.starts + region.extents) == [0, 0, *(shape or [])]
+
+
+@OPERATIONS.register(_NAME)
+def _run(core: Core, call: ir.Call) -> Steps:
+    loop, fused = call.args
+    start, count = core.integer(loop.start), core.integer(loop.extent)
+    if not (count > 1 and core.integer(loop.step) == 1 and _multiply_strips(core, fused, start, count)):
+        yield from statements.run(core, loop)
+    elif fused.keeps_tiles:
+        core.env[loop.var] = start + count - 1
+        yield from statements.run(core, ir.Seq(None, tuple(each for each in fused.steps if each not in fused.products)))
+
+
+def _multiply_strips(core: Core, fused: _Fused, start: int, count: int) -> bool:
+    """Evaluates the loop's indices for all steps at once. Returns whether they are those of whole products."""
+    core.env[fused.loop.var] = Affine(start, {0: (1, count)})
+    planned = []
+    try:
+        for stmt in fused.steps:
+            if isinstance(stmt, ir.Bind):
+                core.env[stmt.var] = core.eval(stmt.value)
+        for stmt, product in fused.products.items():
+            downwards = bool(core.integer(product.transpose_left)), not core.integer(product.transpose_right)
+            tiles = product.left.buffer, product.right.buffer
+            strips = [_strip(core, fused.sources[t], t, count, down) for t, down in zip(tiles, downwards, strict=True)]
+            clears = np.broadcast_to(lanes.wide(core.eval(product.clear)), count)
+            if None in strips or clears[1:].any():
+                return False
+            planned.append((stmt, [strip.window() for strip in strips], downwards, core.tile(product.total), clears[0]))
+    except Fault:
+        return False
+    for stmt, windows, downwards, total, clear in planned:
+        core.location = stmt.location
+        left, right = (core.read(window).squeeze() for window in windows)
+        multiply(left.T if downwards[0] else left, right if downwards[1] else right.T, matrix(total), bool(clear))
+    return True
+
+
+def _strip(core: Core, source: ir.Region, tile: ir.Buffer, count: int, downwards: bool) -> Any:
+    """All that the loop reads into a tile, if each step takes up along K where the last left off."""
+    starts = [core.eval(each) for each in source.starts]
+    extents = [1] * (len(starts) - len(source.extents)) + [core.integer(each) for each in source.extents]
+    axes = [axis for axis, extent in enumerate(extents) if extent != 1]
+    is_matrix = [extents[axis] for axis in axes] == ir.constants(tile.shape) and extents[-1] != 1
+    if not is_matrix or source.buffer.dtype != tile.dtype:
+        return None
+    moving = starts[axis := axes[0 if downwards else 1]]
+    if not isinstance(moving, Affine) or moving.terms != {0: (extents[axis], count)}:
+        return None
+    starts[axis], extents[axis] = moving.base, extents[axis] * count
+    is_steady = all(isinstance(each, int) for each in starts)
+    return Tile(core.view(source.buffer), tuple(starts), tuple(extents)) if is_steady else None

@@ -1,0 +1,10 @@
+"""Vector clocks: for each core or pipe, the latest of its ticks that is known to have happened."""
+
+Clock = dict[str, int]
+
+
+def join(clock: Clock, other: Clock) -> None:
+    """Make `clock` know all that `other` does."""
+    for name, tick in other.items():
+        if tick > clock.get(name, 0):
+            clock[name] = tick
