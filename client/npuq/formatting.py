@@ -2,6 +2,11 @@
 
 from npuq.models.outcome import Outcome
 
+SYNCHRONISATION = {
+    "checked": "Its flags and barriers were checked.",
+    "automatic": "Its pipes are ordered by the compiler's flags, which were trusted and not seen.",
+}
+
 
 def size(count: int) -> str:
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):

@@ -158,7 +158,14 @@ NO_DOUBT = frozenset(
 """Warnings that cast no doubt on a kernel's result. Any other counts under `--strict`."""
 
 IGNORABLE_ERRORS = frozenset(
-    {Code.FLAG_LEFT_SET, Code.FLAG_ON_WRONG_PIPE, Code.FLAG_SET_TWICE, Code.LOCK_MISUSED, Code.PIPE_HAZARD}
+    {
+        Code.FLAG_LEFT_SET,
+        Code.FLAG_ON_WRONG_PIPE,
+        Code.FLAG_SET_TWICE,
+        Code.LOCK_MISUSED,
+        Code.PIPE_HAZARD,
+        Code.READ_RACE,
+    }
 )
 """Errors after which the kernel still runs to its end. `--ignore` takes these, and any warning."""
 

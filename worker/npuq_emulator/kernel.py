@@ -11,9 +11,9 @@ from tilelang.jit.adapter import BaseKernelAdapter
 from npuq_base import capacity, diagnostics
 from npuq_base.findings import Finding
 from npuq_emulator import arguments
-from npuq_emulator.device import capture, tensor
+from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
-from npuq_emulator.interpreter.core import Dialect
+from npuq_emulator.interpreter.core import Dialect, Launch
 from npuq_emulator.interpreter.faults import Fault
 
 
@@ -33,6 +33,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         """Workspaces are allocated like outputs, but are not returned and may stay unwritten."""
         self.prim_func = func
         self.dialect = dialect
+        self.synchronisation = "checked" if dialect.checks_pipes else "automatic"
         self.reached = reached
         self.source = source
         self.memory = memory or {}
@@ -75,7 +76,8 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
             # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
             with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
                 arrays = {buffer: dtypes.from_torch(each) for buffer, each in tensors.items()}
-                findings = launch.run(self.program, self.dialect, scalars, arrays, outputs, workspaces)
+                call = Launch(self.dialect, self.program.calls, runtime.emulated_soc().cube_cores)
+                findings = launch.run(self.program, call, scalars, arrays, outputs, workspaces)
         except Fault as fault:
             self._fail(fault)
         for finding in findings:

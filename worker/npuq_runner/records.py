@@ -70,6 +70,7 @@ class KernelRecord:
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)
     launches: int = 0
     checked: bool = False
+    synchronisation: str | None = None
     cases: dict[Shapes, Case] = field(default_factory=dict)
     outputs: list[Parameter] = field(default_factory=list)
     """What a launch returns, in that order."""
@@ -106,6 +107,7 @@ class KernelRecord:
             "shapes": first.shapes,
             "launches": self.launches,
             "checked": self.checked,
+            "synchronisation": self.synchronisation if self.launches else None,
             "compile": {
                 "reached": self.reached,
                 "seconds": round(self.seconds, 3),

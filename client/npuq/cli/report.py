@@ -8,7 +8,7 @@ from rich.text import Text
 
 from npuq.cli.console import harmless
 from npuq.cli.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
-from npuq.formatting import count, latency
+from npuq.formatting import SYNCHRONISATION, count, latency
 from npuq.models.job import Result
 from npuq.models.kernel import Comparison, Kernel, Latency
 from npuq.models.outcome import Check, Finding, RanOn, TestCase
@@ -70,6 +70,8 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         "checked" if kernel.checked else "not checked",
     ]
     yield line("  ", ", ".join(facts))
+    if kernel.synchronisation in SYNCHRONISATION:
+        yield line("  ", SYNCHRONISATION[kernel.synchronisation])
     if built.reached == "traced" and not failed_to_compile:
         yield line(("  No Ascend compiler saw this kernel.", "yellow"))
     if kernel.memory:

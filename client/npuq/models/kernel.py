@@ -55,6 +55,8 @@ class Kernel(Document):
     """One shape per tensor argument. A symbolic size stays a name until a launch binds it."""
     launches: int = 0
     checked: bool = False
+    synchronisation: str | None = None
+    """`checked` if the emulator checked the order of its pipes, `automatic` if the compiler's flags were trusted."""
     compile: Compile = Compile()
     source: str | None = None
     """The name of the artifact that holds the generated code."""

@@ -25,7 +25,7 @@ def add_pages(app: Flask) -> None:
     templates = app.jinja_env
     templates.trim_blocks = templates.lstrip_blocks = True
     templates.filters |= {each.__name__: each for each in _FILTERS} | {"value": format_value, "params": format_params}
-    templates.globals |= {each.__name__: each for each in _FUNCTIONS}
+    templates.globals |= {each.__name__: each for each in _FUNCTIONS} | {"synchronisation": formatting.SYNCHRONISATION}
     app.before_request(signin.refuse_forged_forms)
     for module in (lists, job, compare, submit, signin):
         app.register_blueprint(module.routes)

@@ -53,6 +53,7 @@ def accept_any_length(program: ir.Program, position: int) -> None:
     assert isinstance(buffer, ir.Buffer)
     length = ir.Var("int64", f"the length of {buffer.name}")
     flat = ir.Buffer(buffer.name, buffer.dtype, buffer.scope, (length,), (), constant(0), buffer.location)
+    flat.is_written = buffer.is_written
     program.params[position] = buffer.base = flat
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from npuq_emulator.interpreter.ir import READ
+
 PREFIX = "a2."
-READ, WRITE = 1, 2
 
 _REGION = ir.Op.get("tl.region")
 _EXTERN = ir.Op.get("tirx.call_extern")

@@ -48,6 +48,7 @@ class Settings:
 
     workspaces: tuple[int, ...]
     is_pto: bool
+    synchronises_pipes: bool
     assigns_cores: bool
     synchronises_cores: bool
     plans_memory: bool
@@ -83,6 +84,7 @@ def compile(
     settings = Settings(
         workspaces=tuple(_positions(workspace_idx, func, "workspace_idx")),
         is_pto=target == "pto",
+        synchronises_pipes=PassConfigKey.TL_ASCEND_AUTO_SYNC in enabled,
         assigns_cores=assigns_cores,
         synchronises_cores=assigns_cores and PassConfigKey.TL_ASCEND_AUTO_CV_SYNC in enabled,
         plans_memory=PassConfigKey.TL_ASCEND_MEMORY_PLANNING in enabled,

@@ -7,6 +7,7 @@ from npuq_base import capacity, chips, diagnostics
 from npuq_emulator.a2 import arguments, plan
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.host import Settings
+from npuq_emulator.a2.operations import flags
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.passes.placement import size_of
 from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
@@ -17,7 +18,11 @@ from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.kernel import EmulatedKernel
 
 DIALECT = Dialect(
-    Table(scalars.OPERATIONS | product_loop.OPERATIONS | OPERATIONS), plan.plan, shared_scopes=(Memory.HANDOVER.value,)
+    Table(scalars.OPERATIONS | product_loop.OPERATIONS | OPERATIONS),
+    plan.plan,
+    flags.remedy,
+    shared_scopes=(Memory.HANDOVER.value,),
+    orders_scalar_pipe=True,
 )
 
 
@@ -42,7 +47,12 @@ class Kernel(EmulatedKernel):
             self._fail(fault)
         for position in short:
             arguments.accept_any_length(program, position)
-        dialect = replace(DIALECT, guards_global=settings.guards_global, is_pto=settings.is_pto)
+        dialect = replace(
+            DIALECT,
+            guards_global=settings.guards_global,
+            is_pto=settings.is_pto,
+            checks_pipes=not settings.synchronises_pipes,
+        )
         super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
         self.program = program
         self._variants = {short: self}

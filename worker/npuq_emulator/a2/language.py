@@ -9,8 +9,10 @@ from tvm import tirx
 from tvm.tirx.script import builder as tir
 
 from npuq_emulator.a2 import tracing
-from npuq_emulator.a2.calls import READ, WRITE, Region, constants, encode, is_tile, region
+from npuq_emulator.a2.calls import Region, constants, encode, is_tile, region
 from npuq_emulator.a2.chip import CORE_ATTRIBUTE, THREADS_ATTRIBUTE, Unit
+from npuq_emulator.interpreter.ir import READ, WRITE
+from npuq_emulator.interpreter.sync.pipes import ALL, PIPES
 
 __all__ = [
     *("Tensor", "Buffer", "symbolic", "Kernel", "Scope", "Parallel", "Pipelined", "Persistent"),
@@ -21,7 +23,6 @@ __all__ = [
 ]
 
 _DTYPES = {"e4m3_float8": "float8_e4m3fn", "e5m2_float8": "float8_e5m2"}
-_PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
 
 
 def Tensor(shape: Any, dtype: str = "float32") -> Any:
@@ -272,18 +273,17 @@ def wait_flag(src: str, dst: str, eventId: Any) -> Any:
 
 
 def pipe_barrier(pipe: str) -> Any:
-    return encode("pipe_barrier")
+    return encode("pipe_barrier", ALL if pipe.upper() == ALL else _pipe(pipe))
 
 
 def barrier_all() -> Any:
-    return encode("pipe_barrier")
+    return pipe_barrier(ALL)
 
 
 def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> Any:
     if mode not in (0, 1, 2):
         raise ValueError(f"A cross-core flag's mode is 0, 1 or 2; got {mode}")
-    _pipe(pipe)
-    return encode("set_cross_flag", flag, mode)
+    return encode("set_cross_flag", _pipe(pipe), flag, mode)
 
 
 def wait_cross_flag(flag: Any, pipe: str = "") -> Any:
@@ -295,6 +295,6 @@ def sync_all() -> Any:
 
 
 def _pipe(name: str) -> str:
-    if name.upper() not in _PIPES:
-        raise ValueError(f"Unknown pipe {name!r}; the pipes are {', '.join(_PIPES)}")
+    if name.upper() not in PIPES:
+        raise ValueError(f"Unknown pipe {name!r}; the pipes are {', '.join(PIPES)}")
     return name.upper()

@@ -9,7 +9,7 @@ from npuq_emulator.a2.host import Settings
 from npuq_emulator.a2.operations.cube import classify
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.operations.transfers import route_name
-from npuq_emulator.a2.passes import cross_core_copies, loops, placement, split, tree
+from npuq_emulator.a2.passes import cross_core_copies, loops, ordering, placement, split, tree
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
@@ -49,8 +49,9 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     body = loops.as_transfers(body)
     use = placement.memory_use(body, settings.plans_memory, threads)
     placement.share_bytes(body)
-    body = cross_core_copies.stage_copies(body)
+    body = cross_core_copies.stage_copies(ordering.without_barriers(body) if settings.synchronises_pipes else body)
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
+    vector = vector if settings.synchronises_pipes else ordering.as_generated(vector, settings.is_pto)
     if settings.synchronises_cores:
         cube, vector = cross_core_copies.synchronise(cube, vector)
     kernel.body = Cores(

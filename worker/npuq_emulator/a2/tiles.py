@@ -29,11 +29,12 @@ def _geometry(region: ir.Region) -> tuple[Any, Any, list[int]]:
 
 
 class Tile:
-    __slots__ = ("axes", "core", "corner", "dtype", "extents", "itemsize", "offset", "region", "view")
+    __slots__ = ("axes", "core", "corner", "direction", "dtype", "extents", "itemsize", "offset", "region", "view")
 
     def __init__(self, core: Core, region: ir.Region) -> None:
         self.core = core
         self.region = region
+        self.direction = region.direction
         self.view = view = core.view(region.buffer)
         self.dtype = view.dtype
         self.itemsize = view.dtype.itemsize
@@ -88,17 +89,14 @@ class Tile:
         """These and the following accessors give the memory itself, not a copy."""
         if count < 0 or self.offset < 0 or self.offset + count > self.view.size:
             raise self._overrun(f"{count} elements")
-        return np.ndarray(count, self.dtype, self.view.storage.data, self.offset * self.itemsize)
+        return self.core.borrow(Window(self.view, self.offset, (count,), (1,)), self.direction)
 
     def vector(self, count: int) -> Array:
         return self.aligned().elements(count)
 
     def rows(self, rows: int, columns: int, pitch: int) -> Array:
         self._require_within(rows, columns, pitch)
-        if not rows or not columns:
-            return np.empty((rows, columns), self.dtype)
-        size = self.itemsize
-        return np.ndarray((rows, columns), self.dtype, self.view.storage.data, self.offset * size, (pitch * size, size))
+        return self.core.borrow(Window(self.view, self.offset, (rows, columns), (pitch, 1)), self.direction)
 
     def matrix(self, rows: int, columns: int) -> Array:
         """Rows and columns of a cube buffer, whose fractal layout allows no running on into the next row."""
@@ -112,7 +110,7 @@ class Tile:
         reach = self.view.size - self.offset
         if positions.size and not 0 <= positions.min() <= positions.max() < reach:
             raise self._overrun(f"{positions.max() + 1} elements")
-        return self.elements(reach)[positions]
+        return self.core.read(Window(self.view, self.offset + positions, positions.shape, None))
 
     def clipped(self) -> tuple[int, int]:
         """The rows and columns of a global tensor's tile that lie within the tensor."""

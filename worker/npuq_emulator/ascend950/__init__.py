@@ -13,10 +13,15 @@ _MODULES = (scalars, copies, cube, debug, product_loop, simd, sync, threads, til
 DIALECT = Dialect(
     Table({name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()}),
     cores.plan,
+    sync.remedy,
     shared_scopes=cores.CUBE_SCOPES,
     guards_global=True,
 )
 
 
 def dialect(pass_configs: dict[str, Any]) -> Dialect:
-    return replace(DIALECT, guards_global=not pass_configs.get("tl.disable_safe_memory_legalize"))
+    return replace(
+        DIALECT,
+        guards_global=not pass_configs.get("tl.disable_safe_memory_legalize"),
+        checks_pipes=not pass_configs.get("tl.enable_auto_schedule", True),
+    )

@@ -19,6 +19,8 @@ HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout",
 _KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
 _SCALE_PAIR = 64
 _UB = ("shared", "shared.dyn")
+_PIPES = {"global": "MTE2", "shared.l1": "MTE1", "shared.l0c": "FIX"}
+"""By the memory that a copy reads."""
 
 
 @dataclass(slots=True)
@@ -62,6 +64,19 @@ def _option(core: Core, call: ir.Call, name: str) -> int:
     return core.integer(call.annotations[name]) if name in call.annotations else 0
 
 
+def follow_unit_flag(core: Core, call: ir.Call, source: str, target: str) -> None:
+    """With `unit_flag_ctrl`, the hardware orders M and FIX on L0C, if both instructions have it."""
+    if core.pipes.is_checked and _option(core, call, "unit_flag_ctrl") >= 2:
+        core.pipes.hold(target, core.pipes.unit_flags.get(source, {}))
+        core.pipes.unit_flags[target] = core.pipes.completed(target)
+
+
+def _pipe(source: str, target: str) -> str:
+    if source in _UB:
+        return "MTE3" if target == "global" or target.startswith("shared.l1") else "V"
+    return next((pipe for scope, pipe in _PIPES.items() if source.startswith(scope)), "V")
+
+
 @OPERATIONS.register(*COPIES)
 def _copy(core: Core, call: ir.Call) -> None:
     for name in call.annotations.keys() - _KNOWN:
@@ -70,6 +85,9 @@ def _copy(core: Core, call: ir.Call) -> None:
     if not core.axes and "global" in (source.scope, target.scope):
         source, target = _physical(source), _physical(target)
     split = _option(core, call, "dual_dst_ctl")
+    core.pipes.issue(pipe := _pipe(source.scope, target.scope))
+    if pipe == "FIX":
+        follow_unit_flag(core, call, "M", "FIX")
     if source.scope.startswith("shared.l0c") and target.scope in _UB:
         for vector in core.block.vectors if split else [core.block.vectors[_option(core, call, "sub_blockid")]]:
             vector.env |= {var: value for var, value in core.env.items() if var not in vector.env}

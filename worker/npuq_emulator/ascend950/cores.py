@@ -32,14 +32,15 @@ class _Programs:
 
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
-    programs = _divide(body)
+    programs = _divide(body, is_scheduled=not block.launch.dialect.checks_pipes)
+    block.is_one_vector_core = not programs.has_cube and programs.vectors == 1
     cube = block.add_cube() if programs.has_cube else None
     vectors = [(block.add_vector(), programs.vector) for _ in range(programs.vectors)]
     return [(cube, programs.cube), *vectors] if cube and programs.cube else vectors
 
 
 @lru_cache(maxsize=256)
-def _divide(body: ir.Stmt) -> _Programs:
+def _divide(body: ir.Stmt, is_scheduled: bool) -> _Programs:
     # Which core reads it is for the compiler to choose.
     for buffer in ir.buffers(body):
         if buffer.scope == "shared.ss":
@@ -55,6 +56,10 @@ def _divide(body: ir.Stmt) -> _Programs:
     cube_flags = {_flag(node) for node in nodes if _pipe(node) in _CUBE_PIPES}
     if not any(buffer.scope.startswith(CUBE_SCOPES) for buffer in ir.buffers(body)) and not cube_flags:
         return _Programs(False, None, body, vectors)
+    if not is_scheduled:
+        if any(buffer.scope in ("shared", "shared.dyn") for buffer in ir.buffers(body)):
+            raise Unsupported("cube and vector work with neither the scheduler nor T.Cube and T.Vector", body.location)
+        return _Programs(True, fuse(body, classify), body, 0)
     sid = next((node.var for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"), None)
     return _Programs(True, None, fuse(_CubeFinder(cube_flags, sid).mark(_routed(body, sid)), classify), vectors)
 

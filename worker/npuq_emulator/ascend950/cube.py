@@ -3,7 +3,7 @@
 import numpy as np
 
 from npuq_base.findings import Code
-from npuq_emulator.ascend950.copies import BLOCK_SCALED, COPIES, HINTS
+from npuq_emulator.ascend950.copies import BLOCK_SCALED, COPIES, HINTS, follow_unit_flag
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
@@ -24,23 +24,22 @@ def classify(call: ir.Call) -> Load | Product | None:
     return Product._make((*call.args[:5], call.args[9])) if call.name == "tl.tileop.gemm" else None
 
 
-def _operands(core: Core, call: ir.Call) -> tuple[Array, Array, Array, bool]:
-    """M by K, K by N, the accumulator, and whether to clear it."""
-    left, right, result = (matrix(core.tile(region)) for region in call.args[:3])
-    transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
-    return left.T if transpose_left else left, right.T if transpose_right else right, result, bool(clear)
-
-
-@OPERATIONS.register("tl.tileop.gemm")
+@OPERATIONS.register("tl.tileop.gemm", BLOCK_SCALED)
 def _gemm(core: Core, call: ir.Call) -> None:
-    multiply(*_operands(core, call))
-
-
-@OPERATIONS.register(BLOCK_SCALED)
-def _gemm_blockscaled(core: Core, call: ir.Call) -> None:
-    left, right, result, clear = _operands(core, call)
-    left_scales, right_scales = (matrix(core.tile(region)) for region in call.args[-3:-1])
-    multiply(_scaled(left, left_scales), _scaled(right.T, right_scales).T, result, clear)
+    transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
+    pipes, loads_l0 = core.pipes, call.args[0].buffer.scope.startswith("shared.l1")
+    pipes.barrier("M")  # On the 950, one product follows another with no barrier.
+    pipes.issue("MTE1" if loads_l0 else "M")
+    left, right = (matrix(core, region) for region in call.args[:2])
+    left, right = left.T if transpose_left else left, right.T if transpose_right else right
+    if call.name == BLOCK_SCALED:
+        left_scales, right_scales = (matrix(core, region) for region in call.args[-3:-1])
+        left, right = _scaled(left, left_scales), _scaled(right.T, right_scales).T
+    if loads_l0:
+        pipes.hold("M", pipes.completed("MTE1"))
+        pipes.issue("M")
+    follow_unit_flag(core, call, "FIX", "M")
+    multiply(left, right, matrix(core, call.args[2], ir.WRITE if clear else ir.READ | ir.WRITE), bool(clear))
 
 
 def _scaled(rows: Array, scales: Array) -> Array:

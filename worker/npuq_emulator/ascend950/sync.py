@@ -4,31 +4,62 @@ from npuq_base.findings import Code
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.expressions import array
+from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.interpreter.sync import cross_core
+from npuq_emulator.interpreter.sync.pipes import ALL, PIPES, Flag
 
 OPERATIONS = Table()
-OPERATIONS.ignore(
-    "tl.ascend_get_buf",
-    "tl.ascend_pipe_barrier",
-    "tl.ascend_rls_buf",
-    "tl.ascend_set_flag",
-    "tl.ascend_set_mmad_direction",
-    "tl.ascend_threadfence",
-    "tl.ascend_wait_flag",
-    "tl.conflict_hint",
-    "tl.sync_warp",
-)
+OPERATIONS.ignore("tl.ascend_set_mmad_direction", "tl.ascend_threadfence", "tl.conflict_hint", "tl.sync_warp")
+
+_LOCKS = 32
+
+
+def remedy(source: str, target: str) -> str:
+    if source == target:
+        return f'Put `T.ascend_pipe_barrier("PIPE_{source}")` between them.'
+    flag = f'flag("{source}_{target}", id)'
+    return f"Put `T.ascend_set_{flag}` after the earlier, and `T.ascend_wait_{flag}` before the later."
+
+
+def _pipe(name: str) -> str:
+    if (pipe := name.removeprefix("PIPE_")) not in (*PIPES, ALL):
+        raise Fault(Code.INVALID_KERNEL, f"There is no pipe {name}. The pipes are {', '.join(PIPES)}.", "compile_error")
+    return pipe
+
+
+@OPERATIONS.register("tl.ascend_pipe_barrier", lanewise=True, repeatable=False)
+def _barrier(core: Core, call: ir.Call) -> None:
+    core.pipes.barrier(_pipe(core.eval(call.args[0])))
+
+
+@OPERATIONS.register("tl.ascend_set_flag", "tl.ascend_wait_flag")
+def _flag(core: Core, call: ir.Call) -> None:
+    source, _, target = core.eval(call.args[0]).partition("_")
+    flag = Flag(_pipe(source), _pipe(target), core.integer(call.args[1]))
+    (core.pipes.set if call.name == "tl.ascend_set_flag" else core.pipes.wait)(flag)
+
+
+@OPERATIONS.register("tl.ascend_get_buf")
+def _lock(core: Core, call: ir.Call) -> None:
+    if not 0 <= (lock := core.integer(call.args[1])) < _LOCKS:
+        core.fail_later(Code.LOCK_MISUSED, f"There is no lock {lock}. A core has the locks 0 to {_LOCKS - 1}.")
+    core.pipes.lock(_pipe(core.eval(call.args[0])), lock, blocks=not core.integer(call.args[2]))
+
+
+@OPERATIONS.register("tl.ascend_rls_buf")
+def _unlock(core: Core, call: ir.Call) -> None:
+    core.pipes.unlock(_pipe(core.eval(call.args[0])), core.integer(call.args[1]))
 
 
 @OPERATIONS.register("tl.ascend_cross_core_set_flag")
-def _set_flag(core: Core, call: ir.Call) -> None:
-    cross_core.set_flag(core, core.integer(call.args[0]), core.integer(call.args[2]))
+def _set_cross_flag(core: Core, call: ir.Call) -> None:
+    cross_core.set_flag(core, core.integer(call.args[0]), _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 
 
 @OPERATIONS.register("tl.ascend_cross_core_wait_flag")
-def _wait_flag(core: Core, call: ir.Call) -> Steps:
-    return cross_core.wait_flag(core, core.integer(call.args[2]))
+def _wait_cross_flag(core: Core, call: ir.Call) -> Steps:
+    return cross_core.wait_flag(core, _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 
 
 @OPERATIONS.register("tl.ascend_set_atomic")

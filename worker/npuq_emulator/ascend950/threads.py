@@ -43,7 +43,7 @@ def _atomic_with_previous(core: Core, call: ir.Call) -> Any:
     return access.plain(previous)
 
 
-@OPERATIONS.register(*(f"tl.tileop.atomic{kind}" for kind in _KINDS))
+@OPERATIONS.register(*(f"tl.tileop.atomic{kind}" for kind in _KINDS), pipe="MTE3")
 def _atomic_tile(core: Core, call: ir.Call) -> None:
     source, target = call.args[:2]
     window = core.tile(target).window()

@@ -43,20 +43,21 @@ def _fill(core: Core, call: ir.Call) -> None:
         for key in registers.keys(core, region):
             registers.put(core, key, access.plain(dtypes.cast(value, dtypes.numpy(region.buffer.dtype))))
     else:
+        core.pipes.issue("MTE2" if region.buffer.scope.startswith("shared.l1") else "S")
         core.write(_window(core, region), value)
 
 
-@OPERATIONS.register("tl.tileop.reduce")
+@OPERATIONS.register("tl.tileop.reduce", pipe="V")
 def _reduce(core: Core, call: ir.Call) -> None:
     source, target = _window(core, call.args[0]), _window(core, call.args[1])
     kind, axis, clear = map(core.eval, call.args[2:5])
     values = dtypes.widen(dtypes.cast(core.read(source), target.view.dtype))
     values = np.abs(values) if kind.startswith("abs") else values
     result = COMBINE[kind].reduce(values, axis, dtype=values.dtype).reshape(target.shape)
-    core.write(target, result if clear else COMBINE[kind](dtypes.widen(target.get()), result))
+    core.write(target, result if clear else COMBINE[kind](dtypes.widen(core.read(target)), result))
 
 
-@OPERATIONS.register("tl.tileop.reducer_init")
+@OPERATIONS.register("tl.tileop.reducer_init", pipe="V")
 def _reducer_init(core: Core, call: ir.Call) -> None:
     window = _window(core, call.args[0])
     given = len(call.args) > 1
@@ -74,6 +75,6 @@ def _reducer_update(core: Core, call: ir.Call) -> None:
     core.axes = axes
 
 
-@OPERATIONS.register("tl.tileop.finalize_reducer_v2")
+@OPERATIONS.register("tl.tileop.finalize_reducer_v2", pipe="V")
 def _finalize_reducer(core: Core, call: ir.Call) -> None:
-    core.write(_window(core, call.args[1]), _window(core, call.args[0]).get())
+    core.write(_window(core, call.args[1]), core.read(_window(core, call.args[0])))

@@ -31,7 +31,7 @@ def plain(value: Any) -> Any:
 def load(core: "Core", expr: ir.Load) -> Any:
     if registers.holds(core, expr.buffer):
         return registers.read(core, expr.buffer, expr.indices)
-    if (element := _element(core, expr.buffer, expr.indices)) is not None:
+    if (element := _element(core, expr.buffer, expr.indices, ir.READ)) is not None:
         return plain(element)
     window, mask, depth = locate(core, expr.buffer, expr.indices)
     return plain(gather(core, window, mask, depth))
@@ -41,14 +41,14 @@ def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: 
     if registers.holds(core, buffer):
         registers.write(core, buffer, indices, value)
         return
-    if (element := _element(core, buffer, indices)) is not None:
+    if (element := _element(core, buffer, indices, ir.WRITE)) is not None:
         element[()] = typed(value, element.dtype)
         return
     window, mask, depth = locate(core, buffer, indices)
     scatter(core, window, typed(value, window.view.dtype), mask, depth)
 
 
-def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Array | None:
+def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], direction: int) -> Array | None:
     """A short cut for scalar code: the memory of one element that is on the chip, and within bounds."""
     if core.axes or core.mask is not None or buffer.layout is not None or buffer.scope == "global":
         return None
@@ -58,7 +58,11 @@ def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> A
         if type(index) is not int or not 0 <= index < size:
             return None
         offset += index * stride
-    return np.ndarray((), view.dtype, view.storage.data, offset * view.dtype.itemsize) if offset < view.size else None
+    if offset >= view.size:
+        return None
+    if core.pipes.is_checked:
+        core.touch(Window(view, offset, (), ()), direction, by_element=True)
+    return np.ndarray((), view.dtype, view.storage.data, offset * view.dtype.itemsize)
 
 
 def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tuple[Window, Any, int]:
@@ -89,10 +93,10 @@ def gather(core: "Core", window: Window, mask: Any = None, depth: int = 0, overh
     for log in core.undo_logs:
         log.note(core, window, mask, depth, writes=False)
     if mask is None:
-        return core.read(window).copy(order="K")
+        return core.read(window, by_element=True).copy(order="K")
     values = np.zeros(window.shape, window.view.dtype)
     active = np.broadcast_to(mask, window.shape)
-    values[active] = core.read(_pick(window, active))
+    values[active] = core.read(_pick(window, active), by_element=True)
     return values
 
 
@@ -109,7 +113,7 @@ def scatter(core: "Core", window: Window, values: Any, mask: Any = None, depth: 
     for log in core.undo_logs:
         log.note(core, whole, mask, depth, writes=True)
         log.save(window)
-    core.write(window, values)
+    core.write(window, values, by_element=True)
 
 
 def accumulate(core: "Core", window: Window, values: Any, mask: Any, combine: np.ufunc, atomic: str | None) -> None:
@@ -131,10 +135,9 @@ def accumulate(core: "Core", window: Window, values: Any, mask: Any, combine: np
     totals = combine.reduceat(values.reshape(-1)[order], firsts, dtype=values.dtype)
     window = Window(window.view, targets, targets.shape, None)
     _require_within(window, 0)
-    if atomic:
-        core.write(window, totals, atomic)
-    else:
-        core.write(window, combine(dtypes.widen(window.get()), totals))
+    if not atomic:
+        totals = combine(dtypes.widen(core.read(window, by_element=True)), totals)
+    core.write(window, totals, atomic, by_element=True)
 
 
 def _pick(window: Window, active: Array) -> Window:

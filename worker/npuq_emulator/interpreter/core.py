@@ -1,10 +1,10 @@
 """The emulated machine: a launch has blocks, and a block has a cube core and vector cores."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
-from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.interpreter.sync.hazards import Access, History
+from npuq_emulator.interpreter.sync.pipes import Pipes
 from npuq_emulator.interpreter.sync.shadow import ShadowMemory
 from npuq_emulator.interpreter.sync.vector_clock import Clock
 
@@ -40,17 +42,32 @@ class Wait:
 Steps = Generator[Wait, None, None]
 
 
+class Signal(NamedTuple):
+    """What a cross-core flag tells its receiver."""
+
+    cores: Clock
+    """All that the senders had issued."""
+    pipes: Clock
+    """What of that is complete."""
+
+
 @dataclass(frozen=True)
 class Dialect:
     operations: Table
     plan: Callable[["Block", ir.Stmt], list[tuple["Core", ir.Stmt]]]
     """Given the body of `T.Kernel`, adds a block's cores and says what each runs."""
+    remedy: Callable[[str, str], str]
+    """How a kernel makes the first pipe's work complete before the second's starts."""
     shared_scopes: tuple[str, ...] = ()
     """Buffers whose scope starts with one of these exist once per block; other on-chip buffers once per core."""
     guards_global: bool = False
     """The compiler guards element accesses to global memory: outside the tensor, loads give 0 and stores are lost."""
     is_pto: bool = False
     """An A2/A3 kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
+    checks_pipes: bool = False
+    """The kernel orders its pipes itself. Otherwise the compiler's flags do, which the emulator does not see."""
+    orders_scalar_pipe: bool = False
+    """On a vector core, the device compiler orders the scalar pipe against the others."""
 
 
 @dataclass(slots=True)
@@ -61,7 +78,6 @@ class Modes:
     """How stores to global memory combine, for which type, and where that was set."""
     pad: Any = None
     scale: Any = None
-    pipe_flags: Counter[tuple[str, str, int]] = field(default_factory=Counter)
 
 
 @dataclass(eq=False)
@@ -71,14 +87,17 @@ class Launch:
     dialect: Dialect
     calls: frozenset[str] = frozenset()
     """The operations that the kernel uses."""
+    cube_cores: int = 0
+    """Of the chip."""
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
     blocks: list["Block"] = field(default_factory=list)
     grid: int = 0
     """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
     loops: dict[tuple[ir.For, int], "LoopNotes"] = field(default_factory=dict)
-    signals: dict[Hashable, defaultdict["Core", deque[Clock]]] = field(default_factory=dict)
+    signals: dict[Hashable, defaultdict["Core", deque[Signal]]] = field(default_factory=dict)
     """For each cross-core flag, the sets that still wait for those of the other senders."""
-    warnings: dict[tuple[str, SourceLocation | None], Finding] = field(default_factory=dict)
+    history: History = field(default_factory=History)
+    findings: dict[Hashable, Finding] = field(default_factory=dict)
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
 
     def tag(self, buffer: ir.Buffer) -> int:
@@ -94,6 +113,8 @@ class Block:
     cube: "Core | None" = None
     vectors: list["Core"] = field(default_factory=list)
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
+    is_one_vector_core: bool = False
+    """Any other block takes up a cube core and both of its vector cores."""
     arrived: int = 0
     """How often a vector core has come to an `OnCube`."""
     served: int = 0
@@ -129,7 +150,10 @@ class Core:
         self.modes = Modes()
         self.location: SourceLocation | None = None
         self.clock: Clock = {name: 1}
-        self.flags: defaultdict[Any, deque[Clock]] = defaultdict(deque)
+        self.flags: defaultdict[Any, deque[Signal]] = defaultdict(deque)
+        # Blocks differ in their data, and the last in its tails. Checking all would take three times as long.
+        is_sampled = kind != "host" and block.index in (0, len(self.launch.blocks) - 1)
+        self.pipes = Pipes(self, is_sampled and self.launch.dialect.checks_pipes)
         self.axes: tuple[Axis, ...] = ()
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
@@ -168,24 +192,51 @@ class Core:
         starts, extents = tuple(map(self.integer, region.starts)), tuple(map(self.integer, region.extents))
         return Tile(self.view(region.buffer), starts, (1,) * (len(starts) - len(extents)) + extents)
 
-    def read(self, window: Window) -> Array:
+    def touch(self, window: Window, direction: int, by_element: bool = False, is_atomic: bool = False) -> None:
+        """Every access to memory comes through here. One `by_element` is the scalar pipe's, outside a vector block."""
+        pipes = self.pipes
+        if not pipes.is_checked or not window.view.buffer.owner.is_written:
+            return
+        pipe = pipes.current
+        if by_element and not pipes.in_vector_block:
+            pipes.issued[pipe := "S"] += 1
+        when = pipes.issued[pipe], self.clock[self.name]
+        self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when))
+
+    def borrow(self, window: Window, direction: int) -> Array:
+        """On-chip memory itself, for an operation that works in place."""
+        self.touch(window, direction)
+        return window.get()
+
+    def read(self, window: Window, by_element: bool = False) -> Array:
         """The elements; a strided window's are not copied."""
+        self.touch(window, ir.READ, by_element)
         shadow = window.view.storage.shadow
         return shadow.read(self, window) if shadow else window.get()
 
-    def write(self, window: Window, values: Any, atomic: str | None = None) -> None:
+    def write(self, window: Window, values: Any, atomic: str | None = None, by_element: bool = False) -> None:
         """Store the values, converted to the window's type. `atomic` combines them with what is there."""
+        self.touch(window, ir.WRITE, by_element, bool(atomic))
         dtype = window.view.dtype
         values = dtypes.cast(values, dtype)
-        if shadow := window.view.storage.shadow:
-            shadow.note_write(self, window, values, atomic)
         if atomic:
             values = dtypes.cast(COMBINE[atomic](dtypes.widen(window.get()), dtypes.widen(values)), dtype)
+        if shadow := window.view.storage.shadow:
+            shadow.note_write(self, window, values, atomic)
         window.put(values)
 
-    def warn(self, code: Code, message: str) -> None:
-        """Report a warning, once per line."""
-        self.launch.warnings.setdefault((code, self.location), Finding(code, message, "warning", self.location))
+    def warn(self, code: Code, message: str, other: SourceLocation | None = None) -> None:
+        """Report a warning, once for each line, or for each pair of this line and an `other`."""
+        self._report(Finding(code, message, "warning", self.location), other)
+
+    def fail_later(self, code: Code, message: str, other: SourceLocation | None = None) -> None:
+        """Report an error after which the kernel can still run to its end."""
+        self._report(Finding(code, message, "error", self.location, "mismatch"), other)
+
+    def _report(self, finding: Finding, other: SourceLocation | None) -> None:
+        key = (finding.code, finding.location, other)
+        if self.launch.findings.setdefault(key, finding).severity != "error" and finding.severity == "error":
+            self.launch.findings[key] = finding
 
     def release(self) -> Clock:
         """What another core must `join` to come after all that this one has done so far."""
@@ -199,10 +250,7 @@ class Core:
             self.location = self.modes.atomic[2]
             message = "The kernel ends without T.set_atomic_none(), so the core's next kernel may store atomically too."
             self.warn(Code.ATOMIC_LEFT_ON, message)
-        for (source, target, event), balance in self.modes.pipe_flags.items():
-            if balance < 0:
-                message = f"Deadlock: {self.name} waits for flag {event} from {source} to {target} in vain."
-                raise Fault(Code.DEADLOCK, message)
+        self.pipes.finish()
 
     def _storage(self, buffer: ir.Buffer) -> Storage:
         """Buffers come into being, poisoned, when first used."""

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from npuq_base.findings import SourceLocation
 
+READ, WRITE = 1, 2
+"""The directions of an access, as bits."""
+
 
 @dataclass(eq=False, slots=True)
 class Expr:
@@ -39,6 +42,8 @@ class Buffer:
     """The element offset of every index, where the layout is not a matter of strides."""
     reducer: str | None = None
     """What a reducer's updates do: `sum`, `max` and so on."""
+    is_written: bool = False
+    """Whether any statement may write to its memory."""
 
     @property
     def owner(self) -> "Buffer":
@@ -69,6 +74,7 @@ class Region(Expr):
     buffer: Buffer
     starts: tuple[Expr, ...]
     extents: tuple[Expr, ...]
+    direction: int = READ
 
 
 @dataclass(eq=False, slots=True)

@@ -37,15 +37,15 @@ def missing(program: ir.Program, dialect: Dialect) -> list[Finding]:
 
 def run(
     program: ir.Program,
-    dialect: Dialect,
+    launch: Launch,
     scalars: dict[ir.Var, Any],
     tensors: dict[ir.Buffer, Array],
     outputs: Collection[ir.Buffer],
     workspaces: Collection[ir.Buffer],
 ) -> list[Finding]:
     """Run to the end and return the findings, or raise a `Fault`. Every element of `outputs` must get written."""
-    core = host(Launch(dialect, program.calls), scalars)
-    views = [_bind(core.launch, buffer, array) for buffer, array in tensors.items()]
+    core = host(launch, scalars)
+    views = [_bind(launch, buffer, array) for buffer, array in tensors.items()]
     with np.errstate(all="ignore"):
         try:
             for _ in statements.run(core, program.body):
@@ -53,12 +53,12 @@ def run(
         except Fault as fault:
             fault.location = fault.location or core.location
             raise
-        findings = list(core.launch.warnings.values())
+        findings = list(launch.findings.values())
         for view in views:
             if view.buffer not in workspaces:
-                findings += _inspect(core.launch, view, view.buffer in outputs, program.body.location)
+                findings += _inspect(launch, view, view.buffer in outputs, program.body.location)
             view.storage.views.clear()
-    core.launch.memory.clear()
+    launch.memory.clear()
     return findings
 
 

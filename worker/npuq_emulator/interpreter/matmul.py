@@ -4,14 +4,15 @@ import numpy as np
 import torch
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import dtypes
+from npuq_emulator.interpreter import dtypes, ir
+from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.interpreter.memory import Tile
 
 
-def matrix(tile: Tile) -> Array:
-    return tile.window().get().reshape(tile.extents[-2:])
+def matrix(core: Core, region: ir.Region, direction: int = ir.READ) -> Array:
+    tile = core.tile(region)
+    return core.borrow(tile.window(), direction).reshape(tile.extents[-2:])
 
 
 def multiply(left: Array, right: Array, result: Array, clear: bool) -> None:

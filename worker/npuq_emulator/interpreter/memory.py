@@ -28,7 +28,7 @@ class Storage:
     size: int
     """How many of them belong to the buffer."""
     shadow: "ShadowMemory | None" = None
-    """Global memory has one."""
+    """Tensors have one."""
     views: dict[ir.Buffer, "View"] = field(default_factory=dict)
 
 
@@ -130,6 +130,19 @@ class Window:
             for extent, stride in zip(self.shape, self.strides, strict=True):
                 offsets = offsets[..., None] + np.arange(extent) * stride
         return offsets
+
+    def overlaps(self, other: "Window") -> bool:
+        """Whether the two, which lie in one storage, share a byte."""
+        if 0 in self.shape or 0 in other.shape:
+            return False
+        (low, high), (other_low, other_high) = self.bounds(), other.bounds()
+        size, other_size = self.view.dtype.itemsize, other.view.dtype.itemsize
+        if (high + 1) * size <= other_low * other_size or (other_high + 1) * other_size <= low * size:
+            return False
+        if self.strides is not None and other.strides is not None:
+            return bool(np.shares_memory(self.get(), other.get()))
+        unit = max(size, other_size)
+        return bool(np.isin(self.offsets() * size // unit, other.offsets() * other_size // unit).any())
 
     def get(self, data: Array | None = None, dtype: DType | None = None) -> Array:
         """The elements, without a copy if they are strided. `data` may be bytes that shadow the storage."""

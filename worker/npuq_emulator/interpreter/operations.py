@@ -21,16 +21,20 @@ class Operation:
     """It copes with operands that differ by lane."""
     repeatable: bool
     """It has no effect but through `access.scatter` and `registers`, so a trial of it can be taken back."""
+    pipe: str | None
+    """Which pipe runs it, unless it issues its own instructions or has none."""
 
 
 class Table(dict[str, Operation]):
-    def register(self, *names: str, lanewise: bool = False, repeatable: bool = True) -> Callable[[H], H]:
+    def register(
+        self, *names: str, lanewise: bool = False, repeatable: bool = True, pipe: str | None = None
+    ) -> Callable[[H], H]:
         def decorate(handler: H) -> H:
-            self.update(dict.fromkeys(names, Operation(handler, lanewise, repeatable)))
+            self.update(dict.fromkeys(names, Operation(handler, lanewise, repeatable, pipe)))
             return handler
 
         return decorate
 
     def ignore(self, *names: str) -> None:
-        """For hints and in-core synchronisation, which change no result when statements run in order."""
+        """For hints, and for what orders the threads or the registers of one vector block."""
         self.register(*names, lanewise=True)(lambda core, call: None)

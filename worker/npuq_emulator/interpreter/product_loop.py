@@ -13,10 +13,11 @@ import numpy as np
 
 from npuq_emulator.interpreter import ir, lanes, statements
 from npuq_emulator.interpreter.core import Core, Steps
+from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.lanes import Affine
-from npuq_emulator.interpreter.matmul import matrix, multiply
-from npuq_emulator.interpreter.memory import Tile
+from npuq_emulator.interpreter.matmul import multiply
+from npuq_emulator.interpreter.memory import Tile, Window
 from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
@@ -38,8 +39,12 @@ class Product(NamedTuple):
     clear: ir.Expr
 
 
-Classify = Callable[[ir.Call], Load | Product | None]
-"""A dialect's reading of a call: a plain load from global memory, a plain product, or neither."""
+class Barrier:
+    pass
+
+
+Classify = Callable[[ir.Call], Load | Product | Barrier | None]
+"""A dialect's reading of a call, if it is a plain one of these. A load is from global memory."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,17 @@ class _Fused:
     steps: tuple[ir.Stmt, ...]
     sources: dict[ir.Buffer, ir.Region]
     """Where each tile is loaded from."""
-    products: dict[ir.Stmt, Product]
+    products: list[Product]
     keeps_tiles: bool
     """The rest of the kernel uses the tiles too, so the last step's must stay in L1."""
+
+
+class _Planned(NamedTuple):
+    strips: list[Window]
+    downwards: tuple[bool, bool]
+    """For each strip, whether K runs down its rows."""
+    total: Array
+    clear: bool
 
 
 def fuse(program: ir.Stmt, classify: Classify) -> ir.Stmt:
@@ -68,19 +81,19 @@ def fuse(program: ir.Stmt, classify: Classify) -> ir.Stmt:
 def _recognise(loop: ir.For, classify: Classify, uses: Counter[ir.Buffer]) -> _Fused | None:
     steps = loop.body.body if isinstance(loop.body, ir.Seq) else ()
     sources: dict[ir.Buffer, ir.Region] = {}
-    products: dict[ir.Stmt, Product] = {}
+    products: list[Product] = []
     for stmt in steps:
         match classify(stmt.call) if isinstance(stmt, ir.Evaluate) else stmt:
             case Load(source, tile) if _is_whole(tile) and tile.buffer not in sources:
                 sources[tile.buffer] = source
             case Product(left, right) as product if all(e.buffer in sources and _is_whole(e) for e in (left, right)):
-                products[stmt] = product
-            case ir.Bind():
+                products.append(product)
+            case ir.Bind() | Barrier():
                 pass
             case _:
                 return None
-    totals = {product.total.buffer.owner for product in products.values()}
-    operands = {each.buffer for product in products.values() for each in (product.left, product.right)}
+    totals = {product.total.buffer.owner for product in products}
+    operands = {each.buffer for product in products for each in (product.left, product.right)}
     reads_elements = any(isinstance(node, ir.Load) for node in ir.walk(loop.body))
     if not products or reads_elements or len(totals) < len(products) or operands != sources.keys():
         return None
@@ -97,36 +110,52 @@ def _is_whole(region: ir.Region) -> bool:
 def _run(core: Core, call: ir.Call) -> Steps:
     loop, fused = call.args
     start, count = core.integer(loop.start), core.integer(loop.extent)
-    if not (count > 1 and core.integer(loop.step) == 1 and _multiply_strips(core, fused, start, count)):
+    if not (count > 1 and core.integer(loop.step) == 1 and (products := _plan(core, fused, start, count))):
         yield from statements.run(core, loop)
-    elif fused.keeps_tiles:
-        core.env[loop.var] = start + count - 1
-        yield from statements.run(core, ir.Seq(None, tuple(each for each in fused.steps if each not in fused.products)))
+        return
+    # The first step and the last show every hazard, in a step and from one step to the next.
+    if core.pipes.is_checked:
+        yield from _step_without_effect(core, loop, start, products)
+    core.location = loop.location
+    core.pipes.issue("MTE2")
+    for product in products:
+        left, right = (core.read(window).squeeze() for window in product.strips)
+        left, right = left.T if product.downwards[0] else left, right if product.downwards[1] else right.T
+        multiply(left, right, product.total, product.clear)
+    if core.pipes.is_checked or fused.keeps_tiles:
+        yield from _step_without_effect(core, loop, start + count - 1, products)
 
 
-def _multiply_strips(core: Core, fused: _Fused, start: int, count: int) -> bool:
-    """Evaluates the loop's indices for all steps at once. Returns whether they are those of whole products."""
+def _step_without_effect(core: Core, loop: ir.For, counter: int, products: list[_Planned]) -> Steps:
+    totals = [product.total.copy() for product in products]
+    core.env[loop.var] = counter
+    yield from statements.run(core, loop.body)
+    for product, total in zip(products, totals, strict=True):
+        product.total[...] = total
+
+
+def _plan(core: Core, fused: _Fused, start: int, count: int) -> list[_Planned]:
+    """Evaluates the loop's indices for all steps at once. Empty unless they are those of whole products."""
     core.env[fused.loop.var] = Affine(start, {0: (1, count)})
     planned = []
     try:
         for stmt in fused.steps:
             if isinstance(stmt, ir.Bind):
                 core.env[stmt.var] = core.eval(stmt.value)
-        for stmt, product in fused.products.items():
+        for product in fused.products:
             downwards = bool(core.integer(product.transpose_left)), not core.integer(product.transpose_right)
             tiles = product.left.buffer, product.right.buffer
             strips = [_strip(core, fused.sources[t], t, count, down) for t, down in zip(tiles, downwards, strict=True)]
             clears = np.broadcast_to(lanes.wide(core.eval(product.clear)), count)
             if None in strips or clears[1:].any():
-                return False
-            planned.append((stmt, [strip.window() for strip in strips], downwards, core.tile(product.total), clears[0]))
+                return []
+            total = core.tile(product.total)
+            planned.append(
+                _Planned(strips, downwards, total.window().get().reshape(total.extents[-2:]), bool(clears[0]))
+            )
     except Fault:
-        return False
-    for stmt, windows, downwards, total, clear in planned:
-        core.location = stmt.location
-        left, right = (core.read(window).squeeze() for window in windows)
-        multiply(left.T if downwards[0] else left, right if downwards[1] else right.T, matrix(total), bool(clear))
-    return True
+        return []
+    return planned
 
 
 def _strip(core: Core, source: ir.Region, tile: ir.Buffer, count: int, downwards: bool) -> Any:
@@ -142,4 +171,4 @@ def _strip(core: Core, source: ir.Region, tile: ir.Buffer, count: int, downwards
         return None
     starts[axis], extents[axis] = moving.base, extents[axis] * count
     is_steady = all(isinstance(each, int) for each in starts)
-    return Tile(core.view(source.buffer), tuple(starts), tuple(extents)) if is_steady else None
+    return Tile(core.view(source.buffer), tuple(starts), tuple(extents)).window() if is_steady else None

@@ -109,7 +109,10 @@ class _Reader:
         args: tuple[Any, ...] = self.exprs(node.args)
         if name == "tl.region":
             starts = [index.args[0] if _is_ramp(index) else index for index in args[0].indices]
-            return ir.Region(dtype, args[0].buffer, tuple(starts), args[2:])
+            args[0].buffer.owner.is_written |= bool(args[1].value & ir.WRITE)
+            return ir.Region(dtype, args[0].buffer, tuple(starts), args[2:], args[1].value)
+        if name in ("tl.access_ptr", "tirx.address_of") and isinstance(args[0], ir.Load):
+            args[0].buffer.owner.is_written = True
         if name in _EXTERNAL:
             name, args = args[0].value, args[1:]
         annotations = {str(key): self.expr(value) for key, value in (node.annotations or {}).items()}
@@ -151,6 +154,7 @@ class _Reader:
 
     def _BufferStore(self, node: Any) -> ir.Stmt:
         element, value = self.element(node), self.expr(node.value)
+        element[0].owner.is_written = True
         # A vector instruction in merging mode also reads the register that it is assigned to.
         if isinstance(value, ir.Call) and any(getattr(arg, "value", None) == "MODE_MERGING" for arg in value.args):
             value.annotations["destination"] = ir.Load(value.dtype, *element)

@@ -11,7 +11,10 @@ from npuq_emulator.interpreter import access, ir, loops, scheduler
 from npuq_emulator.interpreter.core import Block, Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Affine, Axis
+from npuq_emulator.interpreter.sync.hazards import History
 from npuq_emulator.interpreter.sync.vector_clock import join
+
+VECTOR_BLOCKS = ("SIMD_VF", "SIMT_VF")
 
 
 def run(core: Core, stmt: Any) -> Steps:
@@ -27,6 +30,8 @@ def run(core: Core, stmt: Any) -> Steps:
             operation = core.operations[each.call.name]
             if core.axes and not operation.lanewise:
                 loops.require_collective(core, each.call.name)
+            if operation.pipe:
+                core.pipes.issue(operation.pipe)
             result = operation.run(core, each.call)
             if type(result) is GeneratorType:
                 yield from result
@@ -48,7 +53,17 @@ def _if(core: Core, stmt: ir.If) -> Steps:
 def _scope(core: Core, stmt: ir.Scope) -> Steps:
     for buffer in stmt.buffers:
         core.memory.pop(buffer, None)
-    return run(core, stmt.body)
+    return _vector_block(core, stmt) if stmt.name in VECTOR_BLOCKS else run(core, stmt.body)
+
+
+def _vector_block(core: Core, stmt: ir.Scope) -> Steps:
+    pipes, was_inside = core.pipes, core.pipes.in_vector_block
+    pipes.issue("V")
+    pipes.in_vector_block = True
+    try:
+        yield from run(core, stmt.body)
+    finally:
+        pipes.in_vector_block = was_inside
 
 
 def _thread(core: Core, stmt: ir.Thread) -> Steps:
@@ -80,6 +95,7 @@ def _split(index: Any, nest: list[ir.Thread], extents: list[int]) -> dict[ir.Var
 def _run_grid(host: Core, nest: list[ir.Thread]) -> None:
     launch, extents = host.launch, [host.integer(thread.extent) for thread in nest]
     launch.grid += 1
+    launch.history = History()
     launch.blocks = [Block(launch, i, host.env | _split(i, nest, extents)) for i in range(math.prod(extents))]
     programs = [each for block in launch.blocks for each in launch.dialect.plan(block, nest[-1].body)]
     scheduler.run({core: run(core, program) for core, program in programs})

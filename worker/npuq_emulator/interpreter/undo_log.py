@@ -43,6 +43,7 @@ class UndoLog:
     def __init__(self, core: "Core", on_trial: bool) -> None:
         self.on_trial = on_trial
         self._axes = core.axes
+        self._findings = len(core.launch.findings)
         self._accesses: defaultdict[Storage, list[_Access]] = defaultdict(list)
         self._saved: list[tuple[Window, Array, Array | None]] = []
         self._inherited: set[Key] = set()
@@ -71,6 +72,8 @@ class UndoLog:
             core.registers[key] = registers.last_lane(core.registers[key], key[0].dtype, len(self._axes) - 1)
 
     def undo(self, core: "Core") -> None:
+        while len(core.launch.findings) > self._findings:
+            core.launch.findings.popitem()
         for window, values, writers in reversed(self._saved):
             window.put(values)
             if shadow := window.view.storage.shadow:

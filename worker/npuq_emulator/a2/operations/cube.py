@@ -11,7 +11,11 @@ from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.matmul import multiply
-from npuq_emulator.interpreter.product_loop import Load, Product
+from npuq_emulator.interpreter.product_loop import Barrier, Load, Product
+
+_FRACTAL = 16
+_FRACTALS_THAT_NEED_NO_BARRIER = 10
+"""With fewer in its result, a product can overtake the one before it."""
 
 
 def _operand(tile: Tile, rows: int, columns: int, transposed: bool) -> Array:
@@ -24,21 +28,44 @@ def _operand(tile: Tile, rows: int, columns: int, transposed: bool) -> Array:
     return values.T if transposed else values
 
 
-def _total(tile: Tile) -> Array:
+def _total(tile: Tile, init: bool) -> Array:
+    tile.direction = ir.WRITE if init else ir.READ | ir.WRITE
     if tile.dtype not in (np.float32, np.int32):
         raise Unsupported(f"a matrix product into {tile.dtype}; L0C accumulates in float32 or int32")
     return tile.matrix(*tile.extents[-2:])
 
 
 @operation("gemm_v0")
+def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
+    """The template moves its operands to L0 and multiplies them, with flags of its own on either side."""
+    pipes = c.core.pipes
+    pipes.order(("MTE2", "MTE1"), ("FIX", "M"))
+    pipes.issue("MTE1")
+    left, right = _operands(a, b, c, transpose_a, transpose_b)
+    pipes.order(("MTE1", "M"))
+    pipes.barrier("M")
+    pipes.issue("M")
+    multiply(left, right, _total(c, init), bool(init))
+    pipes.order(("M", "MTE1"), ("MTE1", "MTE2"), ("M", "FIX"))
+
+
 @operation("mma")
-def _multiply(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
+def _mma(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
     m, n = c.extents[-2:]
-    k = a.extents[-2 if transpose_a else -1]
-    multiply(_operand(a, m, k, transpose_a), _operand(b, k, n, transpose_b), _total(c), bool(init))
+    if -(-m // _FRACTAL) * -(-n // _FRACTAL) >= _FRACTALS_THAT_NEED_NO_BARRIER:
+        c.core.pipes.barrier("M")
+    c.core.pipes.issue("M")
+    multiply(*_operands(a, b, c, transpose_a, transpose_b), _total(c, init), bool(init))
 
 
-def classify(call: ir.Call) -> Load | Product | None:
+def _operands(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool) -> tuple[Array, Array]:
+    (m, n), k = c.extents[-2:], a.extents[-2 if transpose_a else -1]
+    return _operand(a, m, k, transpose_a), _operand(b, k, n, transpose_b)
+
+
+def classify(call: ir.Call) -> Load | Product | Barrier | None:
+    if call.name == f"{PREFIX}pipe_barrier":
+        return Barrier()
     if call.name == PREFIX + route_name("copy", Memory.GLOBAL, Memory.L1):
         return Load(*call.args[:2])
     is_plain = call.name == f"{PREFIX}gemm_v0" and call.args[2].buffer.dtype in ("float32", "int32")

@@ -6,6 +6,7 @@ from npuq_emulator.a2.faults import Invalid
 from npuq_emulator.a2.operations.table import Scalar, operation
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter.dtypes import widen
+from npuq_emulator.interpreter.sync.pipes import ALL
 
 
 @operation("printf")
@@ -20,4 +21,6 @@ def _printf(text: str, *values: Scalar | str) -> None:
 @operation("dump_tensor")
 def _dump_tensor(tensor: Tile, description: int, count: int) -> None:
     print(f"DumpTensor: desc={description}, {tensor.name}, {tensor.dtype}")
+    tensor.core.pipes.barrier(ALL)
+    tensor.core.pipes.issue("S")
     print(widen(tensor.elements(min(count, tensor.size))))

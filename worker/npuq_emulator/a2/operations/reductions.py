@@ -18,7 +18,7 @@ _BLOCKS_PER_REPEAT = REPEAT_BYTES // BLOCK_BYTES
 
 
 def _define_reduce(kind: str, reducer: np.ufunc) -> None:
-    @operation(f"reduce_{kind}")
+    @operation(f"reduce_{kind}", pipe="V")
     def run(out: Tile, source: Tile, rows: int, columns: int, over_rows: bool, clear: bool) -> None:
         if source.is_pto:
             pitch = source.pitch
@@ -29,6 +29,8 @@ def _define_reduce(kind: str, reducer: np.ufunc) -> None:
         result = reducer.reduce(widen(source.aligned().rows(rows, columns, pitch)), axis=0 if over_rows else 1)
         target = out.elements(result.size)
         assign(target, result if clear else reducer(widen(target), result))
+        if not clear:
+            out.core.pipes.order(("V", "S"))  # The template combines the two element by element.
 
 
 def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) -> Array:

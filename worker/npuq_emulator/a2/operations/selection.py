@@ -91,4 +91,6 @@ def _transpose(dst: Tile, src: Tile) -> None:
     rows, columns = src.extents if len(src.extents) == 2 else (16, 16)
     if not dst.is_pto and (rows % 16 or columns % 16):
         raise Unsupported("T.tile.transpose of a tile whose sides are not multiples of 16")
+    if not dst.is_pto and (rows, columns, src.itemsize) != (16, 16, 2):
+        dst.core.pipes.issue("S")  # The template moves the elements of any other tile one by one.
     dst.rows(columns, rows, rows)[...] = src.rows(rows, columns, columns).T

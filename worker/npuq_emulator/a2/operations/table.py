@@ -7,27 +7,26 @@ from typing import Any, TypeVar
 
 from tvm import tirx
 
-from npuq_emulator.a2.calls import PREFIX, READ, WRITE, Region, constants, encode, is_tile, is_variable, region
+from npuq_emulator.a2.calls import PREFIX, Region, constants, encode, is_tile, is_variable, region
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.ir import READ, WRITE
 from npuq_emulator.interpreter.operations import Table
 
 Scalar = int | float
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPERATIONS = Table()
-OVERWRITING: set[str] = set()
-"""The operations that write their first argument without reading it."""
 TILE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The members of `T.tile`."""
 
 
-def operation(name: str, *, takes_core: bool = False) -> Callable[[Function], Function]:
+def operation(name: str, *, pipe: str | None = None, takes_core: bool = False) -> Callable[[Function], Function]:
     """Give a call its meaning. The function gets the arguments evaluated, with regions as `Tile`s."""
 
     def register(run: Function) -> Function:
-        @OPERATIONS.register(PREFIX + name)
+        @OPERATIONS.register(PREFIX + name, pipe=pipe)
         def handler(core: Core, call: ir.Call) -> Any:
             arguments = [Tile(core, each) if type(each) is ir.Region else core.eval(each) for each in call.args]
             return run(core, *arguments) if takes_core else run(*arguments)
@@ -58,9 +57,7 @@ def tile(
             return encode(name, *arguments)
 
         TILE_FUNCTIONS[name] = trace
-        if not updates:
-            OVERWRITING.add(PREFIX + name)
-        return operation(name)(run)
+        return operation(name, pipe="V")(run)
 
     return register
 

@@ -12,6 +12,16 @@ from npuq_emulator.a2.operations.table import Function, Scalar, operation
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter.dtypes import Array
 
+_PIPES = {
+    (Memory.GLOBAL, Memory.L1): "MTE2",
+    (Memory.L1, Memory.L0A): "MTE1",
+    (Memory.L1, Memory.L0B): "MTE1",
+    (Memory.L0C, Memory.GLOBAL): "FIX",
+    (Memory.UB, Memory.UB): "V",
+    (Memory.UB, Memory.GLOBAL): "MTE3",
+}
+"""A load into UB may use two."""
+
 
 def route_name(name: str, source: Memory, target: Memory) -> str:
     return f"{name} from {source.name} to {target.name}".replace(Memory.HANDOVER.name, Memory.GLOBAL.name)
@@ -20,7 +30,7 @@ def route_name(name: str, source: Memory, target: Memory) -> str:
 def _route(name: str, source: Memory, *targets: Memory) -> Callable[[Function], Function]:
     def register(run: Function) -> Function:
         for target in targets:
-            operation(route_name(name, source, target))(run)
+            operation(route_name(name, source, target), pipe=_PIPES.get((source, target)))(run)
         return run
 
     return register
@@ -44,12 +54,22 @@ def _load_ub(src: Tile, dst: Tile, relu: bool, transpose: bool, pad_value: Scala
     _require_one_type(src, dst)
     rows, columns = src.clipped()
     height, width = (1, *dst.extents)[-2:]
-    if (rows, columns) != (height, width):
-        is_slice = dst.extents != dst.shape
-        if not is_slice if dst.is_pto else dst.itemsize in (2, 4):
-            dst.vector(height * width)[...] = scalar(pad_value, dst.dtype)
+    pads = (rows, columns) != (height, width) and (dst.extents == dst.shape if dst.is_pto else dst.itemsize in (2, 4))
+    pipes = dst.core.pipes
+    if pads:
+        # Ascend C's template fills the tile before its load. PTO's fills the rest afterwards.
+        if not dst.is_pto:
+            pipes.order(("MTE2", "V"), ("MTE3", "V"))
+        pipes.issue("MTE2" if dst.is_pto else "V")
+        dst.vector(height * width)[...] = scalar(pad_value, dst.dtype)
+    if pads and not dst.is_pto:
+        pipes.order(("V", "MTE2"))
+    if not (pads and dst.is_pto):
+        pipes.issue("MTE2")
     if rows and columns:
         dst.aligned().rows(rows, columns, _ub_pitch(dst, columns))[...] = src.read(rows, columns)
+    if pads and dst.is_pto:
+        pipes.order(("MTE2", "V"), ("V", "MTE2"), ("V", "MTE3"))
 
 
 def _ub_matrix(src: Tile, dst: Tile) -> Array | None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.operations.table import OVERWRITING
 from npuq_emulator.a2.passes.tree import (
     call,
     calls,
@@ -52,22 +51,26 @@ def _halves(copy: ir.Evaluate) -> tuple[ir.Evaluate, ir.Evaluate]:
     to_cube = memory_of(target.buffer) is Memory.L1
     shape = (target if to_cube else source).buffer.shape[-2:]
     name = f"{_WORKSPACE} for {target.buffer.name}"
-    stage = ir.Buffer(name, target.buffer.dtype, Memory.HANDOVER.value, shape, (), _ZERO, copy.location)
-    whole = written = ir.Region("handle", stage, (_ZERO, _ZERO), shape)
+    stage = ir.Buffer(
+        name, target.buffer.dtype, Memory.HANDOVER.value, shape, (), _ZERO, copy.location, is_written=True
+    )
+    whole = ir.Region("handle", stage, (_ZERO, _ZERO), shape)
+    written = replace(whole, direction=ir.WRITE)
     if to_cube:
         # Several stores, such as one for each row, may make up the matrix that one load takes.
-        written = ir.Region("handle", stage, target.starts[-2:], target.extents[-2:])
+        written = replace(written, starts=target.starts[-2:], extents=target.extents[-2:])
         target = replace(target, starts=(*target.starts[:-2], _ZERO, _ZERO))
     return call(copy.location, "copy", source, written, *options), call(copy.location, "copy", whole, target, 0, 0, 0)
 
 
 def _read_by(stmt: ir.Stmt) -> list[ir.Buffer]:
-    if not isinstance(stmt, ir.Evaluate):
-        return [each.buffer for each in ir.walk(stmt) if isinstance(each, ir.Load)]
     if name_of(stmt) in ("place", "alias"):
         return []
-    written = 1 if name_of(stmt) == "copy" else 0 if stmt.call.name in OVERWRITING else None
-    return [buffer for index, each in enumerate(stmt.call.args) if index != written for buffer in ir.buffers(each)]
+    return [
+        each.buffer
+        for each in ir.walk(stmt)
+        if isinstance(each, ir.Load) or (isinstance(each, ir.Region) and each.direction & ir.READ)
+    ]
 
 
 @dataclass
@@ -101,9 +104,9 @@ def synchronise(cube: ir.Stmt, vector: ir.Stmt) -> tuple[ir.Stmt, ir.Stmt]:
             raise Invalid(message, accesses[0].path[-1].location)
         for number, pair in enumerate(zip(accesses, on_vector[workspace], strict=True)):
             flag = f"write {number + 1} of `{workspace.name}`"
-            for access, stmt in zip(pair, _equally_often(*pair), strict=True):
+            for access, stmt, pipe in zip(pair, _equally_often(*pair), ("FIX", "MTE3"), strict=True):
                 if access.writes:
-                    after[stmt].append(call(stmt.location, "set_cross_flag", flag, 2))
+                    after[stmt].append(call(stmt.location, "set_cross_flag", pipe, flag, 2))
                 else:
                     before[stmt].append(call(stmt.location, "wait_cross_flag", flag))
 

@@ -9,20 +9,20 @@ from npuq_emulator.interpreter.faults import Unsupported
 
 def require_two_axes(body: ir.Stmt) -> None:
     for stmt in ir.walk(body):
-        if len(_nest(stmt)) > 2:
+        if len(nest(stmt)) > 2:
             assert isinstance(stmt, ir.For)
             raise Invalid("T.Parallel has one or two axes on A2 and A3. Put a T.serial loop around it.", stmt.location)
 
 
-def _nest(stmt: ir.Expr | ir.Stmt) -> list[ir.For]:
-    return [stmt, *_nest(stmt.body)] if isinstance(stmt, ir.For) and is_parallel(stmt) else []
+def nest(stmt: ir.Expr | ir.Stmt) -> list[ir.For]:
+    return [stmt, *nest(stmt.body)] if isinstance(stmt, ir.For) and is_parallel(stmt) else []
 
 
 def as_transfers(stmt: ir.Stmt) -> ir.Stmt:
     """Turn each loop that assigns between a tensor and a cube buffer into `T.copy`."""
     if not is_parallel(stmt) or not any(memory_of(each).unit is Unit.CUBE for each in ir.buffers(stmt)):
         return pruned(stmt, as_transfers)
-    counters, body = [loop.var for loop in _nest(stmt)], _nest(stmt)[-1].body
+    counters, body = [loop.var for loop in nest(stmt)], nest(stmt)[-1].body
     stores = body.body if isinstance(body, ir.Seq) else (body,)
     if not any(isinstance(each, ir.Load) for each in ir.walk(body)):
         return stmt
@@ -36,12 +36,13 @@ def _transfer(store: ir.Stmt, counters: set[ir.Var]) -> ir.Stmt:
         load = store.value.value if isinstance(store.value, ir.Cast) else store.value
         if isinstance(load, ir.Load) and _in_step(load.indices, store.indices, counters):
             tile = store.buffer if memory_of(store.buffer).unit else load.buffer
-            return call(store.location, "copy", _region(load, tile), _region(store, tile), 0, 0, 0)
+            return call(store.location, "copy", _region(load, tile, ir.READ), _region(store, tile, ir.WRITE), 0, 0, 0)
     raise Unsupported("T.Parallel over L1 or L0 that is more than a plain copy", store.location)
 
 
-def _region(side: ir.Load | ir.Store, tile: ir.Buffer) -> ir.Region:
-    return ir.Region("handle", side.buffer, side.indices, (constant(1),) * (len(side.indices) - 2) + tile.shape[-2:])
+def _region(side: ir.Load | ir.Store, tile: ir.Buffer, direction: int) -> ir.Region:
+    extents = (constant(1),) * (len(side.indices) - 2) + tile.shape[-2:]
+    return ir.Region("handle", side.buffer, side.indices, extents, direction)
 
 
 def _in_step(one: tuple[ir.Expr, ...], other: tuple[ir.Expr, ...], counters: set[ir.Var]) -> bool:

@@ -85,6 +85,7 @@ def _end(buffers: Iterable[ir.Buffer], placed: dict[ir.Buffer, int]) -> int:
 
 
 def _view(buffer: ir.Buffer, storage: ir.Buffer, byte: int) -> None:
+    storage.is_written |= buffer.is_written
     buffer.base, buffer.offset = storage, constant(byte // dtypes.numpy(buffer.dtype).itemsize)
 
 

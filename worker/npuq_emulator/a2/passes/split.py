@@ -7,8 +7,7 @@ from npuq_emulator.a2.faults import Invalid
 from npuq_emulator.a2.passes.tree import NOTHING, is_parallel, memory_of, name_of, pruned, regions
 from npuq_emulator.interpreter import ir
 
-_DECLARATIONS = ("place", "alias", "pipe_barrier")
-"""These have no effect when a core runs its statements in order."""
+_DECLARATIONS = ("place", "alias")
 
 
 def program(body: ir.Stmt, unit: Unit, automatic: bool) -> ir.Stmt:
@@ -19,7 +18,8 @@ def program(body: ir.Stmt, unit: Unit, automatic: bool) -> ir.Stmt:
         if isinstance(node, ir.Stmt):
             _require_reach(node, unit)
     splitter.warn_of_lost_stores(kept)
-    return kept
+    effects = (each for each in ir.walk(kept) if isinstance(each, ir.Evaluate | ir.Store))
+    return NOTHING if all(name_of(each) == "pipe_barrier" for each in effects) else kept
 
 
 class _Splitter:

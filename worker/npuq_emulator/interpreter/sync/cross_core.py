@@ -2,51 +2,74 @@
 
 from collections import defaultdict, deque
 
-from npuq_emulator.interpreter.core import Core, Steps, Wait
-from npuq_emulator.interpreter.faults import Unsupported
-from npuq_emulator.interpreter.sync.vector_clock import Clock, join
+from npuq_base.findings import Code
+from npuq_emulator.interpreter.core import Core, Signal, Steps, Wait
+from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.sync.vector_clock import join
 
 ALL_BLOCKS, BOTH_VECTORS, CUBE_AND_VECTORS, CUBE_AND_ONE_VECTOR = 0, 1, 2, 4
-_SECOND_VECTOR = 16
+FLAGS = 16
 """Between the cube and one vector core, the cube adds this to the flags that concern the second."""
+MOST_PENDING = 15
 
 
-def set_flag(core: Core, mode: int, flag: int) -> None:
+def set_flag(core: Core, mode: int, pipe: str, flag: int | str) -> None:
+    """A flag that the compiler adds has a description for its id."""
     block = core.block
     cube = [block.cube] if block.cube else []
+    ids = 2 * FLAGS if mode == CUBE_AND_ONE_VECTOR and core.kind == "cube" else FLAGS
+    if isinstance(flag, int) and not 0 <= flag < ids:
+        message = f"Cross-core flags have the ids 0 to {ids - 1}. The chip takes {flag} for {flag % ids}."
+        core.warn(Code.FLAG_OUT_OF_RANGE, message)
     if mode == ALL_BLOCKS:
-        blocks = core.launch.blocks
-        peers = [b.cube for b in blocks if b.cube] if core.kind == "cube" else [v for b in blocks for v in b.vectors]
-        signal(core, peers, peers, flag)
+        peers = [each for each in everyone(core) if each.kind == core.kind]
+        signal(core, pipe, peers, peers, flag)
     elif mode == BOTH_VECTORS:
-        signal(core, block.vectors, block.vectors, flag)
+        signal(core, pipe, block.vectors, block.vectors, flag)
     elif mode == CUBE_AND_VECTORS:
-        signal(core, *((cube, block.vectors) if core.kind == "cube" else (block.vectors, cube)), flag)
+        signal(core, pipe, *((cube, block.vectors) if core.kind == "cube" else (block.vectors, cube)), flag)
     elif mode == CUBE_AND_ONE_VECTOR and core.kind == "cube":
-        sid, flag = divmod(flag, _SECOND_VECTOR)
-        signal(core, cube, block.vectors[sid : sid + 1], flag)
+        sid, flag = divmod(int(flag), FLAGS)
+        signal(core, pipe, cube, block.vectors[sid : sid + 1], flag)
     elif mode == CUBE_AND_ONE_VECTOR:
-        signal(core, [core], cube, flag + core.sid * _SECOND_VECTOR)
+        signal(core, pipe, [core], cube, int(flag) + core.sid * FLAGS)
     else:
         raise Unsupported(f"cross-core mode {mode}")
 
 
-def signal(core: Core, senders: list[Core], receivers: list[Core], flag: object) -> None:
+def everyone(core: Core) -> list[Core]:
+    """The cores of all blocks. They can meet only if the chip runs them all at once."""
+    launch = core.launch
+    at_once = launch.cube_cores * (2 if core.block.is_one_vector_core else 1)
+    if len(launch.blocks) > at_once:
+        message = (
+            f"Deadlock: this barrier waits for all {len(launch.blocks)} blocks, but the chip runs {at_once} at once, "
+            f"and starts no other until one ends. Launch at most {at_once} blocks, and loop over the rest of the work."
+        )
+        raise Fault(Code.DEADLOCK, message)
+    return [each for block in launch.blocks for each in (block.cube, *block.vectors) if each]
+
+
+def signal(core: Core, pipe: str, senders: list[Core], receivers: list[Core], flag: int | str) -> None:
     """Once every sender has set the flag, each receiver gets one signal."""
     key = (senders[0], len(senders), tuple(receivers[:1]), flag)
     pending = core.launch.signals.setdefault(key, defaultdict(deque))
-    pending[core].append(core.release())
+    pending[core].append(Signal(core.release(), core.pipes.completed(pipe)))
     if not all(pending[sender] for sender in senders):
         return
-    known: Clock = {}
+    known = Signal({}, {})
     for sender in senders:
-        join(known, pending[sender].popleft())
+        for clock, sent in zip(known, pending[sender].popleft(), strict=True):
+            join(clock, sent)
     for receiver in receivers:
         receiver.flags[flag].append(known)
 
 
-def wait_flag(core: Core, flag: object, what: str | None = None) -> Steps:
+def wait_flag(core: Core, pipe: str, flag: int | str) -> Steps:
     signals = core.flags[flag]
     if not signals:
-        yield Wait(lambda: bool(signals), what or f"cross-core flag {flag}")
-    join(core.clock, signals.popleft())
+        yield Wait(lambda: bool(signals), flag if isinstance(flag, str) else f"cross-core flag {flag}")
+    known = signals.popleft()
+    join(core.clock, known.cores)
+    if core.pipes.is_checked:
+        core.pipes.hold(pipe, known.pipes)

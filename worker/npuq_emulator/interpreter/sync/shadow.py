@@ -1,4 +1,4 @@
-"""Shadow memory: who last wrote each element of a global tensor. It shows races, and unwritten outputs."""
+"""Shadow memory: who last wrote and read each element of a tensor. It shows races, and unwritten outputs."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,13 +18,13 @@ _ID = np.dtype("int32")
 
 
 @dataclass(frozen=True, slots=True)
-class Write:
+class Access:
     core: str
     grid: int
     tick: int
     atomic: str | None
     location: SourceLocation | None
-    repeats: bool
+    repeats: bool = False
     """Another core had stored the same values, with no order between the two."""
 
     def precedes(self, core: "Core") -> bool:
@@ -39,14 +39,14 @@ class ShadowMemory:
         self._size = size
         self._itemsize = itemsize
         self._writers: Array | None = None
-        self.writes: list[Write] = []
+        self._readers: tuple[Array, Array] | None = None
+        """Each element's last read, and an earlier one that is not ordered before it."""
+        self.writes: list[Access] = []
+        self._reads: list[Access] = []
 
     def writers(self, window: Window) -> Array:
         """Per element, its last write as a position in `writes`, counted from 1; 0 if there was none."""
-        if self._writers is None:
-            return np.zeros(window.shape, _ID)
-        writers = self._elements(window).get(self._writers, _ID)
-        return writers if writers.shape == window.shape else writers.max(-1)
+        return np.zeros(window.shape, _ID) if self._writers is None else self._look_up(window, self._writers)
 
     def save(self, window: Window) -> Array | None:
         return None if self._writers is None else self._elements(window).get(self._writers, _ID).copy()
@@ -58,9 +58,11 @@ class ShadowMemory:
     def read(self, core: "Core", window: Window) -> Array:
         """The elements. Those that another core may not have written yet are spoilt, so no result rests on them."""
         values = window.get()
+        if window.view.buffer.owner.is_written:
+            self._note_read(core, window)
         if self._writers is None:
             return values
-        for write, elements in self._unordered(core, window):
+        for write, elements in _unordered(core, self.writers(window), self.writes):
             if write.repeats:
                 continue
             message = f"{core.name} reads {_element(window, elements)}, which {write} writes, with no order between"
@@ -72,30 +74,49 @@ class ShadowMemory:
     def note_write(self, core: "Core", window: Window, values: Any, atomic: str | None) -> None:
         """Call this before the values are stored."""
         if self._writers is None:
-            self._writers = np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
-        unordered = self._unordered(core, window)
+            self._writers = self._layer()
+        writers = self.writers(window)
+        unordered = _unordered(core, writers, self.writes)
         for write, elements in unordered:
             if atomic and atomic == write.atomic:
                 continue
             # Two plain stores of one value give that value in either order.
             if not atomic and not write.atomic:
-                elements = elements & (dtypes.bits(window.get()) != dtypes.bits(values))
+                elements = elements & _changes(window, values)
             if elements.any():
                 message = f"{write} and {core.name} both write {_element(window, elements)}"
                 raise Fault(Code.WRITE_RACE, f"{message}, with no order between them.")
-        repeats = bool(unordered) and not atomic
-        write = Write(core.name, core.launch.grid, core.clock[core.name], atomic, core.location, repeats)
-        if not self.writes or self.writes[-1] != write:
-            self.writes.append(write)
-        self._elements(window).put(len(self.writes), self._writers, _ID)
+        for layer in self._readers or ():
+            for read, elements in _unordered(core, self._look_up(window, layer), self._reads):
+                if (elements := elements & _changes(window, values)).any():
+                    self._report_overwrite(core, window, read, elements, int(writers[elements].flat[0]))
+        self._elements(window).put(
+            _number(core, self.writes, atomic, bool(unordered) and not atomic), self._writers, _ID
+        )
 
-    def _unordered(self, core: "Core", window: Window) -> list[tuple[Write, Array]]:
-        writers = self.writers(window)
-        if not writers.size or not (last := int(writers.max())):
-            return []
-        found = [last] if writers.min() == last else np.unique(writers).tolist()
-        writes = {writer: self.writes[writer - 1] for writer in found if writer}
-        return [(write, writers == writer) for writer, write in writes.items() if not write.precedes(core)]
+    def _note_read(self, core: "Core", window: Window) -> None:
+        last, earlier = self._readers = self._readers or (self._layer(), self._layer())
+        cells = self._elements(window)
+        readers = cells.get(last, _ID)
+        for _, elements in _unordered(core, readers, self._reads):
+            cells.put(np.where(elements, readers, cells.get(earlier, _ID)), earlier, _ID)
+        cells.put(_number(core, self._reads), last, _ID)
+
+    def _report_overwrite(self, core: "Core", window: Window, read: Access, elements: Array, writer: int) -> None:
+        subject = f"{core.name} overwrites {_element(window, elements)}, which {read} reads"
+        if writer and self.writes[writer - 1].core == core.name and self.writes[writer - 1].grid == core.launch.grid:
+            # Kernels that pass on cards do this, where the reader has far less to do than the writer.
+            message = f"{subject}, and may get there first. Let the reader hand it back with a cross-core flag."
+            core.warn(Code.READ_RACE, message, read.location)
+        else:
+            core.fail_later(Code.READ_RACE, f"{subject}, with no order between them.", read.location)
+
+    def _layer(self) -> Array:
+        return np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
+
+    def _look_up(self, window: Window, layer: Array) -> Array:
+        numbers = self._elements(window).get(layer, _ID)
+        return numbers if numbers.shape == window.shape else numbers.max(-1)
 
     def _elements(self, window: Window) -> Window:
         """The window in the tensor's own elements, which a view of another type does not share."""
@@ -104,6 +125,26 @@ class ShadowMemory:
             return window
         offsets = (window.offsets()[..., None] * size + np.arange(0, size, self._itemsize)) // self._itemsize
         return Window(window.view, offsets, offsets.shape, None)
+
+
+def _number(core: "Core", accesses: list[Access], atomic: str | None = None, repeats: bool = False) -> int:
+    """The position of the core's present access in the list, counted from 1."""
+    access = Access(core.name, core.launch.grid, core.clock[core.name], atomic, core.location, repeats)
+    if not accesses or accesses[-1] != access:
+        accesses.append(access)
+    return len(accesses)
+
+
+def _unordered(core: "Core", numbers: Array, accesses: list[Access]) -> list[tuple[Access, Array]]:
+    """Those of the numbered accesses that are not ordered before the core's, each with its elements."""
+    if not numbers.size or not (last := int(numbers.max())):
+        return []
+    found = [last] if numbers.min() == last else np.unique(numbers).tolist()
+    return [(accesses[n - 1], numbers == n) for n in found if n and not accesses[n - 1].precedes(core)]
+
+
+def _changes(window: Window, values: Any) -> Array:
+    return np.asarray(dtypes.bits(window.get()) != dtypes.bits(values))
 
 
 def _element(window: Window, elements: Array) -> str:

@@ -1,6 +1,8 @@
 """Vector clocks: for each core or pipe, the latest of its ticks that is known to have happened."""
 
-Clock = dict[str, int]
+from collections.abc import Hashable
+
+Clock = dict[Hashable, int]
 
 
 def join(clock: Clock, other: Clock) -> None:

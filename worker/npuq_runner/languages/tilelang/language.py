@@ -193,6 +193,7 @@ class TileLang(Language):
         self._save_source(record, source)
         if record.reached != "binary":
             record.cached, record.memory = adapter.cached, dict(adapter.memory)
+            record.synchronisation = adapter.synchronisation
             record.log = "\n".join([*log, f"The kernel was {record.reached}; the emulator runs no device compiler."])
         elif record.cached:
             notes = self._cache.recall(source)

@@ -1,0 +1,118 @@
+"""Finds accesses to the same bytes, one of them a write, that nothing orders between their pipes."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from npuq_base.findings import Code, SourceLocation
+from npuq_emulator.interpreter.ir import READ, WRITE
+from npuq_emulator.interpreter.memory import Storage, Window
+from npuq_emulator.interpreter.sync.pipes import at_line
+
+if TYPE_CHECKING:
+    from npuq_emulator.interpreter.core import Core
+
+_REMEMBERED = 64
+"""Accesses to one buffer, for each pipe and direction."""
+_OVERLAPPING = 16
+"""How many instructions of one pipe may be under way at once, as Huawei's own checker assumes."""
+_IN_ORDER = ("S", "V")
+_ORDERED_WITH_SCALAR = ("S", "V", "MTE2", "MTE3")
+
+
+@dataclass(slots=True)
+class Access:
+    core: "Core"
+    pipe: str
+    window: Window
+    direction: int
+    is_atomic: bool
+    location: SourceLocation | None
+    instruction: int
+    """Its number in its pipe."""
+    tick: int
+    """The time on its core's own clock, which counts cross-core signals."""
+
+
+class History:
+    """The latest accesses of the cores that are checked."""
+
+    def __init__(self) -> None:
+        self._accesses: defaultdict[Storage, dict[tuple[Core, str, bool], deque[Access]]] = defaultdict(dict)
+
+    def add(self, access: Access) -> None:
+        queues = self._accesses[access.window.view.storage]
+        if conflicts := list(_conflicts(access, queues)):
+            _report(min(conflicts, key=lambda earlier: _rank(earlier, access)), access)
+        # Nothing is issued until a scalar read has its value.
+        if access.pipe != "S" or access.direction & WRITE:
+            key = (access.core, access.pipe, bool(access.direction & WRITE))
+            queues.setdefault(key, deque(maxlen=_REMEMBERED)).append(access)
+
+
+def _conflicts(access: Access, queues: dict[tuple["Core", str, bool], deque[Access]]) -> Iterator[Access]:
+    core, writes = access.core, access.direction & WRITE
+    for (other, pipe, wrote), queue in queues.items():
+        complete = core.pipes.clocks[access.pipe].get((other, pipe), 0)
+        if other is core and pipe == access.pipe:
+            if pipe in _IN_ORDER:
+                continue
+            complete = max(complete, access.instruction - _OVERLAPPING - 1)
+        # Two cores may well store the same values. The shadow memory judges that.
+        if not (writes or wrote) or (other is not core and writes and wrote and not access.direction & READ):
+            continue
+        for earlier in reversed(queue):
+            if earlier.instruction <= complete:
+                break
+            if _is_exempt(earlier, access) or not earlier.window.overlaps(access.window):
+                continue
+            if other is core and _is_left_to_the_compiler(core, pipe, access.pipe):
+                core.pipes.hold(access.pipe, core.pipes.completed(pipe))
+            else:
+                yield earlier
+            break
+
+
+def _is_exempt(earlier: Access, access: Access) -> bool:
+    if earlier.is_atomic and access.is_atomic:
+        return True
+    if earlier.core is access.core:
+        return (earlier.pipe, earlier.instruction) == (access.pipe, access.instruction)
+    return access.window.view.storage.shadow is not None and not _is_signalled(earlier, access)
+
+
+def _is_signalled(earlier: Access, access: Access) -> bool:
+    return access.core.clock.get(earlier.core.name, 0) >= earlier.tick
+
+
+def _is_left_to_the_compiler(core: "Core", *pipes: str) -> bool:
+    is_ordered = "S" in pipes and all(pipe in _ORDERED_WITH_SCALAR for pipe in pipes)
+    return is_ordered and core.kind == "vector" and core.launch.dialect.orders_scalar_pipe
+
+
+def _reads_a_write(earlier: Access, access: Access) -> bool:
+    return bool(earlier.direction & WRITE and access.direction & READ)
+
+
+def _rank(earlier: Access, access: Access) -> tuple[bool, ...]:
+    """The hazard that best names what is missing comes first. A lost flag also lets a pipe overtake itself."""
+    return not _reads_a_write(earlier, access), bool(earlier.direction & WRITE), earlier.pipe == access.pipe
+
+
+def _report(earlier: Access, access: Access) -> None:
+    core, name, is_stale = access.core, access.window.view.buffer.name, _reads_a_write(earlier, access)
+    if earlier.core is core:
+        code, one, other = Code.PIPE_HAZARD, access.pipe, earlier.pipe
+        remedy = core.launch.dialect.remedy(earlier.pipe, access.pipe)
+    else:
+        one, other = f"{access.pipe} of {core.name}", f"{earlier.pipe} of {earlier.core.name}"
+        code = Code.FLAG_ON_WRONG_PIPE if _is_signalled(earlier, access) else Code.PIPE_HAZARD
+        remedy = f"Order them with a cross-core flag that is set on {earlier.pipe}, and holds up {access.pipe}."
+    message = (
+        f"{one} may {'read' if is_stale else 'overwrite'} `{name}`{at_line(access.location)} before {other} has "
+        f"{'written' if earlier.direction & WRITE else 'read'} it{at_line(earlier.location)}. {remedy}"
+    )
+    # How much a compiler orders around the scalar pipe is not documented for every target.
+    is_error = is_stale and "S" not in (earlier.pipe, access.pipe)
+    (core.fail_later if is_error else core.warn)(code, message, earlier.location)
