@@ -104,6 +104,7 @@ class Code(str, Enum):
     READ_RACE = auto()
     SURPLUS_INPUT = auto()
     SYNCHRONISE_IN_CAPTURE = auto()
+    TOO_MANY_BLOCKS = auto()
     UNINITIALISED_MEMORY = auto()
     UNSUPPORTED = auto()
     WRITE_RACE = auto()
@@ -162,6 +163,7 @@ IGNORABLE_ERRORS = frozenset(
         Code.FLAG_LEFT_SET,
         Code.FLAG_ON_WRONG_PIPE,
         Code.FLAG_SET_TWICE,
+        Code.KNOWN_FAULT,
         Code.LOCK_MISUSED,
         Code.PIPE_HAZARD,
         Code.READ_RACE,

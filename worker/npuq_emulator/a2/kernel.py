@@ -42,7 +42,8 @@ class Kernel(EmulatedKernel):
         settings = Settings.of(func)
         try:
             program = reader.read(func)
-            usage = _within_capacity(program, plan.prepare(program, settings), settings.plans_memory)
+            use, self._known_faults = plan.prepare(program, settings)
+            usage = _within_capacity(program, use, settings.plans_memory)
         except Fault as fault:
             self._fail(fault)
         for position in short:
@@ -66,6 +67,11 @@ class Kernel(EmulatedKernel):
         if short not in self._variants:
             self._variants[short] = Kernel(self.prim_func, self.result_idx, short)
         return EmulatedKernel._launch(self._variants[short], *values, **options)
+
+    def _run(self, *arguments: Any) -> None:
+        for finding in self._known_faults:
+            diagnostics.report(finding)
+        super()._run(*arguments)
 
 
 def owns(func: Any) -> bool:

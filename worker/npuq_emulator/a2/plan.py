@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from npuq_base.findings import Finding
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory, Unit
 from npuq_emulator.a2.faults import Invalid
@@ -9,7 +10,7 @@ from npuq_emulator.a2.host import Settings
 from npuq_emulator.a2.operations.cube import classify
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.operations.transfers import route_name
-from npuq_emulator.a2.passes import cross_core_copies, loops, ordering, placement, split, tree
+from npuq_emulator.a2.passes import cross_core_copies, known_faults, legality, loops, ordering, placement, split, tree
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
@@ -31,8 +32,8 @@ class Cores(ir.Stmt):
     """With `threads=` there is none: the compiler halves each tile, so one core with whole tiles does the same."""
 
 
-def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
-    """Rewrite the program in place, and give the bytes that it needs of each memory."""
+def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int], list[Finding]]:
+    """Rewrite the program in place. Gives its bytes of each memory, and what a launch would get wrong."""
     kernels = [each for each in ir.walk(program.body) if isinstance(each, ir.Thread) and each.tag == "blockIdx.x"]
     if len(kernels) != 1:
         raise Unsupported(f"an A2/A3 function with {len(kernels)} T.Kernel blocks", program.body.location)
@@ -47,6 +48,9 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     placement.assign_memories(body)
     loops.require_two_axes(body)
     body = loops.as_transfers(body)
+    legality.require_legal(body, settings.is_pto)
+    legality.add_scratch(body, settings.is_pto)
+    doubts = list(known_faults.find(body, settings.is_pto))
     use = placement.memory_use(body, settings.plans_memory, threads)
     placement.share_bytes(body)
     body = cross_core_copies.stage_copies(ordering.without_barriers(body) if settings.synchronises_pipes else body)
@@ -57,7 +61,7 @@ def prepare(program: ir.Program, settings: Settings) -> dict[Memory, int]:
     kernel.body = Cores(
         kernel.location, cube if cube is tree.NOTHING else fuse(_routed(cube), classify), _routed(vector), vid
     )
-    return use
+    return use, doubts
 
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:

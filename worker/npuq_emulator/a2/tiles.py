@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.a2.chip import BLOCK_BYTES, REPEAT_BYTES
+from npuq_emulator.a2.chip import BLOCK_BYTES, REPEAT_BYTES, Memory, whole_blocks
 from npuq_emulator.a2.faults import Misaligned
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Core
@@ -134,10 +134,13 @@ class Tile:
 
     def _require_within(self, rows: int, columns: int, pitch: int) -> None:
         if min(rows, columns, pitch) < 0 or (rows and columns and not self.reaches(rows, columns, pitch)):
-            raise self._overrun(f"{rows} rows of {columns} elements, {pitch} apart")
+            padded = whole_blocks(columns * self.itemsize) // self.itemsize
+            is_padded = self.view.buffer.scope == Memory.UB.value and rows > 1 and padded > columns
+            cause = f" Each row in UB is padded to a multiple of {BLOCK_BYTES} bytes, here {padded} elements."
+            raise self._overrun(f"{rows} rows of {columns} elements, {pitch} apart,", cause if is_padded else "")
 
-    def _overrun(self, what: str) -> OutOfBounds:
+    def _overrun(self, what: str, cause: str = "") -> OutOfBounds:
         subject = self.view.describe()
         if self.view.size < math.prod(self.shape):
             subject += f", for which the caller passed only {self.view.size} elements"
-        return OutOfBounds(f"From index {list(self.corner)}, an access to {what} runs outside {subject}.")
+        return OutOfBounds(f"From index {list(self.corner)}, an access to {what} runs outside {subject}.{cause}")

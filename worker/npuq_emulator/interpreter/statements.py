@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.interpreter import access, ir, loops, scheduler
 from npuq_emulator.interpreter.core import Block, Core, Steps, Wait
-from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.sync.hazards import History
 from npuq_emulator.interpreter.sync.vector_clock import join
 
 VECTOR_BLOCKS = ("SIMD_VF", "SIMT_VF")
+_MOST_BLOCKS = 65_535
 
 
 def run(core: Core, stmt: Any) -> Steps:
@@ -94,9 +96,12 @@ def _split(index: Any, nest: list[ir.Thread], extents: list[int]) -> dict[ir.Var
 
 def _run_grid(host: Core, nest: list[ir.Thread]) -> None:
     launch, extents = host.launch, [host.integer(thread.extent) for thread in nest]
+    if (count := math.prod(extents)) > _MOST_BLOCKS:
+        message = f"The kernel is launched with {count:,} blocks, and the runtime takes at most {_MOST_BLOCKS:,}."
+        raise Fault(Code.TOO_MANY_BLOCKS, f"{message} Let each block loop over several tiles.", "runtime_error")
     launch.grid += 1
     launch.history = History()
-    launch.blocks = [Block(launch, i, host.env | _split(i, nest, extents)) for i in range(math.prod(extents))]
+    launch.blocks = [Block(launch, i, host.env | _split(i, nest, extents)) for i in range(count)]
     programs = [each for block in launch.blocks for each in launch.dialect.plan(block, nest[-1].body)]
     scheduler.run({core: run(core, program) for core, program in programs})
 

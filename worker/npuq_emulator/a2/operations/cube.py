@@ -1,7 +1,5 @@
 """Matrix multiplication on the cube core."""
 
-import numpy as np
-
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.operations.table import operation
@@ -30,8 +28,6 @@ def _operand(tile: Tile, rows: int, columns: int, transposed: bool) -> Array:
 
 def _total(tile: Tile, init: bool) -> Array:
     tile.direction = ir.WRITE if init else ir.READ | ir.WRITE
-    if tile.dtype not in (np.float32, np.int32):
-        raise Unsupported(f"a matrix product into {tile.dtype}; L0C accumulates in float32 or int32")
     return tile.matrix(*tile.extents[-2:])
 
 
@@ -68,5 +64,4 @@ def classify(call: ir.Call) -> Load | Product | Barrier | None:
         return Barrier()
     if call.name == PREFIX + route_name("copy", Memory.GLOBAL, Memory.L1):
         return Load(*call.args[:2])
-    is_plain = call.name == f"{PREFIX}gemm_v0" and call.args[2].buffer.dtype in ("float32", "int32")
-    return Product(*call.args) if is_plain else None
+    return Product(*call.args) if call.name == f"{PREFIX}gemm_v0" else None

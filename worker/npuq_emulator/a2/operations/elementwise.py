@@ -40,7 +40,6 @@ _LIBRARY_UNARY: dict[str, Callable[[Any], Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "silu": lambda x: x / (1 + np.exp(-x)),
 }
-_ROUNDINGS = ("NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD")
 
 
 def operand(value: Tile | Scalar, like: Tile, count: int) -> Any:
@@ -54,19 +53,19 @@ def _map(function: Callable[..., Array], dst: Tile, *sources: Tile | Scalar, cou
 
 
 def _define_binary(name: str, function: Callable[[Any, Any], Any]) -> None:
-    @tile(name, same_size=2, same_type=(1, 2))
+    @tile(name)
     def run(dst: Tile, src0: Tile, src1: Tile | Scalar) -> None:
         _map(function, dst, src0, src1)
 
 
 def _define_unary(name: str, function: Callable[[Any], Any]) -> None:
-    @tile(name, same_size=2, same_type=(1,))
+    @tile(name)
     def run(dst: Tile, src0: Tile) -> None:
         _map(function, dst, src0)
 
 
 def _define_library_unary(name: str, function: Callable[[Any], Any]) -> None:
-    @tile(name, same_type=(1,))
+    @tile(name)
     def run(dst: Tile, src: Tile) -> None:
         _map(function, dst, src)
 
@@ -79,10 +78,8 @@ for _name, _unary in _LIBRARY_UNARY.items():
     _define_library_unary(_name, _unary)
 
 
-@tile("div", same_size=2, same_type=(1, 2))
+@tile("div")
 def _div(dst: Tile, src0: Tile, src1: Tile | Scalar) -> None:
-    if dst.dtype.kind in "iu":
-        raise Unsupported("T.tile.div of integers")
     if isinstance(src1, Tile):
         _map(np.divide, dst, src0, src1)
     else:
@@ -105,62 +102,62 @@ def _clear(buffer: Tile) -> None:
     _fill(buffer, 0)
 
 
-@tile("axpy", updates=True, same_size=2)
+@tile("axpy")
 def _axpy(dst: Tile, src0: Tile, scalar_value: Scalar) -> None:
     _map(lambda total, x, factor: total + x * factor, dst, dst, src0, scalar_value)
 
 
-@tile("mul_add_dst", updates=True, same_size=3)
+@tile("mul_add_dst")
 def _mul_add_dst(dst: Tile, src0: Tile, src1: Tile) -> None:
     _map(lambda total, x, y: total + x * y, dst, dst, src0, src1)
 
 
-@tile("leaky_relu", same_size=2, same_type=(1,))
+@tile("leaky_relu")
 def _leaky_relu(dst: Tile, src0: Tile, scalar_value: Scalar) -> None:
     _map(lambda x, slope: np.where(x < 0, x * slope, x), dst, src0, scalar_value)
 
 
-@tile("bitwise_lshift", same_size=2, same_type=(1,))
+@tile("bitwise_lshift")
 def _bitwise_lshift(dst: Tile, src0: Tile, scalarValue: Scalar) -> None:
     _map(np.left_shift, dst, src0, scalarValue)
 
 
-@tile("bitwise_rshift", same_size=2, same_type=(1,))
+@tile("bitwise_rshift")
 def _bitwise_rshift(dst: Tile, src0: Tile, scalarValue: Scalar) -> None:
     _map(np.right_shift, dst, src0, scalarValue)
 
 
-@tile("clamp", same_type=(1,))
+@tile("clamp")
 def _clamp(out: Tile, buffer: Tile, min_scalar: Scalar, max_scalar: Scalar, count: int) -> None:
     _map(np.clip, out, buffer, min_scalar, max_scalar, count=count)
 
 
-@tile("clamp_max", same_type=(1,))
+@tile("clamp_max")
 def _clamp_max(out: Tile, buffer: Tile, scalar_value: Scalar, count: int) -> None:
     _map(np.minimum, out, buffer, scalar_value, count=count)
 
 
-@tile("clamp_min", same_type=(1,))
+@tile("clamp_min")
 def _clamp_min(out: Tile, buffer: Tile, scalar_value: Scalar, count: int) -> None:
     _map(np.maximum, out, buffer, scalar_value, count=count)
 
 
-@tile("round", same_type=(1,))
+@tile("round")
 def _round(out: Tile, buffer: Tile, count: int) -> None:
     _map(np.rint, out, buffer, count=count)
 
 
-@tile("sub_experiment", same_size=3, same_type=(1, 2))
+@tile("sub_experiment")
 def _sub_counted(dst: Tile, src0: Tile, src1: Tile, count: int) -> None:
     _map(np.subtract, dst, src0, src1, count=count)
 
 
-@tile("abs_experiment", same_size=2, same_type=(1,))
+@tile("abs_experiment")
 def _abs_counted(dst: Tile, src: Tile, count: int) -> None:
     _map(np.abs, dst, src, count=count)
 
 
-@tile("mins_experiment", same_size=2, same_type=(1,))
+@tile("mins_experiment")
 def _min_counted(dst: Tile, src: Tile, scalarValue: Scalar, count: int) -> None:
     _map(np.minimum, dst, src, scalarValue, count=count)
 
@@ -177,10 +174,7 @@ def _createvecindex(dst: Tile, firstValue: Scalar) -> None:
 
 @tile("cast")
 def _cast(dst: Tile, src: Tile, mode: str, count: int) -> None:
-    rounding = mode.removeprefix("CAST_")
-    if rounding not in _ROUNDINGS:
-        raise Unsupported(f"T.tile.cast with mode {mode}")
-    cast(dst.core, dst.vector(count), src.vector(count), rounding)
+    cast(dst.core, dst.vector(count), src.vector(count), mode.removeprefix("CAST_"))
 
 
 @operation("set_deq_scale", takes_core=True)

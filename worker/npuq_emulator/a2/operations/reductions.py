@@ -20,12 +20,10 @@ _BLOCKS_PER_REPEAT = REPEAT_BYTES // BLOCK_BYTES
 def _define_reduce(kind: str, reducer: np.ufunc) -> None:
     @operation(f"reduce_{kind}", pipe="V")
     def run(out: Tile, source: Tile, rows: int, columns: int, over_rows: bool, clear: bool) -> None:
-        if source.is_pto:
-            pitch = source.pitch
-        else:
-            pitch = whole_blocks(columns * source.itemsize) // source.itemsize
-            if kind == "sum" and source.dtype == np.float16 and clear and (over_rows or columns > source.lanes):
-                raise Unsupported("T.reduce_sum of float16 along axis 0, or of rows longer than 128")
+        pitch = source.pitch if source.is_pto else whole_blocks(columns * source.itemsize) // source.itemsize
+        is_half_sum = kind == "sum" and source.dtype == np.float16 and clear and not source.is_pto
+        if is_half_sum and not over_rows and columns > source.lanes:
+            raise Unsupported("T.reduce_sum of float16 rows longer than 128")
         result = reducer.reduce(widen(source.aligned().rows(rows, columns, pitch)), axis=0 if over_rows else 1)
         target = out.elements(result.size)
         assign(target, result if clear else reducer(widen(target), result))
@@ -47,7 +45,7 @@ def _masked(source: Tile, mask: int, repeats: int, block_stride: int, repeat_str
 
 
 def _define_block_reduce(kind: str, reducer: np.ufunc) -> None:
-    @tile(f"block_reduce_{kind}", same_type=(1,))
+    @tile(f"block_reduce_{kind}")
     def run(
         dst: Tile, src: Tile, repeat: int, mask: int, dstPepStride: int, srcBlkStride: int, srcRepStride: int
     ) -> None:
@@ -57,7 +55,7 @@ def _define_block_reduce(kind: str, reducer: np.ufunc) -> None:
 
 
 def _define_whole_reduce(kind: str, locate: Callable[..., Any]) -> None:
-    @tile(f"wholereduce{kind}", same_type=(1,))
+    @tile(f"wholereduce{kind}")
     def run(
         dst: Tile,
         src: Tile,
@@ -84,7 +82,7 @@ _define_whole_reduce("max", np.argmax)
 _define_whole_reduce("min", np.argmin)
 
 
-@tile("wholereducesum", same_type=(1,))
+@tile("wholereducesum")
 def _whole_sum(
     dst: Tile, src: Tile, mask: int, repeattimes: int, dstrepstride: int, srcblkstride: int, srcrepstride: int
 ) -> None:
@@ -92,12 +90,12 @@ def _whole_sum(
     assign(dst.rows(repeattimes, 1, dstrepstride), values.sum(axis=1, keepdims=True))
 
 
-@tile("reduce_sum_experiment", same_type=(1,))
+@tile("reduce_sum_experiment")
 def _sum_counted(dst: Tile, src: Tile, count: int) -> None:
     assign(dst.elements(1), widen(src.vector(count)).sum(keepdims=True))
 
 
-@tile("broadcast", same_type=(1,))
+@tile("broadcast")
 def _broadcast(dst: Tile, src: Tile, axis: int | None = None) -> None:
     shape, source_shape = dst.extents[-2:], src.extents[-2:]
     if len(source_shape) < len(shape):
@@ -110,7 +108,7 @@ def _broadcast(dst: Tile, src: Tile, axis: int | None = None) -> None:
     dst.vector(int(np.prod(shape))).reshape(shape)[...] = values
 
 
-@tile("brcb_experiment", same_type=(1,))
+@tile("brcb_experiment")
 def _fill_blocks(dst: Tile, src: Tile, repeat_times: int, dst_blk_stride: int, dst_repeat_stride: int) -> None:
     """Each element of `src` fills one block of `dst`."""
     values = src.vector(repeat_times * _BLOCKS_PER_REPEAT).reshape(repeat_times, _BLOCKS_PER_REPEAT, 1)
@@ -119,7 +117,7 @@ def _fill_blocks(dst: Tile, src: Tile, repeat_times: int, dst_blk_stride: int, d
 
 
 def _define_row_expand(name: str, function: np.ufunc, *, needs_pto: bool) -> None:
-    @tile(name, same_size=2, same_type=(1, 2))
+    @tile(name)
     def run(dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
         """Each row of `src0` meets one element of `src1`."""
         rows, columns = dst.size // dst.extents[-1], dst.extents[-1]

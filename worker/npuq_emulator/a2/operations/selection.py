@@ -38,7 +38,7 @@ def _compare(dst: Tile, src0: Tile, src1: Tile | Scalar, mode: str) -> None:
     dst.as_type(np.uint8).vector(mask.size)[...] = mask
 
 
-@tile("select", same_type=(2, 3))
+@tile("select")
 def _select(dst: Tile, selMask: Tile, src0: Tile, src1: Tile | Scalar, selMode: str) -> None:
     modes = ("VSEL_CMPMASK_SPR", "VSEL_TENSOR_TENSOR_MODE") if isinstance(src1, Tile) else ("VSEL_TENSOR_SCALAR_MODE",)
     if selMode not in modes:
@@ -51,7 +51,7 @@ def _select(dst: Tile, selMask: Tile, src0: Tile, src1: Tile | Scalar, selMode: 
     assign(dst.vector(count), chosen)
 
 
-@tile("gather", same_type=(1,))
+@tile("gather")
 def _gather(dst: Tile, src: Tile, src_offset: Tile, src_base_addr: int) -> None:
     """The offsets count bytes."""
     count = min(dst.size, src_offset.size)
@@ -61,7 +61,7 @@ def _gather(dst: Tile, src: Tile, src_offset: Tile, src_base_addr: int) -> None:
     dst.vector(count)[...] = src.aligned().pick(offsets // src.itemsize)
 
 
-@tile("gatherb", same_type=(1,))
+@tile("gatherb")
 def _gather_blocks(
     dst: Tile, src0: Tile, offset: Tile, repeat_time: int, dst_blk_stride: int, dst_rep_stride: int
 ) -> None:
@@ -72,7 +72,7 @@ def _gather_blocks(
     dst.as_type(np.uint8).vector(blocks.size)[...] = blocks.reshape(-1)
 
 
-@tile("gather_mask", same_type=(1,))
+@tile("gather_mask")
 def _gather_mask(dst: Tile, src: Tile, src1Pattern: Tile | str) -> None:
     if isinstance(src1Pattern, Tile):
         indices = src1Pattern.vector(src1Pattern.size)
@@ -86,7 +86,7 @@ def _gather_mask(dst: Tile, src: Tile, src1Pattern: Tile | str) -> None:
         raise Invalid(f"T.tile.gather_mask has no pattern {src1Pattern!r}; it has {', '.join(_PATTERNS)}")
 
 
-@tile("transpose", same_size=2, same_type=(1,))
+@tile("transpose")
 def _transpose(dst: Tile, src: Tile) -> None:
     rows, columns = src.extents if len(src.extents) == 2 else (16, 16)
     if not dst.is_pto and (rows % 16 or columns % 16):

@@ -25,19 +25,19 @@ def _sorted_pairs(src: Tile, count: int, padded: int) -> Array:
     return np.stack([values[order], order.astype(np.float32)], axis=1).reshape(-1)
 
 
-@tile("sort", same_type=(1,))
+@tile("sort")
 def _sort(dst: Tile, src: Tile, actual_num: int) -> None:
     pairs = _sorted_pairs(src, actual_num, actual_num)
     assign(dst.vector(pairs.size), pairs)
 
 
-@tile("topk", same_type=(1,))
+@tile("topk")
 def _topk(dst: Tile, src: Tile, K: int, actual_num: int) -> None:
     count = min(whole_blocks(2 * K * dst.itemsize) // dst.itemsize, max(dst.size, 2 * K))
     assign(dst.vector(count), _sorted_pairs(src, actual_num, max(actual_num, count // 2))[:count])
 
 
-@tile("sort32", same_type=(1,))
+@tile("sort32")
 def _sort_runs(dst: Tile, src0: Tile, src1: Tile) -> None:
     """Each result is 8 bytes: the value's bits, then the index that `src1` gave it."""
     count = src0.size // _RUN * _RUN
@@ -48,7 +48,7 @@ def _sort_runs(dst: Tile, src0: Tile, src1: Tile) -> None:
     records[..., 1] = np.take_along_axis(src1.as_type(np.uint32).vector(count).reshape(-1, _RUN), order, axis=1)
 
 
-@tile("merge_sort", same_type=(1, 2))
+@tile("merge_sort")
 def _merge(dst: Tile, src0: Tile, src1: Tile, src2: Tile | None = None, src3: Tile | None = None) -> None:
     if dst.dtype != np.float32:
         raise Unsupported(f"T.tile.merge_sort of {dst.dtype}")

@@ -2,11 +2,12 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tvm import tirx
 
+from npuq_emulator.a2 import rules
 from npuq_emulator.a2.calls import PREFIX, Region, constants, encode, is_tile, is_variable, region
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter import ir
@@ -36,13 +37,9 @@ def operation(name: str, *, pipe: str | None = None, takes_core: bool = False) -
     return register
 
 
-def tile(
-    name: str, *, updates: bool = False, same_size: int = 0, same_type: Sequence[int] = ()
-) -> Callable[[Function], Function]:
-    """Define `T.tile.NAME`. Its first parameter is written, or read too if it `updates`.
-
-    Its first `same_size` arguments must be as large as each other, and those at `same_type` of the first one's type.
-    """
+def tile(name: str) -> Callable[[Function], Function]:
+    """Define `T.tile.NAME`, which needs a row in `rules`. Its first parameter is the one that is written."""
+    rule = rules.ASCEND_C[name]
 
     def register(run: Function) -> Function:
         signature = inspect.signature(run)
@@ -51,9 +48,11 @@ def tile(
             given = signature.bind(*args, **kwargs).arguments.items()
             arguments = [_argument(name, signature.parameters[key], value) for key, value in given if value is not None]
             first = arguments[0]
-            arguments[0] = Region(first.buffer, first.corner, first.extents, READ | WRITE if updates else WRITE)
-            _check_sizes(name, arguments[:same_size])
-            _check_types(name, [first, *(arguments[index] for index in same_type)])
+            arguments[0] = Region(first.buffer, first.corner, first.extents, READ | WRITE if rule.updates else WRITE)
+            # The adapter compares the size of a second source only if it is a slice.
+            is_slice = rule.same_size == 2 and isinstance(dict(given).get("src1"), tirx.BufferRegion) and rule.is_flat
+            _check_sizes(name, arguments[: rule.same_size + is_slice])
+            _check_types(name, [arguments[index] for index in (rule.typed, *rule.same_type)])
             return encode(name, *arguments)
 
         TILE_FUNCTIONS[name] = trace

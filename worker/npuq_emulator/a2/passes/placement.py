@@ -1,12 +1,11 @@
 """Which memory each buffer is in, which buffers share bytes, and how much of each memory the kernel needs."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 
 from npuq_emulator.a2.chip import BLOCK_BYTES, Memory, whole_blocks
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import calls, constant, memory_of, name_of, regions
+from npuq_emulator.a2.passes.tree import bytes_of, calls, constant, memory_of, name_of, regions
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.faults import Unsupported
 
@@ -42,11 +41,11 @@ def assign_memories(body: ir.Stmt) -> None:
 
 def size_of(buffer: ir.Buffer) -> int:
     """In bytes."""
-    if (shape := ir.constants(buffer.shape)) is None:
+    if (size := bytes_of(buffer.shape, buffer.dtype)) is None:
         raise Invalid(
             f"`{buffer.name}` is on the chip, so its shape must be known when it is compiled.", buffer.location
         )
-    return whole_blocks(math.prod(shape) * dtypes.numpy(buffer.dtype).itemsize)
+    return whole_blocks(size)
 
 
 def addresses(body: ir.Stmt) -> dict[ir.Buffer, int]:

@@ -1,5 +1,6 @@
 """Small tools for reading and rewriting a kernel's statements."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from npuq_base.findings import SourceLocation
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory
-from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter import dtypes, ir
 
 NOTHING = ir.Seq(None, ())
 
@@ -62,3 +63,9 @@ def pruned(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
 
 def is_parallel(stmt: ir.Expr | ir.Stmt) -> bool:
     return isinstance(stmt, ir.For) and stmt.kind == "parallel"
+
+
+def bytes_of(extents: tuple[ir.Expr, ...], dtype: str) -> int | None:
+    """If the extents are known before the kernel runs."""
+    sizes = ir.constants(extents)
+    return None if sizes is None else math.prod(sizes) * dtypes.numpy(dtype).itemsize

@@ -1,0 +1,110 @@
+"""Calls that build, and that the adapter's users have seen go wrong on a card. The emulator computes what was meant.
+
+A fault that always spoils the result is an error, unless a later adapter mends it. Any other is a warning.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from npuq_base import chips
+from npuq_base.findings import Code, Finding
+from npuq_emulator.a2 import rules
+from npuq_emulator.a2.passes.legality import title
+from npuq_emulator.a2.passes.tree import bytes_of, calls, name_of, regions
+from npuq_emulator.interpreter import ir
+
+_K_STEP = 128
+"""`T.gemm_v0` moves so much of K to L0 at a time, into two halves in turn."""
+_FRACTAL = 16
+
+
+class _Report(NamedTuple):
+    number: int
+    fault: str
+    is_certain: bool = False
+    mended_by: int | None = None
+
+
+def find(body: ir.Stmt, is_pto: bool) -> Iterator[Finding]:
+    for stmt in calls(body):
+        rule = rules.of(name_of(stmt), is_pto)
+        for known in _reports(stmt, rule, body, is_pto) if rule else ():
+            later = f"#{known.mended_by} mends it in later versions" if known.mended_by else "we know of no merged fix"
+            message = f"{title(stmt)} {known.fault} (tilelang-ascend #{known.number}; {later})"
+            if known.is_certain:
+                yield Finding(Code.KNOWN_FAULT, message, "error", stmt.location, "mismatch")
+            else:
+                yield Finding(Code.KNOWN_FAULT, message, "warning", stmt.location)
+        if rule and rule.relative_error:
+            message = (
+                f"{title(stmt)} is exact here, but on a card it errs by up to {rule.relative_error:g} of its result "
+                "(tilelang-ascend #1636). T.tile.sqrt and T.tile.div are exact there too."
+            )
+            yield Finding(Code.APPROXIMATE_INSTRUCTION, message, "warning", stmt.location)
+
+
+def _reports(stmt: ir.Evaluate, rule: rules.Rule, body: ir.Stmt, is_pto: bool) -> Iterator[_Report]:
+    name, tiles = name_of(stmt), regions(stmt)
+    dtype = tiles[0].buffer.dtype
+    in_place = [_is_same(tiles[0], tile) for tile in tiles[1:]]
+    if name == "silu" and in_place[0]:
+        yield _Report(1658, "in place overwrites its source before it has done with it. Give it another buffer.", True)
+    if name == "sigmoid" and is_pto and in_place[0]:
+        yield _Report(1732, 'in place is wrong for target="pto". Give it another buffer.', True)
+    if name == "pow" and is_pto and in_place[1]:
+        yield _Report(1636, 'cannot write over its exponent for target="pto". Give it another buffer.', True)
+    if name in ("sigmoid", "pow") and is_pto and not in_place[0] and _is_read_next(tiles[1].buffer, stmt, body):
+        fault = f'spoils its source for target="pto", and `{tiles[1].buffer.name}` is read again. Pass it a copy.'
+        yield _Report(1732 if name == "sigmoid" else 1636, fault)
+    if name == "transpose" and in_place[0] and not is_pto and bytes_of(tiles[0].extents, dtype) != 2 * _FRACTAL**2:
+        yield _Report(1408, "moves this tile element by element, so it cannot work in place. Give it another buffer.")
+    if name in ("bitwise_and", "bitwise_or") and not is_pto and dtype.endswith("32"):
+        yield _Report(1655, f"does only half of the elements of {dtype}. View the buffers as int16.", True)
+    if name in ("bitwise_and", "bitwise_or") and not is_pto and dtype.endswith("8"):
+        yield _Report(1651, f"takes {dtype} for 16 bits, and may touch twice the bytes. View the buffers as int16.")
+    if name == "reduce_sum" and not is_pto and dtype == "float16" and ir.constants(stmt.call.args[4:6]) == [1, 1]:
+        yield _Report(1683, "of float16 along dim 0 adds up the wrong elements. Cast to float32 first.", True)
+    if name == "gemm_v0" and not is_pto:
+        yield from _of_product(tiles, *(each.value for each in stmt.call.args[3:5] if isinstance(each, ir.Const)))
+    for tile in tiles if rule.is_flat else ():
+        if _has_gaps(tile):
+            fault = f"takes the slice of `{tile.buffer.name}` as one run of elements, with no gaps between its rows."
+            yield _Report(1657, f"{fault} Pass whole rows, or one row at a time.")
+
+
+def _of_product(tiles: list[ir.Region], transpose_a: bool = False, transpose_b: bool = False) -> Iterator[_Report]:
+    a, _, c = tiles
+    if a.buffer.dtype == "float32" and not transpose_b:
+        yield _Report(1725, "of float32 gives NaN on an A2. Store B as (N, K), and pass transpose_B=True.")
+    if not (sizes := ir.constants((*c.extents[-2:], a.extents[-2 if transpose_a else -1]))):
+        return
+    m, n, k = sizes
+    if k > _K_STEP and k % _FRACTAL:
+        yield _Report(
+            1341, f"is wrong for K = {k}: above {_K_STEP}, K must be a multiple of {_FRACTAL}.", mended_by=1723
+        )
+    for memory, side, mended_by in (("l0a", m, None), ("l0b", n, 1312)):
+        size = side * min(k, 2 * _K_STEP) * (bytes_of((), a.buffer.dtype) or 0)
+        if size > (limit := chips.A2.capacities[memory]):
+            fault = f"puts {size} bytes in {memory.upper()}, which has {limit}. Use smaller tiles."
+            yield _Report(1312, fault, mended_by=mended_by)
+
+
+def _is_same(one: ir.Region, other: ir.Region) -> bool:
+    """Whether both start at one element, as far as the source shows."""
+    return one.buffer is other.buffer and repr(one.starts) == repr(other.starts)
+
+
+def _has_gaps(tile: ir.Region) -> bool:
+    extents, shape = ir.constants(tile.extents), ir.constants(tile.buffer.shape)
+    return bool(extents and shape and math.prod(extents[:-1]) > 1 and extents[-1] != shape[-1])
+
+
+def _is_read_next(buffer: ir.Buffer, after: ir.Evaluate, body: ir.Stmt) -> bool:
+    """Whether the next call to use the buffer reads it."""
+    stmts = list(calls(body))
+    for stmt in stmts[stmts.index(after) + 1 :]:
+        if uses := [tile.direction for tile in regions(stmt) if tile.buffer is buffer]:
+            return any(direction & ir.READ for direction in uses)
+    return False
