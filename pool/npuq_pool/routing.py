@@ -77,8 +77,9 @@ def refusal(
     counts = Counter(_describe_device(device, toolchains) for device, toolchains in hosts)
     has = ", ".join(f"{count} x {label}" for label, count in counts.items()) or "no devices: no worker has joined it"
     if route == EMULATOR:
+        reason = ", for `sanitize`" if "sanitize" in options else ""
         return Rejected(
-            f"This job needs an emulator slot. {place} has {has}. A worker offers some with NPUQ_EMULATOR_SLOTS."
+            f"This job needs an emulator slot{reason}. {place} has {has}. NPUQ_EMULATOR_SLOTS gives a worker some."
         )
     device_name, dialect = route.split(":")
     if dialect != "any" and device_name in FAMILIES and dialect not in FAMILIES[device_name].dialects:

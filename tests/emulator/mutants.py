@@ -1,4 +1,4 @@
-"""Breaks a kernel in every way that one small edit can."""
+"""Breaks a kernel with one small edit at a time."""
 
 import ast
 import copy
@@ -23,8 +23,6 @@ _FUNCTIONS = {
     "vmul": "vadd",
     "vmuls": "vadds",
 }
-_WITHIN_A_CORE = ("T.barrier_all",)
-"""The emulator runs a core's statements in order, so it cannot show what these are for."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,7 @@ def _plus(node, amount):
 
 def _alternatives(node):
     match node:
-        case ast.Expr() if not _head(node).startswith(_WITHIN_A_CORE):
-            yield ast.Pass()
-        case ast.Assign(targets=[ast.Subscript()]) | ast.AugAssign():
+        case ast.Expr() | ast.Assign(targets=[ast.Subscript()]) | ast.AugAssign():
             yield ast.Pass()
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
             yield _changed(node, op=_OPERATORS[type(op)]())

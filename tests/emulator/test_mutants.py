@@ -1,4 +1,4 @@
-"""No broken version of an example kernel passes. `make test-faults` tries them all, and `make test` a seeded sample."""
+"""No broken version of an example kernel passes. `pytest -m long` tries them all, and `make test` a seeded sample."""
 
 import random
 
@@ -13,6 +13,7 @@ SAMPLED = {
     "splitk_gemm.py": 2,
     "flash_attention.py": 2,
     "a2_gemm.py": 4,
+    "a2_saxpy.py": 6,
     "a2_batched_gemm.py": 4,
     "a2_rmsnorm_graph.py": 4,
     "axpy.py": 1,
@@ -28,6 +29,8 @@ OPTIONS = {
     "kernelbench/solution.py": {"model": "problem.py", "files": {"problem.py": KERNELS / "kernelbench/problem.py"}},
 }
 HARMLESS = {
+    ("a2_gemm.py", "T.barrier_all() -> pass"): "T.gemm_v0 has flags of its own",
+    ("a2_gemm.py", "T.barrier_all() -> pass (2)"): "likewise",
     ("splitk_gemm.py", "split > 0 -> split >= 0 (2)"): "block 0 turns off a mode that is not on",
     ("splitk_gemm.py", "T.set_atomic_none() -> pass"): "it follows the last store, and gets a warning",
 }

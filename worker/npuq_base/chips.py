@@ -55,6 +55,8 @@ FAMILIES = {family.name: family for family in (A2, A3, ASCEND_950)}
 
 A2_PLANNED_CAPACITIES = _A2_CAPACITIES | {"ub": 196_352, "l1": 524_032}
 """What the adapter's memory planner gives out."""
+APPROXIMATION = 3e-3
+"""The relative error of the A2's and A3's approximate instructions, as measured by the adapter's users."""
 SIMT_RESERVE = 32 * KIB
 """The part of the 950's UB that becomes a cache once a kernel has a `T.SimtVF` block."""
 

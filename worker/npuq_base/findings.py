@@ -116,6 +116,7 @@ class Code(str, Enum):
     DO_BENCH_FLUSH = auto()
     NO_SUCH_DEVICE = auto()
     NOT_PROFILED = auto()
+    NOT_SANITIZED = auto()
     NOT_TIMED = auto()
     NPU_OUT_OF_MEMORY = auto()
     OPERATOR_ARGUMENT = auto()

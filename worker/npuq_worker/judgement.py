@@ -9,6 +9,7 @@ from npuq.formatting import size
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
 from npuq_base.findings import NO_DOUBT, Code
 from npuq_base.protocol import Limits
+from npuq_worker import sanitizer
 from npuq_worker.outcome_builder import FAILED_TESTS, OutcomeBuilder
 from npuq_worker.task import Task
 
@@ -137,6 +138,8 @@ def _weigh_claim(task: Task, builder: OutcomeBuilder) -> None:
     if task.mode == "probe":
         return
     if not (objection := _objection(task, builder, claim)):
+        if task.options.sanitize and (task.kind, task.mode) == ("npu", "run"):
+            sanitizer.merge(outcome, task.sanitized)
         _weigh_warnings(task, outcome)
         return
     if task.mode == "rehearse":

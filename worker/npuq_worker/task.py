@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
+from npuq.models.outcome import Outcome
 from npuq.models.request import File, Options
 from npuq_base.protocol import Kind, Mode
 from npuq_pool.plan import JobSpec
@@ -26,9 +27,27 @@ class Task:
     seed: int = 0
     timeout: float = 600.0
     """Counted from when the toolchain has loaded."""
+    sanitized: Outcome | None = None
+    """With `--sanitize`, the digest of the job's run on the emulator."""
 
     @classmethod
-    def from_spec(cls, spec: JobSpec, files: Sequence[File], user: str, placement: Placement, mode: Mode) -> "Task":
+    def from_spec(
+        cls,
+        spec: JobSpec,
+        files: Sequence[File],
+        user: str,
+        placement: Placement,
+        mode: Mode,
+        sanitized: Outcome | None = None,
+    ) -> "Task":
         asked = spec.model_dump(exclude={"sweep"})
         asked["options"] = Options.model_validate(spec.options)
-        return cls(mode=mode, kind=placement.kind, soc=placement.device.soc, user=user, files=files, **asked)
+        return cls(
+            mode=mode,
+            kind=placement.kind,
+            soc=placement.device.soc,
+            user=user,
+            files=files,
+            sanitized=sanitized,
+            **asked,
+        )

@@ -47,6 +47,7 @@ def run_jobs(
     dialect: Annotated[str | None, Option(metavar="NAME", help="mainline or adapter, if the source misleads.")] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Compile the kernels, and run none.")] = False,
     profile: Annotated[bool, Option("--profile", help="Profile the kernels on the NPU.")] = False,
+    sanitize: Annotated[bool, Option("--sanitize", help="Check an NPU job for races on the emulator.")] = False,
     strict: Annotated[bool, Option("--strict", help="A warning that casts doubt makes the job unverified.")] = False,
     ignore: Annotated[Names, Option(metavar="CODE", help="Make this finding a note.")] = None,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="The longest that the job may run.")] = None,

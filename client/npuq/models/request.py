@@ -125,6 +125,8 @@ class Options(Request):
     """Compile the kernels, and launch none."""
     profile: bool = False
     """Also profile each kernel, on an NPU."""
+    sanitize: bool = False
+    """Before an NPU runs the job, look for races and misused flags on the emulator."""
     strict: bool = False
     """A warning that casts doubt on the result makes the verdict `unverified`."""
     ignore: list[Name] = []
@@ -152,12 +154,13 @@ class Options(Request):
         for name in ("reference", "output"):
             if getattr(self, name) and kinds not in ([], ["kernel"]):
                 raise ValueError(f"`{name}` goes with `kernel`, not with `{kinds[0]}`")
-        if self.compile_only and self.profile:
-            raise ValueError("`profile` needs the kernel to run, which `compile_only` prevents")
+        for name in ("profile", "sanitize"):
+            if self.compile_only and getattr(self, name):
+                raise ValueError(f"`{name}` needs the kernel to run, which `compile_only` prevents")
         return self
 
 
-LATER_OPTIONS = {"strict": 2, "ignore": 2}
+LATER_OPTIONS = {"strict": 2, "ignore": 2, "sanitize": 2}
 """The edition that added each option that the first release lacks. A release with new options is a new edition."""
 EDITION = max(LATER_OPTIONS.values())
 

@@ -17,6 +17,7 @@ from npuq_pool.store.records import Record, pack_event, pack_outcome
 from npuq_pool.store.statistics import WAIT_BUCKETS
 
 Resource = Literal["npu", "emulator", "compiler"]
+Why = Literal["sanitized", "rehearsed", "failed", "interrupted"]
 Standing = Literal["held", "cancelled", "lost"]
 
 
@@ -56,6 +57,8 @@ class Lease:
     route: str
     spec: JobSpec
     bundle: bytes
+    sanitized: Outcome | None = None
+    """What the emulator found, for a job with `sanitize`."""
 
     def files(self) -> list[File]:
         return unpack(self.bundle)
@@ -92,7 +95,7 @@ class Leases:
         if not reply:
             return None
         record, spec = Record.model_validate_json(reply[0]), JobSpec.model_validate_json(reply[1])
-        return Lease(record.id, token, record.user, record.route, spec, reply[2])
+        return Lease(record.id, token, record.user, record.route, spec, reply[2], record.sanitized)
 
     def renew(
         self, lease: Lease, events: Sequence[Event] = (), sent: int = 0, outcome: Outcome | None = None
@@ -130,10 +133,11 @@ class Leases:
     def release(
         self,
         lease: Lease,
-        why: Literal["rehearsed", "failed", "interrupted"],
+        why: Why,
         remark: str,
         events: Sequence[Event] = (),
         sent: int = 0,
+        sanitized: Outcome | None = None,
     ) -> None:
         """Put the job back in the queue. Only `failed` uses up one of its attempts."""
         self._connection.run(
@@ -144,6 +148,7 @@ class Leases:
             sent=sent,
             why=why,
             remark=remark,
+            sanitized=sanitized and sanitized.model_dump_json(exclude_defaults=True),
             max_attempts=self._settings.max_attempts,
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from npuq.models.pool import Device, Worker, WorkerList
 from npuq_pool.errors import Conflict, Missing
-from npuq_pool.routing import describe_route, routes_of
+from npuq_pool.routing import EMULATOR, describe_route, routes_of
 from npuq_pool.settings import Settings
 from npuq_pool.store.connection import Connection
 from npuq_pool.store.records import Record, moment
@@ -64,7 +64,7 @@ class Pool:
         return {slot.decode() for slot in drained}
 
     def why_waiting(self, record: Record) -> str:
-        route = record.route
+        route = next((lane for lane in record.lanes if lane.startswith(EMULATOR)), record.route)
         found_at, obstacle = self._obstacles.get(route, (float("-inf"), None))
         if time.monotonic() - found_at > _REASON_SECONDS:
             obstacle = self._obstacle(route)

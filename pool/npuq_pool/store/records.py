@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from datetime import datetime, timezone
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Json
 
 from npuq.models.job import Event, Result, Waiting
 from npuq.models.outcome import Finding, Outcome
@@ -26,6 +26,8 @@ class Record(BaseModel):
     finished: int | None = None
     waited: int
     rehearsed: int | None = None
+    lanes: list[str] = []
+    sanitized: Json[Outcome] | None = None
     verdict: str | None = None
     summary: str | None = None
     lost_log: bool = False

@@ -58,7 +58,9 @@ def _route(device: str, spec: JobSpec, knows_npu: bool) -> dict[str, object]:
         tags.add(f"device:{device}")
     if spec.sweep:
         tags.add(f"sweep:{spec.sweep}")
-    return {"name": with_edition(route, edition_of(spec.options)), "tags": sorted(tags)}
+    edition = edition_of(spec.options)
+    sanitizer = {"sanitizer": with_edition(EMULATOR, edition)} if kind == "npu" and "sanitize" in spec.options else {}
+    return {"name": with_edition(route, edition), "tags": sorted(tags), **sanitizer}
 
 
 def error_for(status: str, settings: Settings) -> StoreError:

@@ -8,7 +8,8 @@ import torch
 from npuq_base import diagnostics
 
 Key = tilelang.PassConfigKey
-COMBINED = {Key.TL_ASCEND_AUTO_CV_COMBINE: True, Key.TL_ASCEND_AUTO_CV_SYNC: True}
+AUTOMATIC = {Key.TL_ASCEND_AUTO_SYNC: True}
+COMBINED = AUTOMATIC | {Key.TL_ASCEND_AUTO_CV_COMBINE: True, Key.TL_ASCEND_AUTO_CV_SYNC: True}
 
 
 @pytest.fixture
@@ -74,7 +75,9 @@ def test_l0_operands_and_parallel_loops_that_stand_for_transfers():
                     C[i, j] = c[i, j]
 
     a, b = integers(32, 16, dtype=torch.int8), integers(32, 16, dtype=torch.int8)
-    assert torch.equal(tilelang.compile(main, out_idx=[2])(a, b), (a.float() @ b.float().T).int())
+    assert torch.equal(
+        tilelang.compile(main, out_idx=[2], pass_configs=AUTOMATIC)(a, b), (a.float() @ b.float().T).int()
+    )
 
 
 @pytest.mark.parametrize(("pad", "expected"), [(None, 0), (-99.0, -1)])
@@ -87,7 +90,7 @@ def test_a_tail_in_ub_holds_the_pad_value(pad, expected):
             T.reduce_max(a, peak)
             T.copy(peak, B)
 
-    assert tilelang.compile(main, out_idx=[1])(-torch.ones(8, 40).npu()).tolist() == [expected] * 8
+    assert tilelang.compile(main, [1], pass_configs=AUTOMATIC)(-torch.ones(8, 40).npu()).tolist() == [expected] * 8
 
 
 def test_the_compiler_runs_cube_work_once_and_vector_work_on_both_cores():
@@ -128,7 +131,7 @@ def test_a_tile_passes_from_l0c_to_ub_when_the_compiler_shares_out_the_rows():
     assert torch.equal(tilelang.compile(main, out_idx=[1], pass_configs=COMBINED)(a), (a @ a).relu().float())
 
 
-@tilelang.jit(out_idx=[2], workspace_idx=[1])
+@tilelang.jit(out_idx=[2], workspace_idx=[1], pass_configs=AUTOMATIC)
 def ping_pong(*, vector_waits=True, answering=2):
     """The cube squares each matrix into one workspace, which the vector cores must have emptied."""
 
@@ -189,7 +192,7 @@ def test_blocks_meet_at_a_barrier(everyone, heard):
                 T.copy(W[7 - 2 * cid - vid, :], row)
                 T.copy(row, B[2 * cid + vid, :])
 
-    assert tilelang.compile(main, out_idx=[1], workspace_idx=[0])()[:, 0].tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
+    assert tilelang.compile(main, [1], [0], pass_configs=AUTOMATIC)()[:, 0].tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
     assert heard == {}
 
 
@@ -201,7 +204,9 @@ def row_kernel(body, length=64, **options):
         with T.Kernel(1, is_npu=True) as (_, vid):
             row = T.alloc_ub((length,), "float32")
             T.copy(A, row)
+            T.barrier_all()
             body(row, vid)
+            T.barrier_all()
             T.copy(row, B)
 
     return tilelang.compile(main, out_idx=[1], **options)
@@ -217,7 +222,7 @@ def test_two_vector_cores_that_write_different_values_race():
 
 
 def test_a_pipe_flag_that_is_never_set_is_a_deadlock():
-    with pytest.raises(RuntimeError, match="waits for flag 2 from MTE2 to V more often than it sets it"):
+    with pytest.raises(RuntimeError, match="waits for flag 2 from MTE2 to V"):
         row_kernel(lambda row, vid: T.wait_flag("mte2", "v", 2))(torch.ones(64).npu())
 
 
@@ -308,7 +313,7 @@ def test_a_tensor_may_be_shorter_than_declared_if_the_kernel_stays_within_it():
                 T.copy(row, A[cid, :])
 
     a = torch.zeros(3, 8).npu()
-    tilelang.compile(main)(a, 3)
+    tilelang.compile(main, pass_configs=AUTOMATIC)(a, 3)
     assert a[:, 0].tolist() == [0, 1, 2]
 
 
@@ -324,7 +329,7 @@ def test_one_kernel_serves_every_symbolic_size():
                 tile[i, j] = tile[i, j] * 2
             T.copy(tile, B[cid * 8 + vid * 4, 0])
 
-    kernel = tilelang.compile(main, out_idx=[1])
+    kernel = tilelang.compile(main, out_idx=[1], pass_configs=AUTOMATIC)
     for count in (1, 8, 21):
         a = torch.randn(count, 8).npu()
         assert torch.equal(kernel(a), 2 * a)

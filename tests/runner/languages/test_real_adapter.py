@@ -1,9 +1,11 @@
 """The hooks on the real A2/A3 TileLang, and on the older torch that comes with it. CANN and the card are stand-ins."""
 
 import os
+import re
 
 import pytest
 
+from tests.emulator.a2.statements import LOWERED, REFUSED_BY_THE_ADAPTER, script
 from tests.runner.scripts import line_of
 from tests.support.ascend_fixtures import STANDINS, AscendHost, WarmHost
 
@@ -146,3 +148,22 @@ def test_the_examples_compile(a3, pytestconfig, name):
     assert job.verdict == "compiled", job
     assert "stopped_early" not in job.codes, job
     assert all(kernel.memory for kernel in job.kernels)
+
+
+@pytest.mark.parametrize("case", REFUSED_BY_THE_ADAPTER, ids=str)
+def test_it_refuses_what_the_emulator_says_it_does(a3, case):
+    job = a3.rehearse(script(*case), compile_only=True)
+    assert job.verdict == "compile_error", job
+
+
+@pytest.mark.parametrize("case", LOWERED, ids=str)
+def test_it_lowers_what_the_emulator_accepts_with_the_same_hidden_buffer(a3, run_job, case):
+    job = a3.rehearse(script(*case), compile_only=True)
+    assert job.verdict == "compiled", job
+    if case[2] == "ascendc":
+        source = job.files[job.kernels[0].source].decode()
+        sizes = re.findall(r"auto tmp_ub = ascend_ub.GetWithOffset<uint8_t>\((\d+)", source)
+        tiles = {name for name in "xyzr" if re.search(rf"\b{name}\b", case[0])}
+        itemsize = 4 if case[1] == "float32" else 2
+        declared = 2048 + sum(32 if name == "r" else 512 * itemsize for name in tiles)
+        assert run_job(script(*case)).kernels[0].memory["ub"].used == declared + sum(map(int, sizes))

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from npuq import InvalidJob
 from tests.runner.scripts import CHECK, with_add
 from tests.support.helpers import KERNELS, wait_until
 from tests.support.pool_fixtures import Pool
@@ -16,8 +17,8 @@ class AscendPool:
         self.host, self._folder = host, folder
         smi = NpuSmi(folder / "smi")
         smi.show("950", *({"id": number} for number in range(chips)))
-        settings |= {"mainline_python": host.python, "emulator_slots": 0, "probe_seconds": 1}
-        self._pool = Pool(folder / "home", **{"compile_slots": 1} | settings)
+        settings |= {"mainline_python": host.python, "probe_seconds": 1}
+        self._pool = Pool(folder / "home", **{"compile_slots": 1, "emulator_slots": 0} | settings)
         self._pool.environment["PATH"] = smi.search_path
 
     def __enter__(self):
@@ -159,3 +160,31 @@ def test_run_compiles_while_every_card_is_in_use(ascend_host, lone_cli):
     host = {"PATH": smi.search_path, "NPUQ_MAINLINE_PYTHON": ascend_host.python}
     assert lone_cli.json("run", "job.py", "--compile-only", **host)["verdict"] == "compiled"
     assert "in use" in lone_cli("run", "job.py", code=2, **host).stderr
+
+
+def test_sanitize_finds_on_an_emulator_slot_the_race_that_a_card_lets_pass(make_ascend_host, tmp_path):
+    (tmp_path / "racy.py").write_text(with_add(CHECK.replace("build()", "build({'tl.enable_auto_schedule': False})")))
+    with AscendPool(tmp_path, make_ascend_host(), 1, emulator_slots=1) as pool:
+        pool.wait_for("idle", "idle")
+        assert pool.client.submit(tmp_path / "racy.py").result().verdict == "passed"
+        racy = pool.client.submit(tmp_path / "racy.py", sanitize=True).result()
+        assert (racy.verdict, racy.ran_on.kind, racy.attempts) == ("mismatch", "npu", 1), racy
+        assert (racy.findings[0].code, racy.kernels[0].synchronisation) == ("pipe_hazard", "checked")
+        assert racy.kernels[0].latency
+
+
+def test_sanitize_needs_an_emulator_slot(cards):
+    with pytest.raises(InvalidJob, match="needs an emulator slot, for `sanitize`"):
+        cards.client.submit(KERNELS / "gemm_relu.py", sanitize=True)
+
+
+def test_run_sanitizes_too(ascend_host, lone_cli):
+    smi = NpuSmi(lone_cli.folder / "smi")
+    smi.show("950", {"id": 0})
+    lone_cli.write("job.py", with_add())
+    job = lone_cli.json("run", "job.py", "--sanitize", PATH=smi.search_path, NPUQ_MAINLINE_PYTHON=ascend_host.python)
+    assert (job["verdict"], job["ran_on"]["kind"], job["kernels"][0]["synchronisation"]) == (
+        "passed",
+        "npu",
+        "automatic",
+    )

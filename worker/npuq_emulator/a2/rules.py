@@ -45,8 +45,7 @@ class Rule:
     """It takes each operand as a start and a count, whatever the rows of a slice."""
     takes_scalar: bool = True
     scratch: Scratch | None = None
-    relative_error: float = 0.0
-    """Of an approximate instruction."""
+    is_approximate: bool = False
 
 
 _UNARY = Rule(FLOATS, same_type=(1,), same_size=2, is_flat=True)
@@ -70,7 +69,7 @@ ASCEND_C = {
     **_rows("bitwise_not", _UNARY, types=_BITS_16),
     **_rows("bitwise_lshift bitwise_rshift", _UNARY, types=_BITS_16 + _BITS_32),
     **_rows("exp ln abs sqrt leaky_relu abs_experiment", _UNARY),
-    **_rows("rsqrt reciprocal", _UNARY, relative_error=3e-3),
+    **_rows("rsqrt reciprocal", _UNARY, is_approximate=True),
     **_rows("relu", _UNARY, types=(*FLOATS, "int32")),
     **_rows("sin cos", _UNARY, scratch=Scratch(1, 2, True)),
     **_rows("sigmoid round", _LIBRARY, scratch=Scratch(1, 1)),
@@ -114,7 +113,7 @@ _SCRATCH_ON_PTO = {"bitwise_xor": Scratch(1, 1), "select": Scratch(0, 1)}
 PTO = {name: replace(rule, scratch=_SCRATCH_ON_PTO.get(name)) for name, rule in ASCEND_C.items()}
 """The rows for `target="pto"`. Its reductions and sorts need some scratch too, which is left out."""
 PTO |= {name: replace(PTO[name], types=types) for names, types in _TYPES_ON_PTO.items() for name in names.split()}
-PTO["reciprocal"] = replace(PTO["reciprocal"], relative_error=0.0)
+PTO["reciprocal"] = replace(PTO["reciprocal"], is_approximate=False)
 
 ROUNDINGS = ("NONE", "RINT", "FLOOR", "CEIL", "ROUND", "TRUNC", "ODD")
 CASTS = {

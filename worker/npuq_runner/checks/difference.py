@@ -83,6 +83,10 @@ class Difference:
     def zeros_would_pass(self) -> bool:
         return self.largest_expected * (1 - self.tolerance.rtol) <= self.tolerance.atol
 
+    def is_tighter_than(self, relative_error: float) -> bool:
+        """Whether that error, in the largest expected value, would exceed the tolerance."""
+        return self.largest_expected * (relative_error - self.tolerance.rtol) > self.tolerance.atol
+
     def add(self, stored: torch.Tensor, stored_expected: torch.Tensor) -> None:
         """Take in the next block of each tensor."""
         tolerance, common = self.tolerance, _common_type(stored.dtype, stored_expected.dtype)

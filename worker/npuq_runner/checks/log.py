@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from npuq_base.chips import APPROXIMATION
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.checks.difference import Difference
 from npuq_runner.records import KernelRecord
@@ -58,6 +59,9 @@ class CheckLog:
         self._of_kernels = 0
         self._gaps: dict[Finding, None] = {}
         self._held_back: list[Check] | None = None
+        self._approximations: dict[Finding, None] = {}
+        self._has_tight_tolerance = False
+        reporter.interceptors.append(self._defer_approximation)
         self.discounted: str | None = None
         """Why the last comparison that passed was not counted."""
 
@@ -69,6 +73,7 @@ class CheckLog:
         """Count a check of what the job is about: these kernels' outputs, or a model's."""
         self._of_kernels += check.passed
         if check.passed:
+            self._has_tight_tolerance |= bool(check.difference and check.difference.is_tighter_than(APPROXIMATION))
             for kernel in kernels:
                 kernel.mark_checked()
         self._report(check)
@@ -91,6 +96,11 @@ class CheckLog:
 
         self._reporter.interceptors.append(defer)
 
+    def _defer_approximation(self, finding: Finding) -> bool:
+        if is_approximation := finding.code == Code.APPROXIMATE_INSTRUCTION:
+            self._approximations[finding] = None
+        return is_approximation
+
     def hold(self) -> None:
         """Keep failed checks back until it is known how the running test ends."""
         self._held_back = []
@@ -103,6 +113,8 @@ class CheckLog:
         return [check.finding() for check in checks]
 
     def close(self) -> None:
+        for finding in self._approximations if self._has_tight_tolerance else ():
+            self._reporter.publish(finding)
         for gap in self._gaps:
             self._reporter.publish(replace(gap, severity="warning", verdict=None))
         if not self._kernels:

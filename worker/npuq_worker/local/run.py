@@ -15,7 +15,8 @@ from npuq.models.request import Submission
 from npuq_base.protocol import Mode
 from npuq_pool.plan import JobSpec, new_id, plan
 from npuq_pool.settings import load_settings
-from npuq_worker.execution import Execution, Observer, Task, execute
+from npuq_worker import sanitizer
+from npuq_worker.execution import Execution, Observer, Recorder, Task, execute
 from npuq_worker.host import Host, Placement, no_devices
 from npuq_worker.judgement import FINAL_IN_REHEARSAL
 from npuq_worker.sandbox import Sandbox
@@ -49,6 +50,8 @@ def run_locally(
         raise no_devices(settings)
     fitting = host.place(options.device, specs[0].dialect)
 
+    emulator = host.place("emulator", None)[0] if options.sanitize and fitting[0].kind == "npu" else None
+
     with ExitStack() as sandboxes:
 
         @functools.cache
@@ -57,11 +60,18 @@ def run_locally(
             device = None if mode == "rehearse" else placement.device.name
             return placement, sandboxes.enter_context(host.sandbox(placement.toolchain, device))
 
+        def sanitized(spec: JobSpec) -> Outcome | None:
+            if emulator is None:
+                return None
+            task = Task.from_spec(spec, submission.all_files(), _USER, emulator, "run")
+            with host.sandbox(emulator.toolchain) as sandbox:
+                return sanitizer.digest(execute(sandbox, task, Recorder(cancelled.is_set)).outcome)
+
         def attempt(spec: JobSpec, mode: Mode) -> Execution:
             placement, sandbox = prepared(mode)
             if cancelled.is_set():
                 return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
-            task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode)
+            task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode, sanitized(spec))
             execution = execute(sandbox, task, _Relay(on_event, cancelled))
             execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
             return execution

@@ -8,6 +8,7 @@ from npuq.models.outcome import Outcome, Verdict
 from npuq.models.pool import Device
 from npuq_pool.routing import routes_of, toolchain_needed
 from npuq_pool.store.leases import Claimant, Lease
+from npuq_worker import sanitizer
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.host import Placement
@@ -95,7 +96,10 @@ class DeviceSlot(Slot):
 
     def _work(self, lease: Lease, reporter: LeaseReporter) -> None:
         placement = self._host.placement(self.device, str(lease.spec.options.get("device")), lease.spec.dialect)
-        task = Task.from_spec(lease.spec, lease.files(), lease.user, placement, "run")
+        task = Task.from_spec(lease.spec, lease.files(), lease.user, placement, "run", lease.sanitized)
+        if lease.route not in self.routes:  # An NPU job comes to an emulator slot only to be sanitized.
+            self._sanitize(task, placement, reporter)
+            return
         with self._health.in_use():
             execution = execute(self._sandbox(placement.toolchain), task, reporter)
         slot = f"{self._host.name}/{self.name}"
@@ -114,6 +118,13 @@ class DeviceSlot(Slot):
                 self._context.draining.wait(_HEAD_START_SECONDS)
                 return
         self._finish(lease, reporter, execution, placement)
+
+    def _sanitize(self, task: Task, placement: Placement, reporter: LeaseReporter) -> None:
+        outcome = execute(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop)).outcome
+        if outcome.verdict == Verdict.CANCELLED:
+            reporter.release("interrupted", f"worker {self._host.name} stopped")
+        else:
+            reporter.release("sanitized", "checked on the emulator; waiting for a device", sanitizer.digest(outcome))
 
     def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
         task = Task(mode="probe", kind=placement.kind, soc=self.device.soc, timeout=_PROBE_TIMEOUT)

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from itertools import groupby
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
 from npuq_pool.errors import CommandFailed, Unavailable
-from npuq_pool.store.leases import Lease, Standing
+from npuq_pool.store.leases import Lease, Standing, Why
 from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
 
@@ -74,9 +74,9 @@ class LeaseReporter(Observer):
         events, sent = self._last_events()
         return bool(self._insist(lambda: self._leases.finish(self._lease, outcome, artifacts, events, sent, family)))
 
-    def release(self, why: Literal["rehearsed", "failed", "interrupted"], remark: str) -> None:
+    def release(self, why: Why, remark: str, sanitized: Outcome | None = None) -> None:
         events, sent = self._last_events()
-        self._insist(lambda: self._leases.release(self._lease, why, remark, events, sent))
+        self._insist(lambda: self._leases.release(self._lease, why, remark, events, sent, sanitized))
 
     def _hear(self, event: Event) -> None:
         with self._heard:

@@ -16,5 +16,8 @@ if args.why == 'rehearsed' then
 elseif job.state == 'running' then
   job.attempts = job.attempts - 1
 end
+if args.why == 'sanitized' then
+  job.lanes, job.sanitized = first_lanes(job), args.sanitized
+end
 requeue(job, args.remark)
 return true

@@ -24,8 +24,10 @@ if call('EXISTS', 'job:' .. args.ids[1]) == 1 then
 end
 
 local route = call('SISMEMBER', 'routes', 'npu') == 1 and args.with_npu or args.without_npu
-if call('SISMEMBER', 'routes', route.name) == 0 then
-  return { 'no_route', route.name }
+for _, name in ipairs({ route.name, route.sanitizer }) do
+  if call('SISMEMBER', 'routes', name) == 0 then
+    return { 'no_route', name }
+  end
 end
 
 local user, bundle = 'user:' .. args.job.user, 'bundle:' .. args.job.bundle
@@ -55,7 +57,7 @@ call('SADD', 'users', args.job.user)
 call('HINCRBY', user, 'open', #args.ids)
 call('HINCRBY', 'counters', 'submitted', #args.ids)
 for position, id in ipairs(args.ids) do
-  local job = { id = id, route = route.name, tags = route.tags }
+  local job = { id = id, route = route.name, tags = route.tags, lanes = route.sanitizer and { route.sanitizer } }
   for field, value in pairs(args.job) do
     job[field] = value
   end

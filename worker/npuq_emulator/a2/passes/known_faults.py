@@ -36,10 +36,10 @@ def find(body: ir.Stmt, is_pto: bool) -> Iterator[Finding]:
                 yield Finding(Code.KNOWN_FAULT, message, "error", stmt.location, "mismatch")
             else:
                 yield Finding(Code.KNOWN_FAULT, message, "warning", stmt.location)
-        if rule and rule.relative_error:
+        if rule and rule.is_approximate:
             message = (
-                f"{title(stmt)} is exact here, but on a card it errs by up to {rule.relative_error:g} of its result "
-                "(tilelang-ascend #1636). T.tile.sqrt and T.tile.div are exact there too."
+                f"{title(stmt)} is exact here, but a card errs by up to {chips.APPROXIMATION} of its result "
+                "(tilelang-ascend #1636). A check of this job allows less. Use T.tile.sqrt and T.tile.div."
             )
             yield Finding(Code.APPROXIMATE_INSTRUCTION, message, "warning", stmt.location)
 

@@ -81,10 +81,14 @@ local function wait_in_queue(job)
   end
 end
 
+local function first_lanes(job)
+  return resource_of(job.route) == 'emulator' and { job.route } or { 'rehearse+' .. job.route, 'direct+' .. job.route }
+end
+
 local function create(job, spec)
   job.state, job.submitted, job.sequence = 'queued', now, call('INCR', 'sequence')
   job.attempts, job.waited, job.output_bytes = 0, 0, 0
-  job.lanes = resource_of(job.route) == 'emulator' and { job.route } or { 'rehearse+' .. job.route, 'direct+' .. job.route }
+  job.lanes = job.lanes or first_lanes(job)
   call('SET', 'spec:' .. job.id, spec)
   budget_open(job, 1)
   index(job)
@@ -155,7 +159,7 @@ local function finish(job, verdict, summary)
   end
   set_state(job, 'done')
   job.verdict, job.summary, job.finished = verdict, summary, now
-  job.lanes, job.route, job.priority, job.host, job.cancelled = nil
+  job.lanes, job.route, job.priority, job.host, job.cancelled, job.sanitized = nil
   index(job)
   budget_finished(job, 1)
   budget_open(job, -1)

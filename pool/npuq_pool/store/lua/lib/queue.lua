@@ -2,6 +2,7 @@
 --
 -- An emulated job waits in the lane `emulator`. An NPU job first waits in both `rehearse+ROUTE`, which compile slots
 -- serve, and `direct+ROUTE`, which the devices that cannot rehearse serve. Once rehearsed it waits in `ROUTE`.
+-- One that is to be sanitized waits in the emulator's lane before all that.
 
 local HALF_LIFE_MS = 10 * 60 * 1000
 -- A job rehearsed on one host lets this many others go first on the rest, so that it may find its build cache.

@@ -1,0 +1,80 @@
+"""What an A2 or A3 would not build, and what it is known to get wrong."""
+
+import pytest
+
+from tests.emulator.a2.statements import LOWERED, REFUSED_BY_THE_ADAPTER, product, script
+from tests.runner.scripts import line_of
+
+
+@pytest.mark.parametrize(
+    ("statement", "dtype", "words"),
+    [
+        ("T.tile.exp(x, y)", "bfloat16", "takes float16 or float32, but `x` is bfloat16"),
+        ("T.tile.div(x, y, z)", "int32", "takes float16 or float32"),
+        ("T.tile.fill(x, 0)", "int8", "`x` is int8"),
+        ("T.tile.bitwise_not(x, y)", "int32", "takes int16 or uint16"),
+        ("T.tile.select(x, m, y, z, 'VSEL_TENSOR_TENSOR_MODE')", "int32", "takes float16 or float32"),
+        ("T.tile.compare(m, x, y, 'GT')", "int32", 'the mode "EQ" alone'),
+        ("T.tile.compare(m, x[0, :], 0.0, 'GT')", "float16", "a multiple of 256 bytes, but `x` has 128"),
+        ("T.tile.cast(f, x, 'CAST_NONE', 512)", "int8", "It converts int8 to float16"),
+        ("T.copy(f, x)", "uint8", "cannot convert float32 to uint8"),
+        ("T.tile.sub(x, y, r[0])", "int32", "Add its negative"),
+        ("T.tile.abs(f, A)", "float32", "needs `A` in UB, but it is in GLOBAL"),
+        ("x[0, 0] = y[0, 0] - z[0, 0]", "float16", "scalar unit has no arithmetic in float16"),
+        ("f[0, 0] = T.cast(x[0, 0], 'float32')", "bfloat16", "cannot convert bfloat16"),
+        ("for j in T.Parallel(64):;     x[0, j] = y[0, j] + z[0, j]", "bfloat16", "no arithmetic in bfloat16"),
+        (product("float16", "float16", 16, 16, 16), "float32", "accumulates in float32, but `c` is float16"),
+    ],
+)
+def test_what_cannot_build_is_refused_at_its_line(run_job, statement, dtype, words):
+    source = script(statement, dtype)
+    ran = run_job(source)
+    finding = ran.finding("invalid_kernel")
+    assert (ran.verdict, finding.line) == ("compile_error", line_of(statement.split("; ")[-1], source)), ran
+    assert words in finding.message
+
+
+@pytest.mark.parametrize("case", REFUSED_BY_THE_ADAPTER, ids=str)
+def test_what_the_adapter_refuses(run_job, case):
+    assert run_job(script(*case)).verdict == "compile_error"
+
+
+@pytest.mark.parametrize("case", LOWERED, ids=str)
+def test_what_the_adapter_lowers(run_job, case):
+    ran = run_job(script(*case))
+    assert (ran.verdict, ran.codes) == ("passed", []), ran
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict", "words"),
+    [
+        (("T.tile.silu(x, x)",), "mismatch", "#1658"),
+        (("T.tile.sigmoid(x, x)", "float32", "pto"), "mismatch", "#1732"),
+        (("T.tile.pow(x, y, z); T.tile.abs(z, y)", "float32", "pto"), "passed", "`y` is read again"),
+        (("T.tile.bitwise_or(x, y, z)", "int32"), "mismatch", "only half of the elements"),
+        (("T.reduce_sum(x, y[0, :], dim=0)", "float16"), "mismatch", "#1683"),
+        (("T.tile.abs(x[:, 0:32], y[:, 0:32])",), "passed", "no gaps between its rows"),
+        ((product("float32", "float32", 16, 16, 16),), "passed", "transpose_B=True"),
+        ((product("float16", "float32", 16, 16, 200),), "passed", "#1723 mends it in later versions"),
+        ((product("float16", "float32", 16, 512, 128),), "passed", "131072 bytes in L0B"),
+    ],
+)
+def test_a_known_fault_cites_its_report(run_job, case, verdict, words):
+    ran = run_job(script(*case))
+    assert (ran.verdict, words in ran.finding("known_fault").message) == (verdict, True), ran
+
+
+@pytest.mark.parametrize(("tolerance", "codes"), [("", ["approximate_instruction"]), (", rtol=1e-2, atol=1e-2", [])])
+def test_an_approximate_instruction_matters_under_a_tight_tolerance(run_job, tolerance, codes):
+    ran = run_job(script("T.tile.rsqrt(x, y)").replace("(a), a)", f"(a), a{tolerance})"))
+    assert (ran.verdict, ran.codes) == ("passed", codes), ran
+
+
+def test_a_hidden_buffer_counts_towards_capacity(run_job):
+    ran = run_job(script("big = T.alloc_ub((128, 128), 'float32'); T.tile.sin(big, big)"))
+    assert "the hidden workspace of T.tile.sin` 131072" in ran.finding("over_capacity").message
+
+
+def test_an_overrun_that_padding_causes_says_so(run_job):
+    ran = run_job(script("odd = T.alloc_ub((8, 9), 'float32'); T.copy(A[0, 0], odd)"))
+    assert "padded to a multiple of 32 bytes, here 16 elements" in ran.finding("out_of_bounds").message
