@@ -70,9 +70,11 @@ def test_an_approximate_instruction_matters_under_a_tight_tolerance(run_job, tol
     assert (ran.verdict, ran.codes) == ("passed", codes), ran
 
 
-def test_a_hidden_buffer_counts_towards_capacity(run_job):
-    ran = run_job(script("big = T.alloc_ub((128, 128), 'float32'); T.tile.sin(big, big)"))
-    assert "the hidden workspace of T.tile.sin` 131072" in ran.finding("over_capacity").message
+@pytest.mark.parametrize(("planned", "verdict"), [(True, "compile_error"), (False, "passed")])
+def test_a_hidden_buffer_counts_towards_capacity(run_job, planned, verdict):
+    source = script("big = T.alloc_ub((128, 128), 'float32'); T.tile.sin(big, big)")
+    ran = run_job(source.replace("pass_configs={", f"pass_configs={{'tl.ascend_memory_planning': {planned}, "))
+    assert (ran.verdict, "hidden workspace of T.tile.sin" in ran.finding("over_capacity").message) == (verdict, True)
 
 
 def test_an_overrun_that_padding_causes_says_so(run_job):

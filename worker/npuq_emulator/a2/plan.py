@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from npuq_base.findings import Finding
+from npuq_base import chips
+from npuq_base.findings import Code, Finding
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory, Unit
 from npuq_emulator.a2.faults import Invalid
@@ -49,9 +50,15 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     loops.require_two_axes(body)
     body = loops.as_transfers(body)
     legality.require_legal(body, settings.is_pto)
-    legality.add_scratch(body, settings.is_pto)
+    declared = placement.memory_use(body, settings.plans_memory, threads)
+    scratch = legality.add_scratch(body, settings.is_pto)
     doubts = list(known_faults.find(body, settings.is_pto))
     use = placement.memory_use(body, settings.plans_memory, threads)
+    # With no planner to refuse it, the hidden buffer comes last, and an operation may use only its start.
+    if scratch and not settings.plans_memory and use[Memory.UB] > (limit := chips.A2.capacities["ub"]):
+        message = f"The last {use[Memory.UB] - limit} bytes of {scratch.name} lie outside UB. The card may stop there."
+        doubts.append(Finding(Code.OVER_CAPACITY, message, "warning", scratch.location))
+        use[Memory.UB] = max(declared[Memory.UB], limit)
     placement.share_bytes(body)
     body = cross_core_copies.stage_copies(ordering.without_barriers(body) if settings.synchronises_pipes else body)
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))

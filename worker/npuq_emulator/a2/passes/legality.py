@@ -21,7 +21,7 @@ def require_legal(body: ir.Stmt, is_pto: bool) -> None:
     _require_legal_scalars(body, in_parallel=False)
 
 
-def add_scratch(body: ir.Stmt, is_pto: bool) -> None:
+def add_scratch(body: ir.Stmt, is_pto: bool) -> ir.Buffer | None:
     """Each call that needs the hidden buffer gets it as an annotation, so that it counts like any other buffer."""
     needs = {}
     for stmt in calls(body):
@@ -30,12 +30,14 @@ def add_scratch(body: ir.Stmt, is_pto: bool) -> None:
             tile = stmt.call.args[scratch.operand]
             size = bytes_of(tile.buffer.shape if scratch.of_whole_buffer else tile.extents, tile.buffer.dtype)
             needs[stmt] = math.ceil((size or 0) * scratch.times)
-    if any(needs.values()):
-        largest = max(needs, key=needs.__getitem__)
-        shape, name = (constant(needs[largest]),), f"the hidden workspace of {title(largest)}"
-        buffer = ir.Buffer(name, "uint8", Memory.UB.value, shape, (), constant(0), largest.location)
-        for stmt in needs:
-            stmt.call.annotations["scratch"] = ir.Region("handle", buffer, (constant(0),), shape, ir.WRITE)
+    if not any(needs.values()):
+        return None
+    largest = max(needs, key=needs.__getitem__)
+    shape, name = (constant(needs[largest]),), f"the hidden workspace of {title(largest)}"
+    buffer = ir.Buffer(name, "uint8", Memory.UB.value, shape, (), constant(0), largest.location)
+    for stmt in needs:
+        stmt.call.annotations["scratch"] = ir.Region("handle", buffer, (constant(0),), shape, ir.WRITE)
+    return buffer
 
 
 def title(stmt: ir.Evaluate) -> str:

@@ -17,7 +17,7 @@ from npuq_runner.languages.tilelang.language import TileLang
 from npuq_runner.records import KernelRecord
 
 _DECLARED = re.compile(r"InitBuffer\(ascend_(\w+), (\d+)\)")
-_PLACED = re.compile(r"ascend_(\w+)\.GetWithOffset<([\w:]+)>\((\d+), (\d+)\)")
+_PLACED = re.compile(r"(\w+) = ascend_(\w+)\.GetWithOffset<([\w:]+)>\((\d+), (\d+)\)")
 _BITS = {"half": 16, "float": 32, "double": 64, "int": 32, "uint": 32, "bool": 8}
 
 
@@ -71,8 +71,10 @@ def memory_of(source: str) -> capacity.Usage:
     # It declares up to 256 bytes less than the core has, and lets buffers run on into them.
     limits = {name: math.ceil(int(size) / 1024) * 1024 for name, size in _DECLARED.findall(source)}
     used: dict[str, int] = {}
-    for name, element, count, offset in _PLACED.findall(source):
+    for buffer, name, element, count, offset in _PLACED.findall(source):
         width = re.search(r"\d+", element)
         bits = int(width[0]) if width else _BITS.get(element, 8)
-        used[name] = max(used.get(name, 0), int(offset) + int(count) * bits // 8)
+        end = int(offset) + int(count) * bits // 8
+        # Kernels that pass on cards have a hidden buffer that runs past the end. They use only its start.
+        used[name] = max(used.get(name, 0), min(end, limits.get(name, end)) if buffer == "tmp_ub" else end)
     return {name: (size, limits[name]) for name, size in used.items() if name in limits}
