@@ -12,7 +12,7 @@ from npuq_base.poison import poison_
 from npuq_base.protocol import Options
 from npuq_runner.checks import difference
 from npuq_runner.checks.difference import EXACT, Tolerance, compare
-from npuq_runner.harness.tolerances import tolerance_for
+from npuq_runner.checks.tolerances import tolerance_for
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)

@@ -34,6 +34,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         self.prim_func = func
         self.dialect = dialect
         self.synchronisation = "checked" if dialect.checks_pipes else "automatic"
+        self.written: dict[str, int] = {}
         self.reached = reached
         self.source = source
         self.memory = memory or {}
@@ -80,6 +81,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
                 findings = launch.run(self.program, call, scalars, arrays, outputs, workspaces)
         except Fault as fault:
             self._fail(fault)
+        self.written.update(call.written)
         for finding in findings:
             diagnostics.report(finding)
 

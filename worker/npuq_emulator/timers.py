@@ -7,7 +7,7 @@ from typing import Any
 from tilelang.autotuner import AutoTuner
 
 from npuq_base import patching
-from npuq_emulator.device import runtime
+from npuq_emulator.device.no_time import not_measured
 
 
 class _Profile:
@@ -39,7 +39,7 @@ def do_bench(
     **kwargs: Any,
 ) -> Any:
     fn()
-    time = runtime.not_measured()
+    time = not_measured()
     if backend == "msprof_detail":
         return _Profile()
     return [time] * len(quantiles) if quantiles and len(quantiles) > 1 else time

@@ -5,6 +5,7 @@ from pathlib import Path
 from npuq_base.protocol import Request
 from npuq_runner import languages, targets
 from npuq_runner.checks.log import CheckLog
+from npuq_runner.checks.provenance import Provenance
 from npuq_runner.measuring.measurer import Measurer
 from npuq_runner.observing.launches import Launches
 from npuq_runner.parameters.binding import Parameters
@@ -25,6 +26,12 @@ class Job:
         self.parameters = Parameters(request.params)
         self.loader = Loader(reporter.root)
         self.checks = CheckLog(reporter, self.kernels, may_compile=lambda: self.loader.mentions(b"tilelang") > 0)
+
+    def new_provenance(self) -> Provenance:
+        def may_read() -> bool:
+            return not (self.launches.timers or self.target.is_capturing())
+
+        return Provenance(lambda file: self.reporter.location(file, None) is not None, may_read)
 
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.reporter.findings)

@@ -40,7 +40,9 @@ def run(job: Job) -> Ending:
         return failure if not rehearsal or failure.verdict == "compile_error" else verdict.UNDECIDED
     if request.options.compile_only:
         return verdict.of_compiles(job)
-    return verdict.UNDECIDED if rehearsal else ending or verdict.of_checks(job)
+    if rehearsal:
+        return verdict.UNDECIDED
+    return ending if ending and not job.checks.veto else verdict.of_checks(job)
 
 
 def _run(job: Job) -> Ending | None:

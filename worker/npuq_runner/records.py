@@ -34,6 +34,24 @@ class Parameter:
     atomic: bool = False
     """Some write adds to, or otherwise combines with, what the tensor held before."""
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a float of less than single precision."""
+        return "float" in self.dtype and not self.dtype.endswith(("32", "64"))
+
+
+@dataclass
+class OutputRecord:
+    """A tensor that a kernel writes, in its latest launch."""
+
+    elements: int
+    written: int | None = None
+    compared: float = 0.0
+    """The largest share that the checks compared, of any one launch."""
+
+    def document(self) -> dict[str, int | None]:
+        return {"elements": self.elements, "written": self.written, "compared": round(self.compared * self.elements)}
+
 
 @dataclass(eq=False)
 class Case:
@@ -74,6 +92,9 @@ class KernelRecord:
     cases: dict[Shapes, Case] = field(default_factory=dict)
     outputs: list[Parameter] = field(default_factory=list)
     """What a launch returns, in that order."""
+    written: dict[str, OutputRecord] = field(default_factory=dict)
+    count_written: Callable[[str], int | None] = lambda name: None
+    """How many elements of a tensor the latest launch wrote, if that is known."""
     call: Callable[..., Any] | None = None
     """Launches the kernel, beneath our hooks."""
 
@@ -108,6 +129,7 @@ class KernelRecord:
             "launches": self.launches,
             "checked": self.checked,
             "synchronisation": self.synchronisation if self.launches else None,
+            "outputs": [{"name": name, **output.document()} for name, output in self.written.items()],
             "compile": {
                 "reached": self.reached,
                 "seconds": round(self.seconds, 3),

@@ -60,9 +60,11 @@ def of_compiles(job: Job) -> Ending:
 def of_checks(job: Job) -> Ending:
     kernels, passed = job.kernels, job.checks.passed
     checked = [kernel.name for kernel in kernels if kernel.checked]
-    if passed and (checked or not kernels):
+    if passed and (checked or not kernels) and not job.checks.veto:
         return Ending("passed", f"{counted(passed, 'check')} passed" + (f" on {listed(checked)}." if checked else "."))
-    if kernels and not any(kernel.launches for kernel in kernels):
+    if job.checks.veto:
+        why = job.checks.veto
+    elif kernels and not any(kernel.launches for kernel in kernels):
         why = "no kernel was launched"
     else:
         why = job.checks.discounted or "no values were compared"

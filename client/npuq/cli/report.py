@@ -70,6 +70,8 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         "checked" if kernel.checked else "not checked",
     ]
     yield line("  ", ", ".join(facts))
+    if kernel.checked and (outputs := [each for each in kernel.outputs if each.elements]):
+        yield line("  compared ", ", ".join(f"{each.name} {each.compared * 100 // each.elements}%" for each in outputs))
     if kernel.synchronisation in SYNCHRONISATION:
         yield line("  ", SYNCHRONISATION[kernel.synchronisation])
     if built.reached == "traced" and not failed_to_compile:

@@ -47,6 +47,16 @@ class ShapeCase(Document):
     throughput: Throughput | None = None
 
 
+class Output(Document):
+    """A tensor that a kernel writes. The counts are of elements."""
+
+    name: str
+    elements: int
+    written: int | None = None
+    """In the last launch. The emulator always knows it, and a card only where some were left unwritten."""
+    compared: int = 0
+
+
 class Kernel(Document):
     """One specialisation of a kernel."""
 
@@ -57,6 +67,7 @@ class Kernel(Document):
     checked: bool = False
     synchronisation: str | None = None
     """`checked` if the emulator checked the order of its pipes, `automatic` if the compiler's flags were trusted."""
+    outputs: list[Output] = []
     compile: Compile = Compile()
     source: str | None = None
     """The name of the artifact that holds the generated code."""

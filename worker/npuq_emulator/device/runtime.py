@@ -1,7 +1,6 @@
 """`torch.npu`. Work is done as it is submitted, so streams and events have nothing to wait for."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -9,9 +8,9 @@ from typing import Any
 
 import torch
 
-from npuq_base import chips, diagnostics
-from npuq_base.findings import Code, Finding
+from npuq_base import chips
 from npuq_emulator.device import capture
+from npuq_emulator.device.no_time import not_measured
 
 soc_name = chips.ASCEND_950.emulated_soc
 """The chip that the device claims to be."""
@@ -112,21 +111,6 @@ def graph_pool_handle() -> tuple[int, int]:
 
 def is_current_stream_capturing() -> bool:
     return capture.recording is not None
-
-
-class _NoTime(float):
-    """NaN, except that it beats an infinite best time: a search for the quickest candidate keeps its first."""
-
-    def __lt__(self, other: float) -> bool:
-        return other == math.inf
-
-
-def not_measured() -> float:
-    """What every timer gives."""
-    diagnostics.report(
-        Finding(Code.NOT_TIMED, "The emulator measures no time: the script's timers give NaN.", "warning")
-    )
-    return _NoTime(math.nan)
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Launch:
     """For each cross-core flag, the sets that still wait for those of the other senders."""
     history: History = field(default_factory=History)
     findings: dict[Hashable, Finding] = field(default_factory=dict)
+    written: dict[str, int] = field(default_factory=dict)
+    """At the end, how many elements of each tensor were written."""
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
 
     def tag(self, buffer: ir.Buffer) -> int:

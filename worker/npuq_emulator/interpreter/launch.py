@@ -75,12 +75,18 @@ def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocati
     shadow, name = view.storage.shadow, view.buffer.name
     assert shadow is not None
     if not (is_output or shadow.writes):
+        launch.written[name] = 0
         return
     window = view.window(0, view.shape, view.strides)
     writers = shadow.writers(window)
-    if is_output and not writers.all():
+    launch.written[name] = int(np.count_nonzero(writers))
+    if launch.written[name] < writers.size:
         location = shadow.writes[-1].location if shadow.writes else view.buffer.location or location
-        yield Finding(Code.OUTPUT_UNWRITTEN, _describe_unwritten(name, writers == 0), "error", location, "mismatch")
+        if is_output:
+            yield Finding(Code.OUTPUT_UNWRITTEN, _describe_unwritten(name, writers == 0), "error", location, "mismatch")
+        elif shadow.is_only_overwritten and _holds_data(window.get()[writers == 0]):
+            message = f"{_describe_unwritten(name, writers == 0)} They hold earlier values, which may pass a check."
+            yield Finding(Code.OUTPUT_UNWRITTEN, message, "warning", location)
     if not dtypes.has_tags(view.dtype) or not np.isnan(dtypes.widen(values := window.get())).any():
         return
     tags = np.where(writers > 0, dtypes.tags(values), 0)
@@ -95,6 +101,11 @@ def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocati
             # A tensor that the caller passed may be scratch space, of which nobody reads those elements.
             warning = Finding(Code.UNINITIALISED_MEMORY, message, "warning", location)
             yield replace(warning, severity="error", verdict="mismatch") if is_output else warning
+
+
+def _holds_data(values: Array) -> bool:
+    """A filling, such as zeros or poison, is the usual start of an output that is written in part."""
+    return bool((dtypes.bits(values) != dtypes.bits(values)[0]).any())
 
 
 def _describe_unwritten(name: str, unwritten: Array) -> str:

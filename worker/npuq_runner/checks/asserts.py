@@ -6,6 +6,7 @@ Neither changes a value or the order of evaluation.
 
 import ast
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ import torch
 
 from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.branches import Branches
-from npuq_runner.checks.finder import AssertionFinder, Relation, is_arithmetic, is_masking, relation
+from npuq_runner.checks.finder import AssertionFinder, Claim, Relation, is_masking, relation
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.log import Check
-from npuq_runner.checks.provenance import Line, Origin, merged
+from npuq_runner.checks.provenance import Line
+from npuq_runner.checks.trace import UNTRACED, Trace, merged
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
 from npuq_runner.syntax import hook_call, lines_of
@@ -28,15 +30,13 @@ from npuq_runner.syntax import hook_call, lines_of
 class Operand:
     """What matters of a compared value. A large one is not kept, and nothing is read until the assertion is."""
 
-    origin: Origin
+    trace: Trace
     floating: bool
     array: bool
     number: Any = None
     """The value, if it is a single floating one."""
     hides_nan: Any = False
-    """Whether it holds a NaN while being asked what exceeds a limit, which no NaN does."""
-    is_raw: bool = False
-    """Whether it is a kernel's output, or a summary of one, that has met no other value."""
+    """Whether it holds a NaN and is tested for being over a limit. That test is false for a NaN."""
 
 
 @dataclass
@@ -45,19 +45,20 @@ class Compared:
     distances: list[bool]
     """For each operand, whether it is the size of a difference."""
     operands: dict[int, Operand] = field(default_factory=dict)
-    """Those of its latest evaluation, by position."""
+    """Those of its latest evaluation, by position, with the traces of all since it was last asserted."""
+    was_asserted: bool = False
 
-    def is_of_values(self, left_torch: Origin) -> bool:
+    def is_of_values(self, left_torch: bool) -> bool:
         """Integers count only when tested for equality, and only those that are or came from tensors."""
         operands = self.operands.values()
         if any(operand.floating for operand in operands):
             return True
         return self.relation.is_equality and any(operand.array or left_torch for operand in operands)
 
-    def sides(self) -> tuple[Origin, Origin]:
-        first, *rest = (operand.origin for operand in self.operands.values())
+    def sides(self) -> tuple[Trace, Trace]:
+        first, *rest = (operand.trace for operand in self.operands.values())
         # `error <= rtol * out.abs()` has the output on both sides, and still tests it.
-        return (first, merged(rest)) if self.relation.is_equality else (merged([first, *rest]), {})
+        return (first, merged(rest)) if self.relation.is_equality else (merged([first, *rest]), UNTRACED)
 
     def exceeds_its_limit(self) -> bool:
         numbers = self.numbers()
@@ -67,8 +68,8 @@ class Compared:
 
     def only_bounds_an_output(self) -> bool:
         """As `out.abs().max() < 100` does."""
-        raw = [operand for operand in self.operands.values() if operand.is_raw]
-        limits = [operand for operand in self.operands.values() if not (operand.origin or operand.array)]
+        raw = [operand for operand in self.operands.values() if operand.trace.is_raw]
+        limits = [operand for operand in self.operands.values() if not (operand.trace is not UNTRACED or operand.array)]
         return bool(raw) and not self.relation.is_equality and len(raw) + len(limits) == len(self.operands)
 
     def numbers(self) -> list[float]:
@@ -85,8 +86,6 @@ class Assertion:
     """The lines that compute what it tests."""
     is_masked: bool
     """Whether it may leave some of the compared elements out."""
-    may_use_arrays: bool
-    """Whether it may reduce arrays to the numbers that it compares."""
 
 
 class Asserts:
@@ -99,13 +98,14 @@ class Asserts:
         self.branches = Branches(judge, reporter)
         self.lines_read: set[Line] = set()
         self._test_hook = expose("asserted", self._asserted)
+        self._call_hook = expose("asserting", self._asserting)
         self._operand_hook = expose("compared", self._compared)
 
     def edit(self, tree: ast.Module, path: Path, source: bytes) -> None:
         finder, file = AssertionFinder(tree, source), str(path)
         self._judge.read(finder, file)
         # Read everything first: the edits change the tree.
-        claims = [(claim, list(finder.feeding(claim)), ast.unparse(claim.statement.test)) for claim in finder.claims()]
+        claims = [(claim, list(finder.feeding(claim)), ast.unparse(claim.test)) for claim in finder.claims()]
         relations = {node: found for _, nodes, _ in claims for node in nodes if (found := relation(node))}
         distances: dict[ast.expr, list[bool]] = {
             node: [finder.is_distance(each, claim.scope) for each in (node.left, *node.comparators)]
@@ -116,19 +116,26 @@ class Asserts:
         comparisons = {node: self._watch(Compared(found, distances.get(node, []))) for node, found in relations.items()}
         self.branches.edit(finder, relations)
         for claim, nodes, text in claims:
-            statement = claim.statement
             self._assertions.append(
                 Assertion(
                     text,
-                    self._reporter.location(file, statement.lineno),
+                    self._reporter.location(file, claim.holder.lineno),
                     claim.wanted,
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
                     any(map(is_masking, nodes)),
-                    any(map(is_arithmetic, nodes)),
                 )
             )
-            statement.test = hook_call(self._test_hook, len(self._assertions) - 1, statement.test, at=statement.test)
+            self._hook(claim, len(self._assertions) - 1)
+
+    def _hook(self, claim: Claim, index: int) -> None:
+        holder, test = claim.holder, claim.test
+        if not isinstance(holder, ast.Call):
+            holder.test = hook_call(self._test_hook, index, test, at=test)
+        elif test is holder:
+            holder.func = hook_call(self._call_hook, index, holder.func, at=holder)
+        else:
+            holder.args[0] = hook_call(self._test_hook, index, test, at=test)
 
     def read(self, tree: ast.Module, path: Path, source: bytes) -> None:
         """In the place of `edit`, for assertions that pytest will rewrite: only note which lines feed them."""
@@ -161,25 +168,43 @@ class Asserts:
             compared = self._comparisons[index]
             with self._provenance.pause():
                 operand = self._operand(value, position == compared.relation.greater_side)
-                compared.operands[position] = replace(operand, is_raw=self._provenance.is_raw(value))
+            if compared.was_asserted:
+                compared.operands, compared.was_asserted = {}, False
+            if earlier := compared.operands.get(position):
+                operand = replace(operand, trace=merged([earlier.trace, operand.trace]))
+            compared.operands[position] = operand
         return value
 
     def _operand(self, value: Any, is_greater_side: bool) -> Operand:
-        origin = self._provenance.of(value)
+        trace = self._provenance.of(value)
         if isinstance(value, list):
-            return Operand(origin, floating=bool(value) and isinstance(value[0], float), array=False)
+            return Operand(trace, floating=bool(value) and isinstance(value[0], float), array=False)
         if isinstance(value, int | float):
-            return Operand(origin, isinstance(value, float), False, value if isinstance(value, float) else None)
+            return Operand(trace, isinstance(value, float), False, value if isinstance(value, float) else None)
         if not (value.is_floating_point() if isinstance(value, torch.Tensor) else value.dtype.kind == "f"):
-            return Operand(origin, floating=False, array=True)
+            return Operand(trace, floating=False, array=True)
         if math.prod(value.shape) == 1:
-            return Operand(origin, True, True, (value.detach() if torch.is_tensor(value) else value).reshape(()))
-        return Operand(origin, True, True, hides_nan=is_greater_side and (value != value).any())
+            return Operand(trace, True, True, (value.detach() if torch.is_tensor(value) else value).reshape(()))
+        return Operand(trace, True, True, hides_nan=is_greater_side and (value != value).any())
+
+    def _asserting(self, index: int, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **options: Any) -> None:
+            try:
+                function(*args, **options)
+            except AssertionError:
+                if not self._asserted(index, False):
+                    raise
+            else:
+                self._asserted(index, True)
+
+        return call
 
     def _asserted(self, index: int, value: Any) -> bool:
         assertion = self._assertions[index]
-        left_torch = merged(self._provenance.left_at.get(line, {}) for line in assertion.lines)
-        comparisons = [each for each in assertion.comparisons if each.is_of_values(left_torch)]
+        left_torch = self._provenance.left_at(assertion.lines)
+        comparisons = [each for each in assertion.comparisons if each.is_of_values(bool(left_torch.origin))]
+        for each in comparisons:
+            each.was_asserted = True
         with self._provenance.pause():
             if self._judge.waives() and (comparisons or torch.is_tensor(value) or self._judge.doubts(assertion.lines)):
                 return assertion.wanted
@@ -187,17 +212,14 @@ class Asserts:
             if truth != assertion.wanted:
                 self._judge.withdraw_excuses(assertion.lines)
             if comparisons and not self._judge.waives():
-                of_arrays = assertion.may_use_arrays or any(
-                    operand.array for each in comparisons for operand in each.operands.values()
-                )
-                otherwise = left_torch or (self._provenance.in_arrays if of_arrays else {})
-                self._judge_values(assertion, truth, comparisons, otherwise)
+                self._judge_values(assertion, truth, comparisons, left_torch)
         return truth
 
-    def _judge_values(self, assertion: Assertion, truth: bool, comparisons: list[Compared], otherwise: Origin) -> None:
-        """The comparison nearest to the assertion comes first. `otherwise` is the origin of untraceable values."""
-        sides = next(filter(any, (each.sides() for each in comparisons)), (otherwise, {}))
-        if not assertion.wanted and not any(sides):
+    def _judge_values(self, assertion: Assertion, truth: bool, comparisons: list[Compared], otherwise: Trace) -> None:
+        """The comparison nearest to the assertion comes first. `otherwise` is the trace of untraceable values."""
+        traced = (sides for each in comparisons if merged(sides := each.sides()).origin)
+        one, other = next(traced, (otherwise, UNTRACED))
+        if not assertion.wanted and not (one.origin or other.origin):
             return  # `if eps > 1: raise` validates an argument.
         held = truth == assertion.wanted
         numbers = " and ".join(f"{number:.7g}" for number in comparisons[0].numbers())
@@ -220,4 +242,6 @@ class Asserts:
             self._reporter.warn(Code.NAN_IGNORED, message, assertion.location)
             self._judge.log.discounted = "its comparison is blind to the NaN in its values"
             return
-        self._judge.submit(Check(held, "assert", assertion.location, remark=remark), *sides, own_lines=assertion.lines)
+        self._judge.submit(
+            Check(held, "assert", assertion.location, remark=remark), one, other, own_lines=assertion.lines
+        )

@@ -14,7 +14,7 @@ from npuq_base.findings import Code
 from npuq_runner.checks.finder import AssertionFinder
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.log import Check
-from npuq_runner.checks.provenance import Origin
+from npuq_runner.checks.trace import Origin
 from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
@@ -48,7 +48,7 @@ class Branches:
         provenance = self._judge.provenance
         with provenance.pause():
             if isinstance(value, int | float) or (isinstance(value, torch.Tensor) and value.numel() == 1):
-                self._latest.setdefault(text, {})[role] = float(value), provenance.of(value)
+                self._latest.setdefault(text, {})[role] = float(value), provenance.of(value).origin
             if len(self._latest.get(text, ())) == 2:
                 self._weigh(text, **self._latest.pop(text))
         return value

@@ -83,6 +83,11 @@ class Difference:
     def zeros_would_pass(self) -> bool:
         return self.largest_expected * (1 - self.tolerance.rtol) <= self.tolerance.atol
 
+    @property
+    def fingerprint(self) -> tuple[int, float | None]:
+        """The same for every comparison of these two tensors, whatever its tolerance."""
+        return self.total, self.max_abs_error
+
     def is_tighter_than(self, relative_error: float) -> bool:
         """Whether that error, in the largest expected value, would exceed the tolerance."""
         return self.largest_expected * (relative_error - self.tolerance.rtol) > self.tolerance.atol

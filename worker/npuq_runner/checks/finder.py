@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
 
-from npuq_runner.syntax import Function, all_functions, calls, functions, in_scope, last_name, lines_of, statements
+from npuq_runner.syntax import Function, all_functions, functions, in_scope, last_name, lines_of, statements
 
 Definitions = dict[tuple[ast.AST, str], list[ast.expr]]
 """By scope and name, the expressions that the name's value comes from."""
@@ -18,6 +18,13 @@ _METADATA = {
     *("is_contiguous", "isfinite", "isinf", "isnan", "stride", "type"),
 }
 _EQUALITY_CALLS = {"eq", "isclose", "ne"}
+_ASSERTING_A_RELATION = {
+    **dict.fromkeys(("assertAlmostEqual", "assertEqual", "assertListEqual", "assertSequenceEqual")),
+    **dict.fromkeys(("assertGreater", "assertGreaterEqual"), 1),
+    **dict.fromkeys(("assertLess", "assertLessEqual", "assert_array_less"), 2),
+}
+"""With the position of the argument that must be the greater, counted from 1."""
+_EXITS = ("SystemExit", "exit")
 _UNSIGNING = {"abs", "norm", "square"}
 _REDUCING = {"float", "item", "max", "mean", "sqrt", "sum"}
 _EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "raises"}
@@ -25,12 +32,19 @@ _EXPECTING_AN_ERROR = {"assertRaises", "assertRaisesRegex", "assert_raises", "ra
 
 @dataclass(frozen=True)
 class Claim:
-    """An `assert TEST`, or an `if` that raises in one of its branches."""
+    """An `assert TEST`, an `if` that raises in one of its branches, an exit status, or a call that asserts."""
 
-    statement: ast.Assert | ast.If
+    holder: ast.Assert | ast.If | ast.IfExp | ast.Call
     scope: ast.AST
     wanted: bool
     """What its test must be, for the script to go on."""
+
+    @property
+    def test(self) -> ast.expr:
+        """A call that compares two values is its own test."""
+        if not isinstance(self.holder, ast.Call):
+            return self.holder.test
+        return self.holder if last_name(self.holder) in _ASSERTING_A_RELATION else self.holder.args[0]
 
 
 @dataclass(frozen=True)
@@ -66,10 +80,12 @@ class AssertionFinder:
                     yield Claim(node, scope, wanted=True)
                 elif isinstance(node, ast.If) and _fails(node.body) != _fails(node.orelse):
                     yield Claim(node, scope, wanted=_fails(node.orelse))
+                elif claim := _claim_in(node, scope):
+                    yield claim
 
     def feeding(self, claim: Claim) -> Iterator[ast.expr]:
         """The expressions whose values can flow into a claim, through names and through the file's functions."""
-        pending = [(claim.statement.test, claim.scope)]
+        pending = [(claim.test, claim.scope)]
         seen = set()
         for node, scope in pending:
             if node in seen or (isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA):
@@ -109,10 +125,7 @@ class AssertionFinder:
 
     def doubted_lines(self) -> set[int]:
         """Where the script wants a comparison to be false, or allows it to be."""
-        tests = [(claim.statement.test, claim.wanted, claim.scope) for claim in self.claims()]
-        for scope in self._scopes if b"assertFalse" in self._source else ():
-            denials = [call for call in calls(in_scope(scope)) if last_name(call) == "assertFalse" and call.args]
-            tests += [(call.args[0], False, scope) for call in denials]
+        tests = [(claim.test, claim.wanted, claim.scope) for claim in self.claims()]
         return {line for test in tests for node in self._doubted(*test) for line in lines_of(node)}
 
     def lines_expected_to_raise(self) -> set[int]:
@@ -127,6 +140,11 @@ class AssertionFinder:
                 case ast.Try() if node.handlers and (_fails(node.orelse) or _fails(node.body)):
                     nodes += node.body
         return {line for node in nodes for line in lines_of(node)}
+
+    def lines_tried(self) -> set[int]:
+        """Where the script may catch an error."""
+        blocks = (node for scope in self._scopes for node in statements(scope) if isinstance(node, ast.Try))
+        return {line for block in blocks if block.handlers for node in block.body for line in lines_of(node)}
 
     def _doubted(self, test: ast.expr, wanted: bool | None, scope: ast.AST) -> Iterator[ast.expr]:
         """The calls in a test that may be false while it is as wanted. `None` allows either."""
@@ -148,6 +166,31 @@ class AssertionFinder:
                 yield test
 
 
+def _claim_in(statement: ast.AST, scope: ast.AST) -> Claim | None:
+    match statement:
+        case ast.Expr(value=ast.Call(args=[_, _, *_]) as call) if last_name(call) in _ASSERTING_A_RELATION:
+            return Claim(call, scope, wanted=True)
+        case ast.Expr(value=ast.Call(args=[_, *_]) as call) if last_name(call) in ("assertTrue", "assertFalse"):
+            return Claim(call, scope, wanted=last_name(call) == "assertTrue")
+        case ast.Expr(value=ast.Call(args=[_]) as call) | ast.Raise(exc=ast.Call(args=[_]) as call):
+            return _claim_of_status(call.args[0], call, scope) if last_name(call) in _EXITS else None
+        case ast.Return(value=ast.IfExp() as status) if getattr(scope, "name", "") == "main":
+            return _claim_of_status(status, None, scope)
+    return None
+
+
+def _claim_of_status(status: ast.expr, call: ast.Call | None, scope: ast.AST) -> Claim | None:
+    """`0 if ok else 1`, `not ok` or `int(error > limit)`."""
+    match status:
+        case ast.IfExp(body=ast.Constant(value=one), orelse=ast.Constant(value=other)) if bool(one) != bool(other):
+            return Claim(status, scope, wanted=not one)
+        case ast.Call(args=[inner]) if last_name(status) == "int":
+            return _claim_of_status(inner, status, scope)
+        case ast.UnaryOp(op=ast.Not()) | ast.Compare() if call:
+            return Claim(call, scope, wanted=False)
+    return None
+
+
 def _definitions_in(node: ast.AST, conditions: list[ast.expr]) -> Iterator[tuple[str, list[ast.expr]]]:
     """A name, or the returned value, depends on what it is given and on the `if`s around that."""
     for child in ast.iter_child_nodes(node):
@@ -160,6 +203,9 @@ def _definitions_in(node: ast.AST, conditions: list[ast.expr]) -> Iterator[tuple
 def relation(node: ast.expr) -> Relation | None:
     if isinstance(node, ast.Call) and last_name(node) in _EQUALITY_CALLS:
         return Relation(node, is_equality=True)
+    if isinstance(node, ast.Call) and last_name(node) in _ASSERTING_A_RELATION:
+        greater_side = _ASSERTING_A_RELATION[last_name(node)]
+        return Relation(node, greater_side is None, greater_side)
     if not isinstance(node, ast.Compare) or _is_sanity_test(node):
         return None
     if all(isinstance(operator, ast.Eq | ast.NotEq) for operator in node.ops):
@@ -175,10 +221,6 @@ def _is_limit(node: ast.expr) -> bool:
     if isinstance(node, ast.Constant):
         return bool(node.value)
     return not isinstance(node, ast.Call) and any(word in last_name(node).lower() for word in ("tol", "eps", "thresh"))
-
-
-def is_arithmetic(node: ast.expr) -> bool:
-    return isinstance(node, ast.Call) and last_name(node) in (_UNSIGNING | _REDUCING) - {"float"}
 
 
 def is_masking(node: ast.expr) -> bool:
@@ -238,6 +280,8 @@ def _defined_by(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         case ast.Assign(targets=targets, value=value):
             pass
         case ast.AugAssign(target=target, value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            targets = [target]
+        case ast.For(target=target, iter=value):
             targets = [target]
         case _:
             return

@@ -15,7 +15,8 @@ from npuq_base import patching, poison
 from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.log import Check
-from npuq_runner.checks.provenance import Origin, tensor_behind
+from npuq_runner.checks.operations import as_tensor
+from npuq_runner.checks.trace import Trace
 from npuq_runner.reporter import Reporter
 
 _LONGEST_REMARK = 600
@@ -92,38 +93,38 @@ class Functions:
     def _concerns_the_script(self, comparer: Comparer, given: Mapping[str, Any], caller: str) -> bool:
         """Libraries compare things for their own purposes too."""
         values = [given.get(name) for name in comparer.parameters[:2]]
-        return comparer.raises or bool(self._provenance.of(values)) or self._reporter.location(caller, None) is not None
+        return (
+            comparer.raises
+            or bool(self._provenance.of(values).origin)
+            or self._reporter.location(caller, None) is not None
+        )
 
     def _observe(self, comparer: Comparer, given: Mapping[str, Any], passed: bool, complaint: str) -> None:
         first, second = (given.get(name) for name in comparer.parameters[:2])
         check = Check(passed, comparer.name, self._reporter.user_location(), remark="" if passed else _brief(complaint))
+        check = replace(check, is_provisional=not (passed or comparer.raises) or self._judge.may_be_caught())
         observed = [self._detailed(check, comparer, given, *pair) for pair in _pairs(first, second)]
         if not passed:
+            traces = self._provenance.of(first), self._provenance.of(second)
             observed = [each for each in observed if each[0].difference and each[0].difference.mismatched] or observed
-            observed = observed[:1] or [(check, *self._origins(first, second))] * bool(
-                self._provenance.of([first, second])
-            )
+            observed = observed[:1] or [(check, *traces)] * any(each.origin for each in traces)
         for each in observed:
             self._judge.submit(*each)
 
-    def _origins(self, first: Any, second: Any) -> tuple[Origin, Origin]:
-        origins = self._provenance.of(first), self._provenance.of(second)
-        if any(origins) or all(tensor_behind(each) is not each for each in (first, second)):
-            return origins
-        return self._provenance.in_arrays, self._provenance.in_arrays if first is second else {}
-
     def _detailed(
         self, check: Check, comparer: Comparer, given: Mapping[str, Any], first: Any, second: Any
-    ) -> tuple[Check, Origin, Origin]:
-        one, other = self._origins(first, second)
-        swapped = max(other.values(), default=0) > max(one.values(), default=0)
-        difference = _difference(comparer, given, first, second, swapped)
+    ) -> tuple[Check, Trace, Trace]:
+        one, other = self._provenance.of(first), self._provenance.of(second)
+        difference = _difference(comparer, given, first, second, swapped=other.depth > one.depth)
         check = replace(check, difference=difference)
         if difference and difference.unwritten and poison.is_conclusive(difference.dtype):
             # Some comparers let a share of the elements be wrong. None of them may be unwritten.
             check = replace(check, passed=False)
         if difference and difference.mismatched:
             check = replace(check, remark="")
+        if difference and difference.total > 1 and difference.largest_expected:
+            # This sets elements against expected ones, so whatever the output met before was not its reference.
+            one, other = (replace(t, opinion=None, summarised=None) if t.origin else t for t in (one, other))
         return check, one, other
 
 
@@ -155,7 +156,7 @@ def _difference(
     comparer: Comparer, given: Mapping[str, Any], first: Any, second: Any, swapped: bool
 ) -> Difference | None:
     try:
-        tensors: Sequence[torch.Tensor] = [_as_tensor(first), _as_tensor(second)]
+        tensors: Sequence[torch.Tensor] = [as_tensor(first), as_tensor(second)]
         if tensors[0].shape != tensors[1].shape and comparer.name in ("assert_close", "equal", "array_equal"):
             return None
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
@@ -163,12 +164,6 @@ def _difference(
         return compare(actual, expected, replace(_tolerance(comparer, given, tensors), swapped=swapped))
     except (TypeError, ValueError, RuntimeError):  # Sparse, ragged or packed values: the answer stands, with no detail.
         return None
-
-
-def _as_tensor(value: Any) -> torch.Tensor:
-    if isinstance(value, torch.Tensor):
-        return value
-    return torch.from_numpy(np.require(value, requirements=["C", "W"]))
 
 
 def _tolerance(comparer: Comparer, given: Mapping[str, Any], tensors: Sequence[torch.Tensor]) -> Tolerance:

@@ -6,7 +6,9 @@ from typing import Any
 
 from npuq_base.chips import APPROXIMATION
 from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_runner.checks.coverage import Coverage
 from npuq_runner.checks.difference import Difference
+from npuq_runner.checks.trace import Parts
 from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 
@@ -25,6 +27,9 @@ class Check:
     """What went wrong, beyond what the difference shows."""
     code: Code | None = None
     """The code of its finding, for a failure of a kind that the difference does not show."""
+    is_provisional: bool = False
+    """The script may go on after it fails, to a looser check."""
+    is_untraced: bool = False
 
     @property
     def message(self) -> str:
@@ -62,6 +67,11 @@ class CheckLog:
         self._approximations: dict[Finding, None] = {}
         self._has_tight_tolerance = False
         reporter.interceptors.append(self._defer_approximation)
+        self._thorough, self._any = Coverage(), Coverage()
+        self._doubts: dict[SourceLocation | None, tuple[Finding, Parts, bool]] = {}
+        self.warn = reporter.warn
+        self.veto: str | None = None
+        """Why the job is unverified, whatever other checks passed."""
         self.discounted: str | None = None
         """Why the last comparison that passed was not counted."""
 
@@ -69,14 +79,24 @@ class CheckLog:
     def passed(self) -> int:
         return self._of_kernels if self._kernels else self._counts[True]
 
-    def record(self, check: Check, kernels: Iterable[KernelRecord] = ()) -> None:
+    def record(
+        self, check: Check, kernels: Iterable[KernelRecord] = (), parts: Parts | None = None, is_thorough: bool = True
+    ) -> None:
         """Count a check of what the job is about: these kernels' outputs, or a model's."""
         self._of_kernels += check.passed
         if check.passed:
             self._has_tight_tolerance |= bool(check.difference and check.difference.is_tighter_than(APPROXIMATION))
+            self._any.add(parts or {})
+            self._thorough.add(parts if parts and is_thorough else {})
             for kernel in kernels:
                 kernel.mark_checked()
         self._report(check)
+
+    def doubt(self, check: Check, message: str, parts: Parts, is_grave: bool = False) -> None:
+        """Warn of a weak check, unless a thorough one covers the same outputs. A grave doubt also bars a pass."""
+        earlier = self._doubts.get(check.location)
+        if not earlier or is_grave > earlier[2] or self._thorough.is_whole(earlier[1]):
+            self._doubts[check.location] = Finding(Code.WEAK_CHECK, message, "warning", check.location), parts, is_grave
 
     def record_untraced(self, check: Check) -> None:
         """Take a check of values that no kernel made. It counts only in a job that turns out to compile none."""
@@ -84,7 +104,7 @@ class CheckLog:
             if sum(each.passed == check.passed for each in self._untraced) < _MOST_LISTED[check.passed]:
                 self._untraced.append(check)
         else:
-            self._report(check)
+            self._report(replace(check, is_untraced=bool(self._kernels)))
 
     def allow_gaps(self) -> None:
         """Masked and paged outputs are legal, so unwritten memory is an error only if it fails a check."""
@@ -112,7 +132,15 @@ class CheckLog:
             self._list(check)
         return [check.finding() for check in checks]
 
+    def first_held_failure(self) -> Check | None:
+        """The first that concerns the kernels, if the job has any."""
+        return next((check for check in self._held_back or () if not check.is_untraced), None)
+
     def close(self) -> None:
+        for finding, parts, is_grave in self._doubts.values():
+            if not self._thorough.is_whole(parts):
+                self._reporter.publish(finding)
+                self.veto = "a check passed values that are far from their reference" if is_grave else self.veto
         for finding in self._approximations if self._has_tight_tolerance else ():
             self._reporter.publish(finding)
         for gap in self._gaps:

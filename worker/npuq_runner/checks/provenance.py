@@ -1,53 +1,31 @@
-"""Taint tracking: follows what kernels wrote through the script's torch operations, into each comparison."""
+"""Taint tracking: follows what kernels wrote through the script's operations, into each comparison."""
 
-import math
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from npuq_base.patching import wrap
+from npuq_runner.checks import arrays, operations
+from npuq_runner.checks.operations import Operand
+from npuq_runner.checks.trace import UNTRACED, Trace, Written, merged
 from npuq_runner.records import KernelRecord, Launch
 
-Origin = Mapping[KernelRecord, int]
-"""The kernels that a value came through, each with the number of launches in a row that led to its output."""
 Line = tuple[str, int]
 
-# Operations whose result holds no value of their tensors, or of any but the first.
-_VALUELESS = {
-    *(f"{filling}_like" for filling in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")),
-    *(f"new_{filling}" for filling in ("empty", "empty_strided", "full", "ones", "tensor", "zeros")),
-    *("isfinite", "isinf", "isnan"),
-}
-_OF_THE_FIRST = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
-_DIFFERENCES = {"__sub__", "sub", "subtract", "__eq__", "eq", "__ne__", "ne", "isclose"}
-# Operations by which values leave torch, beyond where they can be followed.
-_TO_NUMBER = {"__bool__", "__complex__", "__float__", "__index__", "__int__", "item"}
-_TO_ARRAY = {"__array__", "__dlpack__", "numpy", "tolist"}
+_LEAVING = {"array", "bool", "complex", "dlpack", "float", "index", "int", "item", "numpy", "tolist"}
+"""Operations by which values leave torch, unless they give a tensor."""
 _OVERWRITES = {"copy_", "fill_", "zero_"}
-# Operations that move, convert or summarise one tensor.
-_SUMMARIES = {"abs", "amax", "amin", "cpu", "float", "max", "mean", "min", "norm", "std", "sum", "to", "var"}
 _MOST_NUMBERS = 4096
-
-
-def merged(origins: Iterable[Origin]) -> Origin:
-    result: dict[KernelRecord, int] = {}
-    for origin in origins:
-        for kernel, depth in origin.items():
-            result[kernel] = max(depth, result.get(kernel, 0))
-    return result
-
-
-def told_apart(one: Origin, other: Origin) -> list[KernelRecord]:
-    """The kernels that comparing two values puts to the test: those that did not make both sides alike."""
-    return [kernel for kernel in {**one, **other} if one.get(kernel) != other.get(kernel)]
 
 
 def stack_lines() -> list[Line]:
@@ -55,47 +33,29 @@ def stack_lines() -> list[Line]:
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            if not isinstance(each, int | float):
-                yield from tensors_in(each)
-
-
-def tensor_behind(value: Any) -> Any:
-    """The tensor whose memory an array shares, if there is one. Anything else comes back as it is."""
-    base = value
-    while isinstance(base, np.ndarray):
-        base = base.base
-    return base if isinstance(base, torch.Tensor) else value
-
-
-class _Number(NamedTuple):
-    value: float
-    """Keeping it keeps its id from being reused."""
-    origin: Origin
-    is_raw: bool
+    return (each for each in _values_in(value) if isinstance(each, torch.Tensor))
 
 
 class Provenance(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, is_users: Callable[[str], bool], may_read: Callable[[], bool]) -> None:
+        """`may_read` says whether tensors may be read now, which a graph capture or a timer forbids."""
         super().__init__()
         self.read: set[KernelRecord] = set()
         """The kernels whose output the script has used."""
-        self.in_arrays: Origin = {}
-        """What has left torch as arrays or lists."""
-        self.left_at: dict[Line, Origin] = {}
-        """What has left torch in any form, by the lines that were running."""
         self.nan_at: set[Line] = set()
         """The lines that were running when a NaN left torch, as a number."""
-        self._origins: WeakKeyDictionary[torch.UntypedStorage, Origin] = WeakKeyDictionary()
-        self._raw: WeakSet[torch.UntypedStorage] = WeakSet()
-        self._numbers: dict[int, _Number] = {}
-        self._in_gradients: Origin = {}
+        self._is_users, self._may_read = is_users, may_read
+        self._traces: WeakKeyDictionary[torch.UntypedStorage, Trace] = WeakKeyDictionary()
+        self._numbers: dict[int, tuple[Any, Trace]] = {}
+        """By their ids, which keeping them keeps from being reused."""
+        self._left_at: dict[Line, Trace] = {}
+        self._asserted: set[Line] = set()
+        self._sizes: set[int] = set()
+        self._in_gradients = UNTRACED
         self._may_replay = False
         """A graph's replay writes its tensors again out of this mode's sight."""
-        self._launched_within: list[list[Origin]] = []
+        self._follows_numpy = False
+        self._launched_within: list[list[Trace]] = []
         self._thread = threading.local()
 
     def install(self) -> None:
@@ -127,27 +87,38 @@ class Provenance(TorchFunctionMode):
         finally:
             self._thread.paused = before
 
-    def of(self, value: Any) -> Origin:
-        if isinstance(value, float):
-            return number.origin if (number := self._numbers.get(id(value))) else {}
-        return merged(self._origins.get(storage, {}) for storage in _storages(tensor_behind(value)))
+    def of(self, value: Any) -> Trace:
+        return merged(trace for _, trace in self._operands(value))
 
-    def is_raw(self, value: Any) -> bool:
-        """Whether it is a kernel's output, or a summary of one, that has met no other value."""
-        if isinstance(value, float):
-            return id(value) in self._numbers and self._numbers[id(value)].is_raw
-        return any(storage in self._raw for storage in _storages(value))
+    def left_at(self, lines: Iterable[Line]) -> Trace:
+        """What has left torch while these lines ran. It is kept until they run again."""
+        found = {line: self._left_at[line] for line in lines if line in self._left_at}
+        self._asserted.update(found)
+        return merged(found.values())
+
+    def take_left(self, lines: Set[Line]) -> list[tuple[Line, Trace]]:
+        """What has left torch at any of these lines, since the last call."""
+        left, self._left_at = self._left_at, {}
+        return [(line, trace) for line, trace in left.items() if line in lines]
 
     def launched(self, launch: Launch) -> None:
-        read = {parameter.name for parameter in launch.kernel.parameters if parameter.reads}
+        kernel = launch.kernel
+        read = {parameter.name for parameter in kernel.parameters if parameter.reads}
         inputs = self.of([value for name, value in launch.arguments.items() if name in read])
-        self.read.update(inputs)
-        origin = {**inputs, launch.kernel: max(inputs.values(), default=0) + 1}
-        self._mark([launch.outputs, launch.written], origin)
+        self.read.update(inputs.origin)
+        origin, traces = {**inputs.origin, kernel: inputs.depth + 1}, []
+        for name, tensor in launch.written.items():
+            if isinstance(tensor, torch.Tensor):
+                own = Trace(origin, {(Written(kernel, name, kernel.launches), 0): 1.0})
+                traces.append(merged([Trace(parts=inputs.parts), own]))
+                for storage in _storages(tensor):
+                    # A kernel may write only a part, so what the tensor held before may still be there.
+                    held = merged([self._traces.get(storage, UNTRACED), traces[-1]])
+                    self._traces[storage] = Trace(held.origin, held.parts, max(held.size, tensor.numel()), is_raw=True)
+                self._sizes.add(tensor.numel())
         self._may_replay |= not launch.inspectable
-        self._raw.update(_storages([launch.outputs, launch.written]))
         for launches in self._launched_within:
-            launches.append(origin)
+            launches += traces
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -155,44 +126,68 @@ class Provenance(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or self.paused:
             return func(*args, **kwargs)
-        # A custom operator or a backward pass launches its kernels out of this mode's sight.
-        launches: list[Origin] = []
-        self._launched_within = [*self._launched_within, launches]
-        try:
-            result = func(*args, **kwargs)
-        finally:
-            self._launched_within = [each for each in self._launched_within if each is not launches]
         name = getattr(func, "__name__", "")
         if name == "__get__":
+            result = func(*args, **kwargs)
             if getattr(func, "__self__", None) is torch.Tensor.grad:
                 self._mark(result, self._in_gradients)
-        elif launches or self._origins:
-            self._follow(name, args, kwargs, result, merged(launches))
+            return result
+        if self._traces and not self._may_replay:
+            self._forget_overwritten(name, args, kwargs)
+        return self._follow(name, [args, kwargs], partial(func, *args, **kwargs))
+
+    def _follow(self, full_name: str, arguments: Any, run: Callable[[], Any]) -> Any:
+        name, trace = operations.plain_name(full_name), UNTRACED
+        operands = list(self._operands(arguments)) if self._sizes else []
+        if name in operations.REDUCTIONS or any(each is not UNTRACED for _, each in operands):
+            with self.pause():
+                trace = operations.derive(name, operands, self._sizes, self._may_read())
+        # A custom operator or a backward pass launches its kernels out of this mode's sight.
+        launches: list[Trace] = []
+        self._launched_within = [*self._launched_within, launches]
+        try:
+            result = run()
+        finally:
+            self._launched_within = [each for each in self._launched_within if each is not launches]
+        if (trace := merged([trace, *launches])) is UNTRACED:
+            return result
+        if name in _LEAVING or isinstance(result, torch.Tensor | np.ndarray | str):
+            self.read.update(trace.origin)
+        with self.pause():
+            return self._passed_on(full_name, operands, result, trace, bool(launches))
+
+    def _passed_on(self, full_name: str, operands: list[Operand], result: Any, trace: Trace, launched: bool) -> Any:
+        name, given = operations.plain_name(full_name), [value for value, _ in operands]
+        if name == "backward":
+            self._in_gradients = merged([self._in_gradients, trace])
+        elif name == "setitem" or (launched and result is None):
+            self._mark(given[:1] if name == "setitem" else given, trace)
+        elif isinstance(result, np.ndarray | np.generic) or (name in _LEAVING and not torch.is_tensor(result)):
+            # Leaving is no arithmetic, so the value stays as raw as it was.
+            return self._left_torch(result, operands[0][1] if name in _LEAVING and operands else trace)
+        else:
+            works_in_place = full_name.startswith("__i") or (full_name.endswith("_") and not full_name.endswith("__"))
+            for tensor in tensors_in(result):
+                is_view = any(storage is own for storage in _storages(given[:1]) for own in _storages(tensor))
+                if works_in_place or launched or not is_view:
+                    is_selection = name in operations.SELECTIONS
+                    self._mark(tensor, trace.selected(tensor.numel(), id(trace)) if is_selection else trace)
         return result
 
-    def _follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any, launched: Origin) -> None:
-        if not self._may_replay:
-            self._forget_overwritten(name, args, kwargs)
-        origin = merged([launched, self.of(args[:1] if name in _OF_THE_FIRST else [args, kwargs])])
-        if not origin:
-            return
-        if name in _TO_NUMBER or name in _TO_ARRAY:
-            self._left_torch(result, origin, as_array=name in _TO_ARRAY, is_raw=self.is_raw(args[0]))
-        elif name == "backward":
-            self._in_gradients = merged([self._in_gradients, origin])
-        elif name == "__setitem__" or (launched and result is None):
-            self._mark(args[0] if name == "__setitem__" else args, origin)
-        elif name not in _VALUELESS and not self._cancels(name, args):
-            self._mark(result, origin)
-            if name in _SUMMARIES and len(list(tensors_in(args))) == 1 and self.is_raw(args):
-                self._raw.update(_storages(result))
-            elif (name.endswith("_") and not name.endswith("__")) or name.startswith("__i"):  # It worked in place.
-                self._raw.difference_update(_storages(result))
-        if isinstance(result, torch.Tensor | str) or name in _TO_NUMBER or name in _TO_ARRAY:
-            self.read.update(origin)
+    def _operands(self, arguments: Any) -> Iterator[Operand]:
+        for value in _values_in(arguments):
+            if isinstance(value, torch.Tensor):
+                trace = next((self._traces.get(storage, UNTRACED) for storage in _storages(value)), UNTRACED)
+                if trace.size and value.numel() < trace.size:
+                    trace = trace.selected(value.numel(), (value.storage_offset(), value.shape, value.stride()))
+                yield value, trace
+            elif isinstance(value, np.ndarray):
+                yield value, arrays.trace_of(value)
+            elif number := self._numbers.get(id(value)):
+                yield number
 
     def _forget_overwritten(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """An output that the script has replaced whole, as with its reference, no longer shows anything."""
+        """An output that the script replaces whole, as with its reference, no longer shows anything."""
         if name in _OVERWRITES or (name == "__setitem__" and _is_everything(args[1])):
             target, sources = args[0], args[1:]
         else:
@@ -200,31 +195,64 @@ class Provenance(TorchFunctionMode):
         for storage in _storages(target) if isinstance(target, torch.Tensor) else ():
             is_whole = target.numel() * target.element_size() == storage.nbytes()
             if is_whole and not any(storage is source for source in _storages(sources)):
-                self._origins.pop(storage, None)
-                self._raw.discard(storage)
+                self._traces.pop(storage, None)
 
-    def _cancels(self, name: str, args: Sequence[Any]) -> bool:
-        """Whether this sets an output against itself, which leaves nothing that shows whether it is right."""
-        if name not in _DIFFERENCES or len(args) < 2 or not all(isinstance(each, torch.Tensor) for each in args[:2]):
-            return False
-        return bool(args[0].shape == args[1].shape) and self.of(args[0]) == self.of(args[1])
-
-    def _left_torch(self, value: Any, origin: Origin, *, as_array: bool, is_raw: bool) -> None:
-        lines = stack_lines()
-        self.left_at.update(dict.fromkeys(lines, origin))
-        if as_array:
-            self.in_arrays = merged([self.in_arrays, origin])
-        elif isinstance(value, float):
+    def _left_torch(self, value: Any, trace: Trace) -> Any:
+        """Python's arithmetic cannot be followed. So the lines that were running keep the trace too."""
+        lines = [line for line in stack_lines() if self._is_users(line[0])]
+        for line in lines:
+            self._left_at[line] = merged(
+                [UNTRACED if line in self._asserted else self._left_at.get(line, UNTRACED), trace]
+            )
+        self._asserted.difference_update(lines)
+        if isinstance(value, np.ndarray):
+            self._follow_numpy()
+            return arrays.traced(value, replace(trace, size=value.size)) if trace.origin else value
+        # Every copy of a list shares its numbers, so the first stands for it.
+        number = next(_values_in(value), None)
+        if isinstance(number, float | np.generic) and not isinstance(number, np.bool_):
             if len(self._numbers) == _MOST_NUMBERS:
                 del self._numbers[next(iter(self._numbers))]
-            self._numbers[id(value)] = _Number(value, origin, is_raw)
-            if math.isnan(value):
+            self._numbers[id(number)] = number, trace
+            if number is value and value != value:
                 self.nan_at.update(lines)
+            if number is not value:
+                self._follow_numpy()
+        return value
 
-    def _mark(self, value: Any, origin: Origin) -> None:
-        if origin:
-            for storage in _storages(value):
-                self._origins[storage] = merged([self._origins.get(storage, {}), origin])
+    def _follow_numpy(self) -> None:
+        """Begins late, since these patches slow the emulator."""
+
+        def follow(name: str, operands: Any, run: Callable[[], Any]) -> Any:
+            return run() if self.paused else self._follow(name, operands, run)
+
+        def converting(convert: Callable[..., Any], *args: Any, **options: Any) -> Any:
+            return follow("to", args[:1], partial(convert, *args, **options))
+
+        if not self._follows_numpy:
+            self._follows_numpy, arrays.array.follow = True, follow
+            wrap(np, "array", converting)
+            wrap(torch, "from_numpy", converting)
+
+    def _mark(self, value: Any, trace: Trace) -> None:
+        for tensor in tensors_in(value) if trace is not UNTRACED else ():
+            for storage in _storages(tensor):
+                earlier = self._traces.get(storage, UNTRACED)
+                is_whole = tensor.numel() >= earlier.size
+                # What works in place has its operand's trace in its own, with any newer opinion.
+                kept = replace(earlier, opinion=None) if is_whole and earlier.opinion else earlier
+                self._traces[storage] = replace(merged([kept, trace]), size=max(earlier.size, tensor.numel()))
+
+
+def _values_in(value: Any) -> Iterator[Any]:
+    """Of a list of numbers, only the first."""
+    if isinstance(value, list) and value and isinstance(value[0], int | float):
+        yield value[0]
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(each)
+    else:
+        yield value
 
 
 def _is_everything(index: Any) -> bool:

@@ -1,22 +1,34 @@
 """A function on tensors beside its reference: `ModelNew` beside `Model`, or a kernel's wrapper beside its own."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils._pytree import tree_map_only
 
 from npuq_base.findings import Code, SourceLocation
 from npuq_runner.checks.log import Check
-from npuq_runner.checks.provenance import Provenance, tensors_in
+from npuq_runner.checks.provenance import tensors_in
+from npuq_runner.checks.tolerances import is_narrow
 from npuq_runner.context import Job
 from npuq_runner.harness import guards
-from npuq_runner.harness.host import WideProducts, as_tensor, copied, leaves
-from npuq_runner.harness.rounds import Rounds, reseed
-from npuq_runner.harness.tolerances import is_narrow
+from npuq_runner.harness.host import (
+    WideProducts,
+    as_tensor,
+    copied,
+    has_arithmetic,
+    launched_within,
+    leaves,
+    no_reference,
+    scaled,
+    widened,
+)
+from npuq_runner.harness.rounds import OTHER_SCALE, Rounds, reseed
 from npuq_runner.harness.trial import Input, Output, Trial
+from npuq_runner.records import KernelRecord
 from npuq_runner.targets.poisoning import PoisonAllocations
 from npuq_runner.wording import listed
 
@@ -44,9 +56,11 @@ class Pair:
         self._reference = reference
         self._make_groups = make_groups
         self._location = location
-        self._provenance = Provenance()
+        self._provenance = job.new_provenance()
         self._rounds = Rounds(job, location, self._play)
-        self._launches = 0
+        self.launched: set[KernelRecord] = set()
+        """The kernels that the candidate has launched."""
+        self._last_arguments: Group | None = None
 
     def run(self) -> None:
         job = self._job
@@ -61,7 +75,8 @@ class Pair:
             self._rounds.run(self._measure)
             if job.failed():
                 return
-            self._try_signed_inputs()
+            if self._reference and not self._rounds.reference_has_state:
+                self._try_other_inputs()
         self._warn_of_idle_kernels()
 
     def _groups(self, seed: int) -> list[Group]:
@@ -75,25 +90,46 @@ class Pair:
     def _trial(self, group: Group, seed: int) -> Trial:
         """Each side has its own copies and the same random state. The reference's result leaves the device first."""
         target, kernels = self._job.target, self._job.kernels
-        expected, left_by_reference = None, group
-        if self._reference:
-            arguments = copied(group, target.device)
-            reseed(seed)
-            with WideProducts() if target.device == "cpu" else nullcontext():
-                expected, left_by_reference = copied((self._reference.call(*arguments), arguments), "cpu")
-        arguments = copied(group, target.device)
+        with launched_within(kernels) as by_reference:
+            expected, left_by_reference = (
+                self._expected(self._reference.call, group, seed) if self._reference else (None, group)
+            )
+        arguments = self._arguments(group)
         reseed(seed)
-        launches = sum(kernel.launches for kernel in kernels)
         poisoning = PoisonAllocations(target.synchronize) if target.needs_poisoning else nullcontext()
-        with self._provenance, poisoning:
+        with launched_within(kernels) as launched, self._provenance, poisoning:
             actual = self._candidate.call(*arguments)
         target.synchronize()
-        self._launches += sum(kernel.launches for kernel in kernels) - launches
+        self.launched |= launched
+        if self._reference and launched and launched <= by_reference:
+            raise no_reference(self._reference.name, next(iter(launched)))
 
-        trial = Trial([], [], narrow_work=any(is_narrow(tensor.dtype) for tensor in tensors_in(group)))
+        narrow_work = any(is_narrow(tensor.dtype) for tensor in tensors_in(group))
+        trial = Trial([], [], narrow_work, exact=lambda: self._exact(group, seed))
         self._add_results(trial, actual, expected)
         self._add_arguments(trial, group, arguments, left_by_reference)
         return trial
+
+    def _expected(self, reference: Callable[..., Any], group: Group, seed: int) -> tuple[Any, Group]:
+        arguments = copied(group, device := self._job.target.device)
+        reseed(seed)
+        with WideProducts() if device == "cpu" else nullcontext():
+            return copied(reference(*arguments), "cpu"), copied(arguments, "cpu")
+
+    def _exact(self, group: Group, seed: int) -> dict[str, torch.Tensor]:
+        assert self._reference
+        call = self._reference.call
+        wide = copy.deepcopy(call).float() if isinstance(call, torch.nn.Module) else call
+        return leaves(self._expected(wide, widened(group), seed)[0], "output")
+
+    def _arguments(self, group: Group) -> Group:
+        """Every second call gets the tensors of the call before, refilled, which shows an answer kept by address."""
+        earlier, self._last_arguments = self._last_arguments, None
+        if earlier is None or _layout(earlier) != _layout(group):
+            self._last_arguments = arguments = copied(group, self._job.target.device)
+            return cast(Group, arguments)
+        refilled = iter(tensors_in(earlier))
+        return cast(Group, tree_map_only(torch.Tensor, lambda tensor: next(refilled).copy_(tensor), group))
 
     def _add_results(self, trial: Trial, actual: Any, expected: Any) -> None:
         results = leaves(actual, "output")
@@ -127,7 +163,7 @@ class Pair:
                 trial.inputs.append(given)
 
     def _output(self, name: str, actual: torch.Tensor, expected: torch.Tensor | None) -> Output:
-        return Output(name, actual, expected, list(self._provenance.of(actual) or self._provenance.in_arrays))
+        return Output(name, actual, expected, self._provenance.of(actual))
 
     def _measure(self) -> None:
         job, reference = self._job, self._reference
@@ -142,27 +178,27 @@ class Pair:
                 lambda: reference.call(*theirs),
             )
 
-    def _try_signed_inputs(self) -> None:
+    def _try_other_inputs(self) -> None:
         """On inputs from `torch.rand`, a ReLU that does nothing is right. But they are all that was asked for."""
-        seed = self._job.request.seed
+        assert self._reference
+        seed, probe = self._job.request.seed, self._rounds.probe
         group = self._groups(seed)[0]
-        floats = [tensor for tensor in tensors_in(group) if tensor.is_floating_point() and tensor.itemsize > 1]
-        if not self._reference or self._rounds.reference_has_state or not floats or any((t < 0).any() for t in floats):
-            return
-        try:
-            trial = self._trial(tree_map_only(torch.Tensor, _with_signs, group), seed)
-        except Exception:  # One side refuses them.
-            return
-        for output in trial.outputs:
-            if guards.check_shape(output) or (check := self._rounds.compared(output, trial)).passed:
-                continue
-            if check.difference and not check.difference.expected_nan:
-                message = f"The inputs are never negative. With signed ones, {output.name} differs: {check.message}"
-                self._job.reporter.warn(Code.DIFFERS_ON_SIGNED_INPUTS, message, self._location)
+        floats = list(filter(has_arithmetic, tensors_in(group)))
+        if floats and not any((tensor < 0).any() for tensor in floats):
+            signed = tree_map_only(torch.Tensor, _with_signs, group)
+            occasion = "The inputs are never negative. With signed ones"
+            probe(lambda: self._trial(signed, seed), Code.DIFFERS_ON_SIGNED_INPUTS, occasion)
+        weights = _constant_weights(self._reference.call, self._candidate.call)
+        for pair in weights:
+            change = torch.rand(pair[0].shape, device="cpu") + 0.5
+            for weight in pair:
+                weight += change.to(weight)
+        occasion = f"With inputs {OTHER_SCALE} times as large" + (", and weights that vary" if weights else "")
+        probe(lambda: self._trial(scaled(group, OTHER_SCALE), seed), Code.DIFFERS_ON_OTHER_INPUTS, occasion)
 
     def _warn_of_idle_kernels(self) -> None:
         job, name = self._job, self._candidate.name
-        if not self._launches:
+        if not self.launched:
             job.reporter.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang kernel.", self._location)
         if not self._reference:
             return
@@ -174,8 +210,21 @@ class Pair:
                 )
 
 
+def _layout(group: Group) -> list[object]:
+    return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors_in(group)]
+
+
+def _constant_weights(one: Any, other: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """The parameters and buffers that both models have, filled with one value, such as a norm's ones and zeros."""
+    if not isinstance(one, torch.nn.Module) or not isinstance(other, torch.nn.Module):
+        return []
+    ours, theirs = one.state_dict(), other.state_dict()
+    pairs = ((ours[name], theirs[name]) for name in ours if name in theirs and has_arithmetic(ours[name]))
+    return [(a, b) for a, b in pairs if a.shape == b.shape and a.numel() and a.min() == a.max() == b.min() == b.max()]
+
+
 def _with_signs(tensor: torch.Tensor) -> torch.Tensor:
-    if not tensor.is_floating_point() or tensor.itemsize == 1:
+    if not has_arithmetic(tensor):
         return tensor
     return torch.where(torch.rand(tensor.shape, device=tensor.device) < 0.5, -tensor, tensor)
 

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 
 from npuq_base.findings import Code, SourceLocation
-from npuq_runner.checks.difference import EXACT, compare
+from npuq_runner.checks.difference import EXACT, blocks, compare
 from npuq_runner.checks.log import Check
+from npuq_runner.checks.opinion import Grade
+from npuq_runner.checks.tolerances import tolerance_for
 from npuq_runner.context import Job
 from npuq_runner.harness import guards
-from npuq_runner.harness.tolerances import tolerance_for
 from npuq_runner.harness.trial import Output, Trial
 
 SEEDS = 3
+OTHER_SCALE = 4
 
 
 def reseed(seed: int) -> None:
@@ -100,10 +102,47 @@ class Rounds:
                 yield failure
             elif output.expected is not None:
                 check = self.compared(output, trial)
+                check = check if check.passed or output.is_rerun else self._against_exact(output, trial) or check
                 if not check.passed:
                     yield check
                 elif not output.is_rerun:
                     self._count(check, output)
+
+    def _against_exact(self, output: Output, trial: Trial) -> Check | None:
+        """A kernel that is closer to the exact result than its reference is, is right."""
+        try:
+            exact = trial.exact()[output.name] if trial.exact and trial.narrow_work else None
+        except Exception:  # The reference works only in its own precision.
+            return None
+        if exact is None or exact.shape != output.actual.shape:
+            return None
+        if not (check := self.compared(replace(output, expected=exact.to(output.actual.dtype)), trial)).passed:
+            return None
+        message = f"The reference loses precision in {output.name}, so it was run again in float32, and that was used."
+        self._job.reporter.note(Code.REFERENCE_IMPRECISE, message, self._location)
+        return check
+
+    def probe(self, play: Callable[[], Trial], code: Code, occasion: str) -> None:
+        """Warn of a difference on inputs of another kind than the job's own, for which the code may not be meant."""
+        self._job.reporter.interceptors.insert(0, lambda finding: finding.severity == "error")
+        try:
+            trial = play()
+        except Exception:  # One side refuses them.
+            return
+        finally:
+            del self._job.reporter.interceptors[0]
+        for output in trial.outputs:
+            if output.expected is None or guards.check_shape(output):
+                continue
+            opinion = output.trace.judge(output.actual, output.expected)
+            if (
+                opinion
+                and opinion.grade >= Grade.FAR
+                and all(b.double().isfinite().all() for b in blocks(output.expected))
+            ):
+                self._job.reporter.warn(
+                    code, f"{occasion}, {output.name} differs: {opinion.description}", self._location
+                )
 
     def _count(self, check: Check, output: Output) -> None:
         job, difference = self._job, check.difference
@@ -116,5 +155,5 @@ class Rounds:
         if difference.max_abs_error is None:
             job.checks.discounted = f"the reference gave no finite value for {output.name}"
             return
-        job.checks.record(check, output.kernels)
+        job.checks.record(check, output.trace.origin, output.trace.parts)
         job.checks.warn_of_loose_tolerance(check)

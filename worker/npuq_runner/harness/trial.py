@@ -1,12 +1,12 @@
 """What one run of the user's code left behind, for the guards to look at."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 
 from npuq_runner.checks.log import Check
-from npuq_runner.records import KernelRecord
+from npuq_runner.checks.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,7 @@ class Output:
     name: str
     actual: torch.Tensor
     expected: torch.Tensor | None
-    kernels: Sequence[KernelRecord]
-    """Those that it came through."""
+    trace: Trace
     is_rerun: bool = False
     """What is expected is its own earlier result, so agreeing with that verifies nothing."""
 
@@ -36,3 +35,5 @@ class Trial:
     """Whether it computed from, or in, floats of less than single precision."""
     faults: list[Check] = field(default_factory=list)
     """What was found wrong already."""
+    exact: Callable[[], dict[str, torch.Tensor]] | None = None
+    """What the reference gives for each output, from the same inputs in higher precision."""

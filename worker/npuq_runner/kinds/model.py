@@ -13,6 +13,7 @@ from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import reseed
+from npuq_runner.kinds.fallback import Fallbacks
 from npuq_runner.kinds.routing import route
 from npuq_runner.syntax import in_scope
 
@@ -24,6 +25,7 @@ def run_model(job: Job, reference_file: str) -> None:
     trees = {reference_path: job.loader.parse(reference_path), job.path: _parse_answer(job, job.path)}
     route(job, trees, [node for tree in trees.values() for node in in_scope(tree, as_main=False)], arguments=())
 
+    fallbacks = Fallbacks(job)
     # The reference is built first, out of reach of any global setting that the candidate changes.
     problem = job.loader.load(reference_path)
     reference = _build(job, problem, problem, "Model")
@@ -33,9 +35,12 @@ def run_model(job: Job, reference_file: str) -> None:
 
     lines = (node.lineno for node in trees[job.path].body if isinstance(node, ast.ClassDef) and node.name == "ModelNew")
     location = SourceLocation(job.request.path, next(lines, None))
-    Pair(job, Side("ModelNew", candidate), Side("Model", reference), lambda: _input_groups(problem), location).run()
+    pair = Pair(job, Side("ModelNew", candidate), Side("Model", reference), lambda: _input_groups(problem), location)
+    pair.run()
     if job.failed():
         _note_other_weights(job, reference, candidate, location)
+    elif job.target.computes:
+        fallbacks.judge(pair.launched, location)
 
 
 def _parse_answer(job: Job, path: Path) -> ast.Module:

@@ -1,18 +1,25 @@
 """Watches the comparisons that the user's own code makes."""
 
 from npuq_base.findings import Code
+from npuq_runner.checks import coverage
 from npuq_runner.checks.asserts import Asserts
 from npuq_runner.checks.functions import Functions
+from npuq_runner.checks.inputs import Inputs
 from npuq_runner.checks.judge import Judge
-from npuq_runner.checks.provenance import Provenance
+from npuq_runner.checks.log import Check
+from npuq_runner.checks.trace import UNTRACED
 from npuq_runner.context import Job
+from npuq_runner.observing.files import Files
 
 
 class ComparisonObserver:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.provenance = Provenance()
-        self.judge = Judge(job.checks, self.provenance, waives=job.has_launched_without_computing)
+        self.files, self._inputs = Files(), Inputs()
+        self.provenance = job.new_provenance()
+        self.judge = Judge(
+            job.checks, self.provenance, job.has_launched_without_computing, lambda: self.files.has_reloaded
+        )
         Functions(self.judge, job.reporter).install()
         self._asserts = Asserts(self.judge, job.reporter)
         job.loader.edits.append(self._asserts.read if job.request.options.pytest else self._asserts.edit)
@@ -20,20 +27,26 @@ class ComparisonObserver:
             job.checks.allow_gaps()
             self.provenance.install()
             job.launches.around = self.provenance.pause
-            job.launches.listeners.append(self.provenance.launched)
+            job.launches.listeners += [self.provenance.launched, self.files.launched, self._inputs.launched]
 
-    def credit_assertions(self) -> None:
-        """A test has passed, so the kernels whose values reached its assertions are checked."""
-        for line in self._asserts.lines_read & self.provenance.left_at.keys():
-            for kernel in self.provenance.left_at[line]:
-                kernel.mark_checked()
+    def credit_assertions(self, test_passed: bool) -> None:
+        """Call after each test. If it passed, each value that reached one of its assertions is a check that passed."""
+        for (file, line), trace in self.provenance.take_left(self._asserts.lines_read):
+            if test_passed and trace.origin and not trace.is_raw:
+                self.judge.submit(Check(True, "assert", self._job.reporter.location(file, line)), trace, UNTRACED)
+        self.judge.settle(ended_well=test_passed)
 
     def close(self) -> None:
+        self.judge.settle(ended_well=True)
         self._asserts.branches.close()
 
     def warn_of_unchecked_kernels(self) -> None:
+        for finding in self._inputs.doubts():
+            self._job.reporter.finding(finding)
         checked = {kernel.name for kernel in self._job.kernels if kernel.checked}
         for kernel in self._job.kernels:
+            for finding in coverage.gaps(kernel) if kernel.checked else ():
+                self._job.reporter.finding(finding)
             if kernel.checked or kernel.failed:
                 continue
             if not kernel.launches:

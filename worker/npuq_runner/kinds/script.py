@@ -4,7 +4,9 @@ import ast
 import asyncio
 import atexit
 import inspect
+import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -32,6 +34,7 @@ def run_script(job: Job, tree: ast.Module) -> None:
         _point_to_unused_code(job, tree)
         raise
     _point_to_unused_code(job, tree)
+    vars(sys.modules["__main__"]).clear()  # An archive that was left open is finished when it is deleted.
 
 
 def run_entry(job: Job, tree: ast.Module, name: str) -> None:
@@ -74,7 +77,13 @@ def find(module: ModuleType, name: str, job: Job, accept: Callable[[Any], bool] 
 def _run_observed(job: Job, body: Callable[[], None]) -> None:
     observer = ComparisonObserver(job)
     replace(threading, "excepthook", lambda raised: _report_from_thread(job, raised.exc_value))
-    _run_to_exit(job, body)
+    try:
+        _run_to_exit(job, body)
+    except BaseException:
+        observer.judge.settle(ended_well=False)
+        raise
+    finally:
+        observer.files.flush()
     job.parameters.refuse_unreached()
     if job.target.computes:
         finish(job, observer)
@@ -104,7 +113,7 @@ def _report_from_thread(job: Job, error: BaseException | None) -> None:
 
 
 def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
-    """Run the code, then what Python would run before exiting: its threads, and its exit handlers."""
+    """Run the code, then what Python would run before exiting: its threads, its exit handlers and its processes."""
     process, earlier_threads, status = os.getpid(), set(threading.enumerate()), 1
     with ExitStack() as on_exit:
 
@@ -131,9 +140,20 @@ def _run_to_exit(job: Job, body: Callable[[], None]) -> None:
         finally:
             if os.getpid() != process:  # The script forked, and this is its child. The verdict is not its to give.
                 os._exit(status)
-        for thread in set(threading.enumerate()) - earlier_threads:
-            if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):  # Idle workers never return.
-                thread.join()
+        _wait_for_threads(earlier_threads)
+    if helpers := sys.modules.get("multiprocessing.util"):
+        helpers._run_finalizers(0)  # This shuts pools and managers down.
+        for child in multiprocessing.active_children():
+            if not child.daemon:
+                child.join()
+
+
+def _wait_for_threads(earlier: set[threading.Thread]) -> None:
+    """An executor finishes its pending tasks and stops its workers in one of threading's own exit handlers."""
+    for handler in reversed(vars(threading)["_threading_atexits"]):
+        handler()
+    while threads := [thread for thread in set(threading.enumerate()) - earlier if not thread.daemon]:
+        threads[0].join()
 
 
 def _point_to_unused_code(job: Job, tree: ast.Module) -> None:

@@ -12,7 +12,7 @@ import torch
 from npuq_base.findings import Code, Finding
 from npuq_base.poison import is_poisoned
 from npuq_runner.observing.repeats import Repeats
-from npuq_runner.records import Call, Case, KernelRecord, Launch, RehearsalOver, Shapes
+from npuq_runner.records import Call, Case, KernelRecord, Launch, OutputRecord, RehearsalOver, Shapes
 from npuq_runner.reporter import Reporter
 from npuq_runner.targets.base import Target
 from npuq_runner.targets.poisoning import PoisonAllocations
@@ -76,6 +76,10 @@ class Launches:
                 self._target.synchronize()  # So that a fault is raised at the line that caused it.
         finally:
             self._count(launch, args, time.perf_counter() - started)
+        for name, tensor in launch.written.items():
+            if isinstance(tensor, torch.Tensor):
+                output = record.written.setdefault(name, OutputRecord(0))
+                output.elements, output.written = tensor.numel(), record.count_written(name)
         for finding in _find_unwritten(launch) if poisoning else ():
             self._reporter.finding(finding)
         for listener in self.listeners:
@@ -112,6 +116,7 @@ def _find_unwritten(launch: Launch) -> Iterator[Finding]:
             continue
         poisoned = is_poisoned(output)
         if poisoned.any():
+            launch.kernel.written[name].written = output.numel() - int(poisoned.sum())
             message = (
                 f"`{launch.kernel.name}` left {int(poisoned.sum()):,} of the {output.numel():,} elements of its output "
                 f"`{name}` unwritten, or filled them from memory that was."

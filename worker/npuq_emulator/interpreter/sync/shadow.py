@@ -44,6 +44,10 @@ class ShadowMemory:
         self.writes: list[Access] = []
         self._reads: list[Access] = []
 
+    @property
+    def is_only_overwritten(self) -> bool:
+        return self._readers is None and not any(write.atomic for write in self.writes)
+
     def writers(self, window: Window) -> Array:
         """Per element, its last write as a position in `writes`, counted from 1; 0 if there was none."""
         return np.zeros(window.shape, _ID) if self._writers is None else self._look_up(window, self._writers)

@@ -8,12 +8,13 @@ import torch
 
 from npuq_base.findings import Code
 from npuq_runner.checks.log import Check
+from npuq_runner.checks.tolerances import is_narrow
+from npuq_runner.checks.trace import Trace, Written
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness import guards
-from npuq_runner.harness.host import as_tensor, copied
-from npuq_runner.harness.rounds import reseed
-from npuq_runner.harness.tolerances import is_narrow
+from npuq_runner.harness.host import as_tensor, copied, launched_within, no_reference, scaled, widened
+from npuq_runner.harness.rounds import OTHER_SCALE, reseed
 from npuq_runner.harness.trial import Input, Output, Trial
 from npuq_runner.kinds.kernel import tensors
 from npuq_runner.kinds.kernel.building import MakeInputs, require_sizes
@@ -54,6 +55,10 @@ class Launcher:
             self._index_limit = min(sizes, default=1)
         narrow_inputs = any(is_narrow(self._layouts[name].dtype) for name in self._inputs)
         self._narrow_work = narrow_inputs or tensors.uses_hf32(self.record)
+
+    @property
+    def makes_inputs(self) -> bool:
+        return self._reference is not None and self._make_inputs is None
 
     @property
     def guesses_indices(self) -> bool:
@@ -116,8 +121,14 @@ class Launcher:
         return contents, self._scalars | {name: made[name] for name in self._scalar_names if name in made}
 
     def play(self, seed: int) -> Iterator[Trial]:
-        contents, scalars = self._contents(seed)
-        trial = Trial([], [], self._narrow_work)
+        yield self._trial(*self._contents(seed))
+
+    def at_another_scale(self) -> Trial:
+        contents, scalars = self._contents(self._job.request.seed)
+        return self._trial(scaled(contents, OTHER_SCALE), scalars)
+
+    def _trial(self, contents: Tensors, scalars: dict[str, Any]) -> Trial:
+        trial = Trial([], [], self._narrow_work, exact=lambda: self._expected(widened(contents), scalars, trial))
         expected = self._expected(contents, scalars, trial)
 
         device = self._job.target.device
@@ -131,13 +142,14 @@ class Launcher:
         for name, tensor in actual.items():
             is_input = name in self._inputs
             if name in expected or self._is_unchecked_output(name, is_input):
-                trial.outputs.append(Output(name, tensor, expected.get(name), [self.record]))
+                trace = Trace({self.record: 1}, {(Written(self.record, name, self.record.launches), 0): 1.0})
+                trial.outputs.append(Output(name, tensor, expected.get(name), trace))
             elif is_input:
                 trial.inputs.append(Input(name, contents[name], tensor))
             if name in placed and not placed[name].bands_are_intact():
                 remark = "The kernel wrote outside this tensor."
                 trial.faults.append(Check(False, name, remark=remark, code=Code.OUT_OF_BOUNDS))
-        yield trial
+        return trial
 
     def _is_unchecked_output(self, name: str, is_input: bool) -> bool:
         if name in self.roles.named or not self._reference:
@@ -151,7 +163,10 @@ class Launcher:
     def _expected(self, contents: Tensors, scalars: Mapping[str, Any], trial: Trial) -> Tensors:
         if not self._reference:
             return {}
-        result, left = self._reference.run(contents, scalars, self._job.target.device)
+        with launched_within(self._job.kernels) as launched:
+            result, left = self._reference.run(contents, scalars, self._job.target.device)
+        if self.record in launched:
+            raise no_reference(self._reference.name, self.record)
         # It may work in place too.
         expected = {
             name: tensor

@@ -9,7 +9,7 @@ from typing import Any
 from npuq_base.findings import Code, SourceLocation
 from npuq_runner.context import Job
 from npuq_runner.harness.pair import Group, Pair, Side
-from npuq_runner.harness.rounds import Rounds, reseed
+from npuq_runner.harness.rounds import OTHER_SCALE, Rounds, reseed
 from npuq_runner.kinds import survey
 from npuq_runner.kinds.kernel import building, tensors
 from npuq_runner.kinds.kernel.launching import Launcher
@@ -57,7 +57,11 @@ def _run_rounds(job: Job, launcher: Launcher) -> None:
     if launcher.guesses_indices:
         message = "Integer inputs may be indices here, so they are small and not negative. make_inputs() can set them."
         job.reporter.note(Code.RANDOM_INDICES, message, record.location)
-    Rounds(job, record.location, launcher.play).run(launcher.measure)
+    rounds = Rounds(job, record.location, launcher.play)
+    rounds.run(launcher.measure)
+    if launcher.makes_inputs and not job.failed():
+        occasion = f"With inputs {OTHER_SCALE} times as large"
+        rounds.probe(launcher.at_another_scale, Code.DIFFERS_ON_OTHER_INPUTS, occasion)
 
 
 def _accept_launch_parameters(job: Job, kernel: Any, values: Values, helpers: list[Any]) -> None:

@@ -1,5 +1,6 @@
 """The pytest plugin that reports each test as it ends."""
 
+import traceback
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,10 @@ class Results:
             return None
         if self._interrupted or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             return Ending("runtime_error", f"pytest ended early, with status {int(status)}. Its reason is in the log.")
+        launched = [kernel for kernel in self._job.kernels if kernel.launches]
+        if self._counts["passed"] and launched and not any(kernel.checked for kernel in launched):
+            why = self._job.checks.discounted or "no test compared a kernel's output with an expected value"
+            return Ending("unverified", f"{tally} But {why}.")
         if self._counts["passed"]:
             return Ending("passed", tally)
         return Ending("unverified", f"No test passed. {tally}" if self._counts else "pytest ran no test.")
@@ -131,10 +136,11 @@ class Results:
         test, self._test = self._test, None
         if test is None:
             return
+        self._observer.credit_assertions(test.outcome == "passed" and not test.faults)
         if test.outcome == "passed" and test.faults:
             test.outcome, test.message = "failed", test.faults[0].message
-        if test.outcome == "passed":
-            self._observer.credit_assertions()
+        elif test.outcome == "passed" and self._job.checks.first_held_failure():
+            test.outcome, test.message = "failed", "The test ended well, but a comparison in it failed."
         self._close(test)
 
     def _close(self, test: _Test) -> None:
@@ -177,9 +183,17 @@ class Results:
         if type(error).__name__ in ("CollectError", "ConftestImportFailure"):
             error = error.__cause__ or error
         finding = explain(error, self._job)
-        if finding.code == Code.EXCEPTION and isinstance(error, AssertionError | pytest.fail.Exception):
+        if finding.code == Code.EXCEPTION and self._is_a_tests_own(error):
             return replace(finding, code=Code.TEST_FAILED, verdict="mismatch")
         return finding
+
+    def _is_a_tests_own(self, error: BaseException) -> bool:
+        """A library may raise `AssertionError` too, as torch does when it was not compiled with CUDA."""
+        if not isinstance(error, AssertionError) or not error.__traceback__:
+            return isinstance(error, AssertionError | pytest.fail.Exception)
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_for_testing = any(word in frame.f_globals.get("__name__", "") for word in ("test", "tilelang", "npuq"))
+        return is_for_testing or self._job.reporter.location(frame.f_code.co_filename, None) is not None
 
 
 def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:

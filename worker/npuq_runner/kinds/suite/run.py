@@ -36,6 +36,7 @@ def run_tests(job: Job) -> Ending | None:
     ours = ["-p", "no:faulthandler", "--rootdir=."]
     arguments = [*ours, f"./{job.request.path}", *job.request.options.args, *words]
     status = pytest.main(arguments, plugins=[results])
+    observer.files.flush()
     if status == pytest.ExitCode.USAGE_ERROR and not job.failed():
         raise Invalid(Code.BAD_ARGUMENTS, f"pytest refused to run: {results.refusal or 'its reason is in the log.'}")
     if not job.failed():

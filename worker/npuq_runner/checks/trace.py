@@ -1,0 +1,102 @@
+"""What is known of one of the script's values: which kernels made it, and from which of their elements."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+
+from npuq_runner.checks.opinion import Opinion, Sample, second_opinion
+from npuq_runner.records import KernelRecord
+
+Origin = Mapping[KernelRecord, int]
+"""The kernels that a value came through, each with the number of launches in a row that led to its output."""
+
+_MOST_PARTS = 64
+
+
+class Written(NamedTuple):
+    """One output of one launch."""
+
+    kernel: KernelRecord
+    name: str
+    launch: int
+
+
+Parts = Mapping[tuple[Written, int], float]
+"""The share of an output that each selection of it holds. A selection is known by a hash of how it was made."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    origin: Origin = field(default_factory=dict)
+    parts: Parts = field(default_factory=dict)
+    size: int = 0
+    """The elements of the tensor or array that has this trace. A view of fewer holds less of the parts."""
+    is_raw: bool = False
+    """It is a kernel's output, or a summary of one, and has met no other value."""
+    opinion: Opinion | None = None
+    """On the output and the reference that met in it."""
+    summarised: Sample | None = None
+    """Of the output that it reduces, if that had met no reference."""
+    summarised_reference: Sample | None = None
+    is_finiteness: bool = False
+    """It tells which elements of an output are NaN or infinite."""
+
+    @property
+    def depth(self) -> int:
+        return max(self.origin.values(), default=0)
+
+    def selected(self, count: int, how: Hashable) -> "Trace":
+        if count >= self.size:
+            return self
+        parts = {(output, hash((key, how))): share * count / self.size for (output, key), share in self.parts.items()}
+        return replace(self, parts=parts, size=count, opinion=self.opinion and self.opinion.of_a_selection())
+
+    def judge(self, actual: torch.Tensor, expected: torch.Tensor) -> Opinion | None:
+        narrow_work = any(each.is_narrow for kernel in self.origin for each in kernel.parameters)
+        return second_opinion(actual, expected, narrow_work)
+
+    def opinion_on_summaries(self) -> Opinion | None:
+        """For `out.mean()` against `ref.mean()`, whose tensors never meet."""
+        one, other = self.summarised, self.summarised_reference
+        return self.judge(one.values, other.values) if one and other and one.size == other.size else None
+
+
+UNTRACED = Trace()
+
+
+def merged(traces: Iterable[Trace]) -> Trace:
+    found = [trace for trace in dict.fromkeys(traces) if trace is not UNTRACED]
+    if len(found) < 2:
+        return found[0] if found else UNTRACED
+    origin: dict[KernelRecord, int] = {}
+    for kernel, depth in (each for trace in found for each in trace.origin.items()):
+        origin[kernel] = max(depth, origin.get(kernel, 0))
+    return Trace(
+        origin,
+        _bounded({part: share for trace in found for part, share in trace.parts.items()}),
+        max(trace.size for trace in found),
+        all(trace.is_raw for trace in found),
+        max((trace.opinion for trace in found if trace.opinion), key=lambda each: each.grade, default=None),
+        next((trace.summarised for trace in reversed(found) if trace.summarised), None),
+        next((trace.summarised_reference for trace in reversed(found) if trace.summarised_reference), None),
+        any(trace.is_finiteness for trace in found),
+    )
+
+
+def _bounded(parts: Parts) -> Parts:
+    """A loop over rows makes a selection of each. Past a limit, those of one output become one."""
+    if len(parts) <= _MOST_PARTS:
+        return parts
+    shares: defaultdict[Written, float] = defaultdict(float)
+    for (output, _), share in parts.items():
+        shares[output] += share
+    key = hash(tuple(parts))
+    return {(output, key): min(share, 1.0) for output, share in list(shares.items())[-_MOST_PARTS // 2 :]}
+
+
+def told_apart(one: Origin, other: Origin) -> list[KernelRecord]:
+    """The kernels that comparing two values puts to the test: those that did not make both sides alike."""
+    return [kernel for kernel in {**one, **other} if one.get(kernel) != other.get(kernel)]
