@@ -54,9 +54,33 @@ def test_a_kernel_whose_output_is_thrown_away_is_not_verified(run_solution):
     assert (job.verdict, job.codes) == ("unverified", ["output_unread"]), job
 
 
-def test_a_model_that_launches_no_kernel_gets_a_warning(run_solution):
-    job = run_solution(SOLUTION.replace(LAUNCH, IN_TORCH))
-    assert (job.verdict, job.codes) == ("passed", ["no_kernel_launched"]), job
+def test_a_model_that_launches_no_kernel_passes_only_if_it_has_none(run_solution, run_pair):
+    for job, verdict in (
+        (run_solution(SOLUTION.replace(LAUNCH, IN_TORCH)), "unverified"),
+        (run_pair("return x.relu()"), "passed"),
+    ):
+        assert (job.verdict, job.codes) == (verdict, ["no_kernel_launched"]), job
+
+
+def test_a_fallback_to_torch_shows_the_error_that_it_swallowed(run_solution):
+    fallback = f"try:\n            return swiglu(gate, value, self.missing)\n        except Exception:\n            {IN_TORCH}"
+    job = run_solution(SOLUTION.replace(LAUNCH, fallback))
+    assert (job.verdict, "AttributeError" in job.finding("fell_back").message) == ("unverified", True), job
+
+
+def test_an_answer_kept_for_a_tensor_that_was_refilled_is_wrong(run_pair):
+    job = run_pair("return vars(self).setdefault('kept', {}).setdefault(id(x), (x, x.relu()))[1]")
+    assert job.verdict == "mismatch", job
+
+
+def test_ignoring_weights_that_start_as_ones_gets_a_warning(run_job):
+    weight = "def __init__(self): super().__init__(); self.w = torch.nn.Parameter(torch.ones(8))"
+    new, old = (
+        model(*each).replace("calls = 0", f"calls = 0\n    {weight}")
+        for each in (("ModelNew", "return x + 0"), ("Model", "return x * self.w"))
+    )
+    job = run_job({"new.py": new, "old.py": old + "def get_inputs(): return [torch.randn(4, 8)]"}, model="old.py")
+    assert (job.verdict, "weights that vary" in job.finding("differs_on_other_inputs").message) == ("passed", True), job
 
 
 def test_weights_drawn_in_another_order_are_pointed_out(run_solution):

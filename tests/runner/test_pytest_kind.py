@@ -67,7 +67,7 @@ def test_the_verdict(run_tests, text, verdict):
     assert job.verdict == verdict, job
 
 
-def test_a_failed_comparison_in_a_passing_test_is_a_warning_unless_it_is_meant(run_tests):
+def test_a_failed_comparison_in_a_passing_test_fails_it_unless_it_is_meant(run_tests):
     job = run_tests("""
         def test_printed(): print(torch.allclose(ONE, -ONE))
         def test_denied(): assert not torch.allclose(ONE, -ONE)
@@ -75,7 +75,7 @@ def test_a_failed_comparison_in_a_passing_test_is_a_warning_unless_it_is_meant(r
             with pytest.raises(AssertionError):
                 torch.testing.assert_close(ONE, -ONE)
     """)
-    assert (job.verdict, [(each.code, each.line) for each in job.findings]) == ("passed", [("failed_check_ignored", 3)])
+    assert (job.verdict, [(each.code, each.line) for each in job.findings]) == ("mismatch", [("check_failed", 3)])
 
 
 COPY = """
@@ -156,3 +156,29 @@ def test_parameters_reach_a_folders_constants_and_options(run_tests):
 def test_a_broken_conftest_is_shown_at_its_line(run_tests):
     job = run_tests(SUITE | {"suite/conftest.py": "import os\n1 / 0"}, path="suite")
     assert (job.verdict, job.summary[:21]) == ("runtime_error", "suite/conftest.py:2: "), job
+
+
+AXPY = """
+from axpy import axpy
+def test_it():
+    x, out = (torch.randn(4, 1024, device="npu") for _ in range(2))
+    ref = 2 * x + out
+    axpy(x, out, 2.0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "verdict"),
+    [
+        ("assert (out - ref).abs().max() < 1e-4", "passed"),
+        ("print((out - ref).abs().max())", "unverified"),
+        ("assert out.abs().max() < 100", "unverified"),
+        ("assert torch.cosine_similarity(out, 2 * ref).min() > 0.99", "unverified"),
+        ("return torch.allclose(out, -ref)", "mismatch"),
+        ("print(torch.equal(out, ref + 1e-6)); torch.testing.assert_close(out, ref + 1e-6)", "passed"),
+        ("out.cpu().cuda()", "runtime_error"),
+    ],
+)
+def test_the_evidence_decides_and_not_the_tests_outcome(run_tests, statement, verdict):
+    job = run_tests({"test_it.py": f"{HEADER}{AXPY}    {statement}", "axpy.py": KERNELS / "axpy.py"})
+    assert job.verdict == verdict, job

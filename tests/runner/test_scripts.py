@@ -1,6 +1,8 @@
 """A script runs as Python would run it, and what stops it is shown at its own line."""
 
+import io
 import sysconfig
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -159,3 +161,36 @@ def test_a_crash_of_the_emulator_is_not_the_jobs_fault(run_job):
     )
     assert (ran.verdict, ran.codes) == ("service_error", ["internal_error"])
     assert "statements.py" in ran.log
+
+
+HOLDS = "import torch\ntorch.testing.assert_close(torch.ones(2), torch.ones(2))\n"
+FAILS_LATE = (
+    "import time\ndef check():\n    time.sleep(0.2)\n    torch.testing.assert_close(torch.ones(2), torch.zeros(2))\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("pool = futures.ProcessPoolExecutor(1)\nlist(pool.map(abs, [-1]))", "passed"),
+        ("pool = futures.ThreadPoolExecutor(1, thread_name_prefix='build')\nlist(pool.map(abs, [-1]))", "passed"),
+        ("pool, manager = multiprocessing.Pool(1), multiprocessing.Manager()", "passed"),
+        ("futures.ThreadPoolExecutor(1).submit(check)", "mismatch"),
+        ("multiprocessing.Process(target=check).start()", "mismatch"),
+    ],
+)
+def test_pools_and_processes_end_as_they_do_under_python(run_job, body, verdict):
+    job = run_job(f"import multiprocessing\nfrom concurrent import futures\n{HOLDS}{FAILS_LATE}{body}", timeout=30)
+    assert job.verdict == verdict, job
+
+
+def test_files_that_are_left_open_are_whole(run_job):
+    source = """
+        import os, zipfile
+        text = open(os.environ["NPUQ_OUT"] + "/rows.txt", "w")
+        text.write("row")
+        archive = zipfile.ZipFile(os.environ["NPUQ_OUT"] + "/rows.zip", "w")
+        archive.writestr("row.txt", "row")
+    """
+    files = run_job(source).files
+    assert (files["rows.txt"], zipfile.ZipFile(io.BytesIO(files["rows.zip"])).read("row.txt")) == (b"row", b"row")

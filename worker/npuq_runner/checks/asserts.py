@@ -8,6 +8,7 @@ import ast
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from npuq_runner.checks.provenance import Line
 from npuq_runner.checks.trace import UNTRACED, Trace, merged
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
-from npuq_runner.syntax import hook_call, lines_of
+from npuq_runner.syntax import hook_call, lines_of, wrap_nodes
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,15 @@ class Operand:
     """Whether it holds a NaN and is tested for being over a limit. That test is false for a NaN."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Compared:
     relation: Relation
     distances: list[bool]
     """For each operand, whether it is the size of a difference."""
     operands: dict[int, Operand] = field(default_factory=dict)
     """Those of its latest evaluation, by position, with the traces of all since it was last asserted."""
+    result: Trace = UNTRACED
+    """That of a test for equality, in which the operands met."""
     was_asserted: bool = False
 
     def is_of_values(self, left_torch: bool) -> bool:
@@ -58,13 +61,19 @@ class Compared:
     def sides(self) -> tuple[Trace, Trace]:
         first, *rest = (operand.trace for operand in self.operands.values())
         # `error <= rtol * out.abs()` has the output on both sides, and still tests it.
-        return (first, merged(rest)) if self.relation.is_equality else (merged([first, *rest]), UNTRACED)
+        if not self.relation.is_equality:
+            return merged([first, *rest]), UNTRACED
+        if self.result.opinion:
+            return replace(first, opinion=self.result.opinion), replace(merged(rest), opinion=None)
+        return first, merged(rest)
 
-    def exceeds_its_limit(self) -> bool:
+    def shows_a_difference(self, wanted: bool) -> bool:
+        """Whether it asks for a distance to exceed a limit, as `(out - x).abs().max() > 0.1` does."""
         numbers = self.numbers()
         if len(numbers) != 2 or self.distances not in ([True, False], [False, True]):
             return False
-        return numbers[self.distances.index(True)] > numbers[self.distances.index(False)]
+        distance = self.distances.index(True)
+        return numbers[distance] > numbers[1 - distance] and (self.relation.greater_side == distance) == wanted
 
     def only_bounds_an_output(self) -> bool:
         """As `out.abs().max() < 100` does."""
@@ -99,6 +108,7 @@ class Asserts:
         self.lines_read: set[Line] = set()
         self._test_hook = expose("asserted", self._asserted)
         self._call_hook = expose("asserting", self._asserting)
+        self._result_hook = expose("resulted", self._resulted)
         self._operand_hook = expose("compared", self._compared)
 
     def edit(self, tree: ast.Module, path: Path, source: bytes) -> None:
@@ -127,6 +137,17 @@ class Asserts:
                 )
             )
             self._hook(claim, len(self._assertions) - 1)
+        equalities = (each for each in comparisons.values() if each.relation.is_equality)
+        wrap_nodes(tree, {each.relation.node: partial(self._watch_result, each) for each in equalities})
+
+    def _watch_result(self, compared: Compared, node: ast.expr) -> ast.expr:
+        return hook_call(self._result_hook, self._comparisons.index(compared), node, at=node)
+
+    def _resulted(self, index: int, value: Any) -> Any:
+        compared = self._comparisons[index]
+        with self._provenance.pause():
+            compared.result = merged([compared.result, self._provenance.of(value)])
+        return value
 
     def _hook(self, claim: Claim, index: int) -> None:
         holder, test = claim.holder, claim.test
@@ -169,7 +190,7 @@ class Asserts:
             with self._provenance.pause():
                 operand = self._operand(value, position == compared.relation.greater_side)
             if compared.was_asserted:
-                compared.operands, compared.was_asserted = {}, False
+                compared.operands, compared.result, compared.was_asserted = {}, UNTRACED, False
             if earlier := compared.operands.get(position):
                 operand = replace(operand, trace=merged([earlier.trace, operand.trace]))
             compared.operands[position] = operand
@@ -229,7 +250,7 @@ class Asserts:
         met_nan = not self._provenance.nan_at.isdisjoint(assertion.lines)
         if met_nan or any(math.isnan(number) for each in comparisons for number in each.numbers()):
             held, remark = False, f"{remark} It rests on a NaN, which is what unwritten memory holds."
-        elif held and all(each.exceeds_its_limit() for each in comparisons):
+        elif held and all(each.shows_a_difference(assertion.wanted) for each in comparisons):
             self._judge.log.discounted = "it only showed that some values differ"
             return
         elif held and all(each.only_bounds_an_output() for each in comparisons):

@@ -70,7 +70,7 @@ class Judge:
         for check in checks:
             if ended_well and check.difference and check.difference.fingerprint in self._passed:
                 message = f"{check.name} failed, and a looser check of the same values passed. {check.message}"
-                self.log.warn(Code.LIMIT_EXCEEDED, message, check.location)
+                self.log.note(Code.LIMIT_EXCEEDED, message, check.location)
             else:
                 self.log.record(check)
 

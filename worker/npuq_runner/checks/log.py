@@ -69,7 +69,7 @@ class CheckLog:
         reporter.interceptors.append(self._defer_approximation)
         self._thorough, self._any = Coverage(), Coverage()
         self._doubts: dict[SourceLocation | None, tuple[Finding, Parts, bool]] = {}
-        self.warn = reporter.warn
+        self.note = reporter.note
         self.veto: str | None = None
         """Why the job is unverified, whatever other checks passed."""
         self.discounted: str | None = None

@@ -54,10 +54,10 @@ def derive(name: str, operands: Sequence[Operand], sizes: Collection[int], may_r
     """The trace of the result. Call this first, as the operation may work in place. `sizes` are those of outputs."""
     operands = operands[:1] if name in _OF_THE_FIRST else operands
     trace = merged(each for _, each in operands)
-    if name in _VALUELESS or (name in _FINITENESS and not trace.origin):
-        return UNTRACED
-    if name in _FINITENESS:
+    if name in _FINITENESS and trace.origin and may_read and not as_tensor(operands[0][0]).isfinite().all():
         return Trace(is_finiteness=True)
+    if name in _VALUELESS or name in _FINITENESS:
+        return UNTRACED
     if trace.is_raw and (name not in _KEEP_RAW or len(operands) > 1):
         trace = replace(trace, is_raw=False)
     arrays = [each for each in operands if isinstance(each[0], torch.Tensor | np.ndarray) and size_of(each[0]) > 1]
@@ -95,7 +95,7 @@ def _with_opinion(name: str, trace: Trace, arrays: Sequence[Operand], sizes: Col
     (actual, of_actual), (expected, of_expected) = sorted(arrays[:2], key=lambda each: -each[1].depth)
     if trace.opinion and name in _MASKINGS and not trace.is_finiteness and not all(t.origin for _, t in arrays):
         return replace(trace, opinion=trace.opinion.of_a_selection())
-    is_settled = trace.opinion is not None and trace.opinion.grade != Grade.FAR
+    is_settled = trace.opinion is not None and trace.opinion.grade == Grade.AGREES
     if is_settled or size_of(actual) != size_of(expected) or of_actual.origin == of_expected.origin:
         return trace
     if name in _MEETINGS or (name in _PRODUCTS and _are_alike(as_tensor(actual), as_tensor(expected))):

@@ -13,8 +13,8 @@ from npuq_runner.checks.tolerances import tolerance_for
 _SAMPLED = 4096
 _QUANTISATION = 0.3
 """A relative error above that of 4-bit numbers."""
-_NOISE_PEAK = 8
-"""Rounding spreads evenly, so its largest error is at most so many times its typical one."""
+_NOISE_PEAK = 10
+"""Rounding spreads evenly, so its largest error is at most so many times its mean one."""
 _CORRELATED = 0.9
 
 
@@ -65,7 +65,7 @@ class _Spread:
     def __init__(self) -> None:
         self.has_lone_nan = False
         self._count = 0
-        self._squared_errors = self._squared_values = self._largest_excess = 0.0
+        self._errors = self._squared_errors = self._squared_values = self._largest_excess = 0.0
 
     def add(self, actual: torch.Tensor, expected: torch.Tensor, may_differ: bool) -> None:
         kind = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
@@ -75,6 +75,7 @@ class _Spread:
         if may_differ:
             self.has_lone_nan |= bool((~actual.to(kind).isfinite() & sizes.isfinite()).any())
             errors = (actual.to(kind) - expected.to(kind)).abs().nan_to_num(0, 0)
+            self._errors += errors.sum().item()
             self._squared_errors += errors.square().sum().item()
             excess = (errors - _QUANTISATION * sizes.nan_to_num(0, 0)).max().item()
             self._largest_excess = max(self._largest_excess, excess)
@@ -85,8 +86,8 @@ class _Spread:
 
     @property
     def has_outliers(self) -> bool:
-        error, value = (math.sqrt(each / self._count) for each in (self._squared_errors, self._squared_values))
-        return self._largest_excess > max(value / 2, _NOISE_PEAK * error)
+        typical_value = math.sqrt(self._squared_values / self._count)
+        return self._largest_excess > max(typical_value / 2, _NOISE_PEAK * self._errors / self._count)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Trace:
     """Of the output that it reduces, if that had met no reference."""
     summarised_reference: Sample | None = None
     is_finiteness: bool = False
-    """It tells which elements of an output are NaN or infinite."""
+    """It tells which elements of an output are NaN or infinite, and some are."""
 
     @property
     def depth(self) -> int:
@@ -52,7 +52,8 @@ class Trace:
         if count >= self.size:
             return self
         parts = {(output, hash((key, how))): share * count / self.size for (output, key), share in self.parts.items()}
-        return replace(self, parts=parts, size=count, opinion=self.opinion and self.opinion.of_a_selection())
+        opinion = self.opinion.of_a_selection() if self.opinion and not self.is_finiteness else self.opinion
+        return replace(self, parts=parts, size=count, opinion=opinion)
 
     def judge(self, actual: torch.Tensor, expected: torch.Tensor) -> Opinion | None:
         narrow_work = any(each.is_narrow for kernel in self.origin for each in kernel.parameters)
