@@ -18,7 +18,7 @@ jobs:
           NPUQ_SOURCE: ${{ vars.NPUQ_SOURCE }}
       # `--device npu` never falls back to the emulator. With exec, a cancelled run's signal reaches npuq, which
       # cancels its job.
-      - run: exec npuq submit --pytest tests --device npu --queue-timeout 1800 --junit npu.xml
+      - run: exec npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
         env:
           NPUQ_URL: ${{ vars.NPUQ_URL }}
           NPUQ_TOKEN: ${{ secrets.NPUQ_TOKEN }}

@@ -6,7 +6,7 @@ npu-tests:
   script:
     - pip install "$NPUQ_SOURCE"
     # `--device npu` never falls back to the emulator.
-    - npuq submit --pytest tests --device npu --queue-timeout 1800 --junit npu.xml
+    - npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
   artifacts:
     when: always
     reports:

@@ -63,7 +63,9 @@ def test_a_model_that_launches_no_kernel_passes_only_if_it_has_none(run_solution
 
 
 def test_a_fallback_to_torch_shows_the_error_that_it_swallowed(run_solution):
-    fallback = f"try:\n            return swiglu(gate, value, self.missing)\n        except Exception:\n            {IN_TORCH}"
+    fallback = (
+        f"try:\n            return swiglu(gate, value, self.missing)\n        except Exception:\n            {IN_TORCH}"
+    )
     job = run_solution(SOLUTION.replace(LAUNCH, fallback))
     assert (job.verdict, "AttributeError" in job.finding("fell_back").message) == ("unverified", True), job
 
