@@ -12,28 +12,20 @@ from tests.support.helpers import KERNELS
 DOCS = KERNELS.parent / "docs"
 
 
-def test_the_tutorials_commands_print_what_it_shows(cli):
+def test_the_tutorials_commands_print_what_it_shows(lone_cli):
     printed, commands = "", 0
     for kind, text in re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / "tutorial.md").read_text(), re.M | re.S):
         if kind == "python":
-            script = cli.write("scale.py", text)
+            script = lone_cli.write("scale.py", text)
         elif kind == "diff":
             old, new = (line[1:] for line in text.splitlines())
             script.write_text(script.read_text().replace(old, new))
         elif kind == "sh":
-            # The shared pool gives the same report as `npuq run`, without loading the toolchain each time.
-            printed, _ = cli.start("submit", *shlex.split(text)[2:]).communicate(timeout=280)
-            printed, commands = (
-                " ".join(re.sub(r"( on |/)" + re.escape(worker(cli)) + r"\b", "", printed).split()),
-                commands + 1,
-            )
+            printed = " ".join(lone_cli.start(*shlex.split(text)[1:]).communicate(timeout=280)[0].split())
+            commands += 1
         else:
             assert [line for line in text.splitlines() if " ".join(line.split()) not in printed] == [], printed
     assert commands == 4
-
-
-def worker(cli):
-    return cli.json("workers")[0]["name"]
 
 
 def test_every_finding_is_explained_once_with_its_standing():
