@@ -16,6 +16,8 @@ _QUANTISATION = 0.3
 _NOISE_PEAK = 10
 """Rounding spreads evenly, so its largest error is at most so many times its mean one."""
 _CORRELATED = 0.9
+_SLACK = 4
+"""The reference is the script's own, and may round as much as the kernel does."""
 
 
 class Grade(IntEnum):
@@ -41,7 +43,8 @@ class Opinion:
 def second_opinion(actual: torch.Tensor, expected: torch.Tensor, narrow_work: bool) -> Opinion | None:
     """The two have as many elements. There is no opinion on zeros, which a residual is set against."""
     expected = expected.reshape(actual.shape)
-    difference = Difference(actual, tolerance_for(expected, Options(), narrow_work=narrow_work))
+    tolerance = tolerance_for(expected, Options(), narrow_work=narrow_work)
+    difference = Difference(actual, replace(tolerance, atol=_SLACK * tolerance.atol))
     spread = _Spread()
     for pair in zip(blocks(actual), blocks(expected), strict=True):
         difference.add(*pair)
