@@ -113,7 +113,7 @@ WITH_THE_CUBE = {
     (
         f"{STORE}; T.set_cross_flag('FIX', 0); T.gemm_v0(a, a, c); T.barrier_all(); T.copy(c, W)  # here",
         f"T.wait_cross_flag(0); {FETCH}",
-    ): "warning read_race hand it back",
+    ): "error read_race hand it back",
     (f"{OPERANDS}; T.mma(left, right, c, init=True); T.copy(c, W)  # here", USE): "error pipe_hazard FIX may read `c`",
     (
         f"{OPERANDS}; T.mma(left, right, c, init=True); T.mma(left, right, c)  # here",
@@ -159,6 +159,19 @@ def test_a_950_with_its_scheduler_off(run_job, body, expected):
 def test_the_compilers_flags_are_trusted_and_the_result_says_so(run_job, automatic, verdict, claim):
     ran = run_job(fill(A2, f"{LOAD}; {USE}"), {"AUTO_SYNC": automatic})
     assert (ran.verdict, ran.kernels[0].synchronisation) == (verdict, claim), ran
+
+
+@pytest.mark.parametrize(
+    ("signal", "expected"),
+    [
+        ("T.set_cross_flag('FIX', 0)", ""),
+        ("T.barrier_all(); T.set_cross_flag('M', 0)", ""),
+        ("T.set_cross_flag('M', 0)", "warning flag_on_wrong_pipe is set on FIX"),
+    ],
+)
+def test_the_compilers_flags_do_not_mend_a_cross_core_flag(run_job, signal, expected):
+    source = fill(A2, f"T.wait_cross_flag(0); {FETCH}  # here; {LOAD}; {USE}", f"{STORE}; {signal}")
+    assert_found(run_job(source, {"AUTO_SYNC": True}), source, expected)
 
 
 def test_a_hazard_that_only_the_last_block_has(run_job):

@@ -9,6 +9,7 @@ from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.host import Settings
 from npuq_emulator.a2.operations import flags
 from npuq_emulator.a2.operations.table import OPERATIONS
+from npuq_emulator.a2.passes import ordering
 from npuq_emulator.a2.passes.placement import size_of
 from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
 from npuq_emulator.interpreter import ir, product_loop, reader, scalars
@@ -42,6 +43,7 @@ class Kernel(EmulatedKernel):
         settings = Settings.of(func)
         try:
             program = reader.read(func)
+            sets_cross_flags = ordering.sets_cross_flags(program.body)
             use, self._known_faults = plan.prepare(program, settings)
             usage = _within_capacity(program, use, settings.plans_memory)
         except Fault as fault:
@@ -53,6 +55,7 @@ class Kernel(EmulatedKernel):
             guards_global=settings.guards_global,
             is_pto=settings.is_pto,
             checks_pipes=not settings.synchronises_pipes,
+            checks_cross_flags=sets_cross_flags,
         )
         super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
         self.program = program

@@ -60,9 +60,10 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
         doubts.append(Finding(Code.OVER_CAPACITY, message, "warning", scratch.location))
         use[Memory.UB] = max(declared[Memory.UB], limit)
     placement.share_bytes(body)
-    body = cross_core_copies.stage_copies(ordering.without_barriers(body) if settings.synchronises_pipes else body)
+    is_checked = not settings.synchronises_pipes or ordering.sets_cross_flags(body)
+    body = cross_core_copies.stage_copies(body if is_checked else ordering.without_barriers(body))
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
-    vector = vector if settings.synchronises_pipes else ordering.as_generated(vector, settings.is_pto)
+    vector = ordering.as_generated(vector, settings.is_pto) if is_checked else vector
     if settings.synchronises_cores:
         cube, vector = cross_core_copies.synchronise(cube, vector)
     kernel.body = Cores(

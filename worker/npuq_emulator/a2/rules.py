@@ -127,6 +127,12 @@ CASTS = {
     "int64": ("float32", "int32"),
 }
 """What the vector unit converts each type to."""
+NEED_ROUNDING = {
+    "float32": ("bfloat16", "int16", "int32", "int64"),
+    "float16": ("int16", "int32"),
+    "bfloat16": ("int32",),
+}
+"""These conversions have no instruction for `CAST_NONE`."""
 ATOMIC_TYPES = (*NUMBERS, "bfloat16", "int8")
 
 

@@ -66,6 +66,8 @@ class Dialect:
     """An A2/A3 kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
     checks_pipes: bool = False
     """The kernel orders its pipes itself. Otherwise the compiler's flags do, which the emulator does not see."""
+    checks_cross_flags: bool = False
+    """The compiler orders each core's pipes, but the kernel chooses those of its cross-core flags."""
     orders_scalar_pipe: bool = False
     """On a vector core, the device compiler orders the scalar pipe against the others."""
 
@@ -155,7 +157,8 @@ class Core:
         self.flags: defaultdict[Any, deque[Signal]] = defaultdict(deque)
         # Blocks differ in their data, and the last in its tails. Checking all would take three times as long.
         is_sampled = kind != "host" and block.index in (0, len(self.launch.blocks) - 1)
-        self.pipes = Pipes(self, is_sampled and self.launch.dialect.checks_pipes)
+        dialect = self.launch.dialect
+        self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
         self.axes: tuple[Axis, ...] = ()
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None

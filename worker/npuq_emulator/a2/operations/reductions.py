@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npuq_base.findings import Code
 from npuq_emulator.a2.chip import BLOCK_BYTES, REPEAT_BYTES, whole_blocks
 from npuq_emulator.a2.faults import Invalid
 from npuq_emulator.a2.numerics import assign
@@ -15,6 +16,7 @@ from npuq_emulator.interpreter.faults import Unsupported
 
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 _BLOCKS_PER_REPEAT = REPEAT_BYTES // BLOCK_BYTES
+_MOST_REPEATS = 255
 
 
 def _define_reduce(kind: str, reducer: np.ufunc) -> None:
@@ -33,6 +35,9 @@ def _define_reduce(kind: str, reducer: np.ufunc) -> None:
 
 def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) -> Array:
     """The positions that a strided instruction visits, as (repeat, block, element). Strides count blocks."""
+    if repeats > _MOST_REPEATS:
+        message = f"An instruction repeats at most {_MOST_REPEATS} times, not {repeats}. Split the call."
+        source.core.warn(Code.KNOWN_FAULT, message)
     per_block = BLOCK_BYTES // source.itemsize
     blocks = np.arange(repeats)[:, None] * repeat_stride + np.arange(_BLOCKS_PER_REPEAT) * block_stride
     return blocks[..., None] * per_block + np.arange(per_block)
@@ -40,6 +45,8 @@ def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) 
 
 def _masked(source: Tile, mask: int, repeats: int, block_stride: int, repeat_stride: int) -> Array:
     """The first `mask` elements of each repeat."""
+    if mask > source.lanes:
+        raise Invalid(f"A repeat has {source.lanes} elements of {source.dtype}, so its mask cannot be {mask}.")
     positions = _repeats(source, repeats, block_stride, repeat_stride).reshape(repeats, -1)
     return np.asarray(widen(source.aligned().pick(positions[:, :mask])))
 

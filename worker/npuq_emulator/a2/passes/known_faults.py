@@ -47,30 +47,38 @@ def find(body: ir.Stmt, is_pto: bool) -> Iterator[Finding]:
 def _reports(stmt: ir.Evaluate, rule: rules.Rule, body: ir.Stmt, is_pto: bool) -> Iterator[_Report]:
     name, tiles = name_of(stmt), regions(stmt)
     dtype = tiles[0].buffer.dtype
-    in_place = [_is_same(tiles[0], tile) for tile in tiles[1:]]
-    if name == "silu" and in_place[0]:
-        yield _Report(1658, "in place overwrites its source before it has done with it. Give it another buffer.", True)
-    if name == "sigmoid" and is_pto and in_place[0]:
-        yield _Report(1732, 'in place is wrong for target="pto". Give it another buffer.', True)
-    if name == "pow" and is_pto and in_place[1]:
-        yield _Report(1636, 'cannot write over its exponent for target="pto". Give it another buffer.', True)
-    if name in ("sigmoid", "pow") and is_pto and not in_place[0] and _is_read_next(tiles[1].buffer, stmt, body):
-        fault = f'spoils its source for target="pto", and `{tiles[1].buffer.name}` is read again. Pass it a copy.'
-        yield _Report(1732 if name == "sigmoid" else 1636, fault)
-    if name == "transpose" and in_place[0] and not is_pto and bytes_of(tiles[0].extents, dtype) != 2 * _FRACTAL**2:
-        yield _Report(1408, "moves this tile element by element, so it cannot work in place. Give it another buffer.")
+    yield from _of_aliasing(stmt, body, is_pto)
     if name in ("bitwise_and", "bitwise_or") and not is_pto and dtype.endswith("32"):
         yield _Report(1655, f"does only half of the elements of {dtype}. View the buffers as int16.", True)
     if name in ("bitwise_and", "bitwise_or") and not is_pto and dtype.endswith("8"):
         yield _Report(1651, f"takes {dtype} for 16 bits, and may touch twice the bytes. View the buffers as int16.")
     if name == "reduce_sum" and not is_pto and dtype == "float16" and ir.constants(stmt.call.args[4:6]) == [1, 1]:
         yield _Report(1683, "of float16 along dim 0 adds up the wrong elements. Cast to float32 first.", True)
+    if name == "cast" and not is_pto and _lacks_rounding(tiles[1].buffer.dtype, dtype, stmt.call.args[2].value):
+        yield _Report(1000, f"from {tiles[1].buffer.dtype} to {dtype} has no CAST_NONE. Use CAST_RINT.")
     if name == "gemm_v0" and not is_pto:
         yield from _of_product(tiles, *(each.value for each in stmt.call.args[3:5] if isinstance(each, ir.Const)))
     for tile in tiles if rule.is_flat else ():
         if _has_gaps(tile):
             fault = f"takes the slice of `{tile.buffer.name}` as one run of elements, with no gaps between its rows."
             yield _Report(1657, f"{fault} Pass whole rows, or one row at a time.")
+
+
+def _of_aliasing(stmt: ir.Evaluate, body: ir.Stmt, is_pto: bool) -> Iterator[_Report]:
+    name, (first, *sources) = name_of(stmt), regions(stmt)
+    in_place = [_is_same(first, tile) for tile in sources]
+    if name == "silu" and in_place[0]:
+        yield _Report(1658, "in place overwrites its source before it has done with it. Give it another buffer.", True)
+    if name == "sigmoid" and is_pto and in_place[0]:
+        yield _Report(1732, 'in place is wrong for target="pto". Give it another buffer.', True)
+    if name == "pow" and is_pto and in_place[1]:
+        yield _Report(1636, 'cannot write over its exponent for target="pto". Give it another buffer.', True)
+    if name in ("sigmoid", "pow") and is_pto and not in_place[0] and _is_read_next(sources[0].buffer, stmt, body):
+        fault = f'spoils its source for target="pto", and `{sources[0].buffer.name}` is read again. Pass it a copy.'
+        yield _Report(1732 if name == "sigmoid" else 1636, fault)
+    is_fractal = bytes_of(first.extents, first.buffer.dtype) == 2 * _FRACTAL**2
+    if name == "transpose" and in_place[0] and not is_pto and not is_fractal:
+        yield _Report(1408, "moves this tile element by element, so it cannot work in place. Give it another buffer.")
 
 
 def _of_product(tiles: list[ir.Region], transpose_a: bool = False, transpose_b: bool = False) -> Iterator[_Report]:
@@ -89,6 +97,10 @@ def _of_product(tiles: list[ir.Region], transpose_a: bool = False, transpose_b: 
         if size > (limit := chips.A2.capacities[memory]):
             fault = f"puts {size} bytes in {memory.upper()}, which has {limit}. Use smaller tiles."
             yield _Report(1312, fault, mended_by=mended_by)
+
+
+def _lacks_rounding(source: str, target: str, mode: str) -> bool:
+    return mode == "CAST_NONE" and target in rules.NEED_ROUNDING.get(source, ())
 
 
 def _is_same(one: ir.Region, other: ir.Region) -> bool:

@@ -2,12 +2,16 @@
 
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.passes.loops import nest
-from npuq_emulator.a2.passes.tree import NOTHING, call, is_parallel, memory_of, name_of, pruned, sequence
+from npuq_emulator.a2.passes.tree import NOTHING, call, calls, is_parallel, memory_of, name_of, pruned, sequence
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.statements import VECTOR_BLOCKS
 from npuq_emulator.interpreter.sync.pipes import ALL
 
 _WAIT_FOR_THEIR_SCALAR = ("add", "sub", "mul", "div", "max", "min", "compare", "select")
+
+
+def sets_cross_flags(body: ir.Stmt) -> bool:
+    return any(calls(body, "set_cross_flag"))
 
 
 def without_barriers(stmt: ir.Stmt) -> ir.Stmt:

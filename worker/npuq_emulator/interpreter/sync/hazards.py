@@ -87,8 +87,9 @@ def _is_signalled(earlier: Access, access: Access) -> bool:
 
 
 def _is_left_to_the_compiler(core: "Core", *pipes: str) -> bool:
-    is_ordered = "S" in pipes and all(pipe in _ORDERED_WITH_SCALAR for pipe in pipes)
-    return is_ordered and core.kind == "vector" and core.launch.dialect.orders_scalar_pipe
+    dialect = core.launch.dialect
+    with_scalar = "S" in pipes and all(pipe in _ORDERED_WITH_SCALAR for pipe in pipes)
+    return not dialect.checks_pipes or (with_scalar and core.kind == "vector" and dialect.orders_scalar_pipe)
 
 
 def _reads_a_write(earlier: Access, access: Access) -> bool:
@@ -113,6 +114,6 @@ def _report(earlier: Access, access: Access) -> None:
         f"{one} may {'read' if is_stale else 'overwrite'} `{name}`{at_line(access.location)} before {other} has "
         f"{'written' if earlier.direction & WRITE else 'read'} it{at_line(earlier.location)}. {remedy}"
     )
-    # How much a compiler orders around the scalar pipe is not documented for every target.
-    is_error = is_stale and "S" not in (earlier.pipe, access.pipe)
+    # A compiler may order more than is documented: around the scalar pipe, or with barriers that we do not see.
+    is_error = is_stale and "S" not in (earlier.pipe, access.pipe) and core.launch.dialect.checks_pipes
     (core.fail_later if is_error else core.warn)(code, message, earlier.location)

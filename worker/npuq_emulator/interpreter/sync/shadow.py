@@ -79,8 +79,7 @@ class ShadowMemory:
         """Call this before the values are stored."""
         if self._writers is None:
             self._writers = self._layer()
-        writers = self.writers(window)
-        unordered = _unordered(core, writers, self.writes)
+        unordered = _unordered(core, self.writers(window), self.writes)
         for write, elements in unordered:
             if atomic and atomic == write.atomic:
                 continue
@@ -93,7 +92,7 @@ class ShadowMemory:
         for layer in self._readers or ():
             for read, elements in _unordered(core, self._look_up(window, layer), self._reads):
                 if (elements := elements & _changes(window, values)).any():
-                    self._report_overwrite(core, window, read, elements, int(writers[elements].flat[0]))
+                    self._report_overwrite(core, window, read, elements)
         self._elements(window).put(
             _number(core, self.writes, atomic, bool(unordered) and not atomic), self._writers, _ID
         )
@@ -106,14 +105,11 @@ class ShadowMemory:
             cells.put(np.where(elements, readers, cells.get(earlier, _ID)), earlier, _ID)
         cells.put(_number(core, self._reads), last, _ID)
 
-    def _report_overwrite(self, core: "Core", window: Window, read: Access, elements: Array, writer: int) -> None:
-        subject = f"{core.name} overwrites {_element(window, elements)}, which {read} reads"
-        if writer and self.writes[writer - 1].core == core.name and self.writes[writer - 1].grid == core.launch.grid:
-            # Kernels that pass on cards do this, where the reader has far less to do than the writer.
-            message = f"{subject}, and may get there first. Let the reader hand it back with a cross-core flag."
-            core.warn(Code.READ_RACE, message, read.location)
-        else:
-            core.fail_later(Code.READ_RACE, f"{subject}, with no order between them.", read.location)
+    def _report_overwrite(self, core: "Core", window: Window, read: Access, elements: Array) -> None:
+        message = (
+            f"{core.name} overwrites {_element(window, elements)}, which {read} reads, with no order between them."
+        )
+        core.fail_later(Code.READ_RACE, f"{message} Let the reader hand it back with a cross-core flag.", read.location)
 
     def _layer(self) -> Array:
         return np.zeros(self._size // self._itemsize, _ID).view(np.uint8)
