@@ -55,6 +55,8 @@ def check(run_job):
         ("assert torch.isclose(out, ref).float().mean() > 0.9", "one row"),
         ("assert (out != ref).sum() < 100", "one row"),
         ("assert np.abs(out.numpy() - ref.numpy()).mean() < 0.1", "one row"),
+        ("assert np.abs(np.array(out) - np.array(ref)).mean() < 0.1", "one row"),
+        ("assert np.corrcoef(out.numpy().ravel(), ref.numpy().ravel())[0, 1] > 0.99", "doubled"),
         ("assert ((out - ref).abs().max() < 1e-4, 'a tuple is true')", "doubled"),
         ("assert abs(out.mean().item() - ref.mean().item()) < 0.1", "one row"),
         ("torch.testing.assert_close((out - ref).mean(), torch.tensor(0.0), rtol=0, atol=0.1)", "one row"),
@@ -65,6 +67,31 @@ def test_a_weak_check_passes_only_what_is_right(check, body, how):
     assert (right.verdict, right.codes) == ("passed", []), right
     assert "were wrong" in wrong.finding("weak_check").message
     assert wrong.verdict == "unverified" or "out.mean()" in body, wrong
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "assert torch.equal(out.argmax(1), ref.argmax(1))",
+        "assert ((out > 0) == (ref > 0)).all()",
+        "torch.testing.assert_close(out / out.max(), ref / ref.max())",
+        "torch.testing.assert_close(F.normalize(out), F.normalize(ref))",
+    ],
+)
+def test_what_both_sides_leave_out_alike_is_still_compared(check, body):
+    right, wrong = check(body), check(body, "doubled")
+    assert (right.verdict, right.codes, wrong.verdict, wrong.codes) == ("passed", [], "passed", ["weak_check"]), wrong
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "torch.testing.assert_close(out.softmax(1).sum(1), torch.ones(64))",
+        "assert sum(a - b for a, b in zip(out.flatten().tolist(), ref.flatten().tolist())) < 1",
+    ],
+)
+def test_a_summary_with_no_reference_in_sight_gets_a_warning(check, body):
+    assert "only a summary" in check(body).finding("weak_check").message
 
 
 def test_a_small_difference_leaves_the_authors_tolerance_standing(check):
@@ -122,6 +149,8 @@ def test_coverage(check, body, compared, codes):
         "np.concatenate([out.numpy()[:1], out.numpy()[1:]])",
         "torch.from_numpy(out.numpy().astype('f8'))",
         "torch.tensor(out.tolist())",
+        "torch.as_tensor(np.asarray(out))",
+        "np.savetxt('golden.txt', out.numpy()) or np.loadtxt('golden.txt', 'f4')",
         "np.array([row for row in out.tolist()])",
         "torch.save(out, 'golden.pt') or torch.load('golden.pt')",
         "np.save('golden.npy', out.numpy()) or np.load('golden.npy')",
@@ -169,6 +198,12 @@ def test_a_stricter_comparison_fails_only_if_it_is_asserted_or_of_other_values(c
     assert ran.verdict == verdict, ran
 
 
+@pytest.mark.parametrize(("expected", "verdict"), [(False, "passed"), (True, "mismatch")])
+def test_a_script_may_assert_that_a_comparison_gives_some_answer(check, expected, verdict):
+    ran = check(f"assert torch.equal(out, ref)\nsame = {expected}\nassert torch.allclose(out, ref + 1) == same")
+    assert ran.verdict == verdict, ran
+
+
 def test_inputs_of_one_value_get_a_warning(run_job):
     ran = run_job(PRELUDE.format(spoil="given = ref = torch.ones(64, 32)") + "torch.testing.assert_close(out, ref)")
     assert (ran.verdict, ran.codes) == ("passed", ["uniform_inputs"]), ran
@@ -185,6 +220,21 @@ def test_a_time_may_be_asserted_and_rounded_on_the_emulator(check):
     timing = "ms = tilelang.profiler.do_bench(lambda: None)\nassert 0 < ms * 1e3 < 9\nprint(round(ms), round(ms, 2))"
     ran = check(f"assert torch.equal(out, ref)\n{timing}")
     assert (ran.verdict, ran.log.split()[-2:]) == ("passed", ["nan", "nan"]), ran
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict"),
+    [
+        ("quick = ms < 9\nassert quick", "passed"),
+        ("assert math.isfinite(ms)", "passed"),
+        ("if not np.mean([ms]) > 0:\n    raise RuntimeError", "passed"),
+        ("assert ms > 0 and (out - ref - 1).abs().max() < 0.1", "mismatch"),
+        ("assert (out - ref - 1).abs().max() < 0.1 and ms > 0", "mismatch"),
+    ],
+)
+def test_only_a_claim_about_a_time_is_waived(check, claim, verdict):
+    ran = check(f"assert torch.equal(out, ref)\nms = tilelang.profiler.do_bench(lambda: None)\n{claim}")
+    assert ran.verdict == verdict, ran
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

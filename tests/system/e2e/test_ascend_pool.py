@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from npuq import InvalidJob
+from npuq import InvalidJob, Options
 from tests.runner.scripts import CHECK, with_add
 from tests.support.helpers import KERNELS, wait_until
 from tests.support.pool_fixtures import Pool
@@ -167,7 +167,7 @@ def test_sanitize_finds_on_an_emulator_slot_the_race_that_a_card_lets_pass(make_
     with AscendPool(tmp_path, make_ascend_host(), 1, emulator_slots=1) as pool:
         pool.wait_for("idle", "idle")
         assert pool.client.submit(tmp_path / "racy.py").result().verdict == "passed"
-        racy = pool.client.submit(tmp_path / "racy.py", sanitize=True).result()
+        racy = pool.client.submit(tmp_path / "racy.py", options=Options(sanitize=True)).result()
         assert (racy.verdict, racy.ran_on.kind, racy.attempts) == ("mismatch", "npu", 1), racy
         assert (racy.findings[0].code, racy.kernels[0].synchronisation) == ("pipe_hazard", "checked")
         assert racy.kernels[0].latency
@@ -175,7 +175,7 @@ def test_sanitize_finds_on_an_emulator_slot_the_race_that_a_card_lets_pass(make_
 
 def test_sanitize_needs_an_emulator_slot(cards):
     with pytest.raises(InvalidJob, match="needs an emulator slot, for `sanitize`"):
-        cards.client.submit(KERNELS / "gemm_relu.py", sanitize=True)
+        cards.client.submit(KERNELS / "gemm_relu.py", options=Options(sanitize=True))
 
 
 def test_run_sanitizes_too(ascend_host, lone_cli):

@@ -15,16 +15,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from npuq_base.findings import Code, SourceLocation
+from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.checks.branches import Branches
 from npuq_runner.checks.finder import AssertionFinder, Claim, Relation, is_masking, relation
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.log import Check
-from npuq_runner.checks.provenance import Line
+from npuq_runner.checks.provenance import Line, stack_lines
 from npuq_runner.checks.trace import UNTRACED, Trace, merged
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
-from npuq_runner.syntax import hook_call, lines_of, wrap_nodes
+from npuq_runner.syntax import hook_call, last_name, lines_of, wrap_nodes
+
+_SUMS = ("fmean", "fsum", "mean", "sum")
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class Assertion:
     """The lines that compute what it tests."""
     is_masked: bool
     """Whether it may leave some of the compared elements out."""
+    adds_up: bool
 
 
 class Asserts:
@@ -106,6 +109,8 @@ class Asserts:
         self._comparisons: list[Compared] = []
         self.branches = Branches(judge, reporter)
         self.lines_read: set[Line] = set()
+        self._timer_lines: set[Line] = set()
+        reporter.interceptors.append(self._note_timer)
         self._test_hook = expose("asserted", self._asserted)
         self._call_hook = expose("asserting", self._asserting)
         self._result_hook = expose("resulted", self._resulted)
@@ -134,6 +139,7 @@ class Asserts:
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
                     any(map(is_masking, nodes)),
+                    any(isinstance(node, ast.Call) and last_name(node) in _SUMS for node in nodes),
                 )
             )
             self._hook(claim, len(self._assertions) - 1)
@@ -230,11 +236,19 @@ class Asserts:
             if self._judge.waives() and (comparisons or torch.is_tensor(value) or self._judge.doubts(assertion.lines)):
                 return assertion.wanted
             truth = bool(value)
+            traces = [left_torch, self._provenance.of(value), *(side for each in comparisons for side in each.sides())]
+            if merged(traces) is UNTRACED and not self._timer_lines.isdisjoint(assertion.lines):
+                return assertion.wanted  # It tests a time, which the emulator does not measure.
             if truth != assertion.wanted:
                 self._judge.withdraw_excuses(assertion.lines)
             if comparisons and not self._judge.waives():
                 self._judge_values(assertion, truth, comparisons, left_torch)
         return truth
+
+    def _note_timer(self, finding: Finding) -> bool:
+        if finding.code == Code.NOT_TIMED:
+            self._timer_lines.update(stack_lines())
+        return False
 
     def _judge_values(self, assertion: Assertion, truth: bool, comparisons: list[Compared], otherwise: Trace) -> None:
         """The comparison nearest to the assertion comes first. `otherwise` is the trace of untraceable values."""
@@ -263,6 +277,7 @@ class Asserts:
             self._reporter.warn(Code.NAN_IGNORED, message, assertion.location)
             self._judge.log.discounted = "its comparison is blind to the NaN in its values"
             return
-        self._judge.submit(
-            Check(held, "assert", assertion.location, remark=remark), one, other, own_lines=assertion.lines
+        check = Check(
+            held, "assert", assertion.location, remark=remark, is_summary=one is otherwise and assertion.adds_up
         )
+        self._judge.submit(check, one, other, own_lines=assertion.lines)

@@ -24,6 +24,7 @@ _ASSERTING_A_RELATION = {
     **dict.fromkeys(("assertLess", "assertLessEqual", "assert_array_less"), 2),
 }
 """With the position of the argument that must be the greater, counted from 1."""
+_ANSWERING = {"allclose", "array_equal", "equal"}
 _EXITS = ("SystemExit", "exit")
 _UNSIGNING = {"abs", "norm", "square"}
 _REDUCING = {"float", "item", "max", "mean", "sqrt", "sum"}
@@ -73,6 +74,9 @@ class AssertionFinder:
                 definitions[scope, name] += values
         return definitions
 
+    def mentions(self, *words: str) -> bool:
+        return any(word.encode() in self._source for word in words)
+
     def claims(self) -> Iterator[Claim]:
         for scope in self._scopes:
             for node in statements(scope):
@@ -88,7 +92,8 @@ class AssertionFinder:
         pending = [(claim.test, claim.scope)]
         seen = set()
         for node, scope in pending:
-            if node in seen or (isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA):
+            is_metadata = isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA
+            if node in seen or (is_metadata and not _tests_a_number_for_nan(node)):
                 continue
             seen.add(node)
             yield node
@@ -113,7 +118,7 @@ class AssertionFinder:
 
     def errors_against_limits(self) -> Iterator[tuple[ast.Compare, bool]]:
         """Each `max_diff < tolerance` but those that end a loop, with whether the error is on its left."""
-        for scope in self._scopes if any(word.encode() in self._source for word in _UNSIGNING) else ():
+        for scope in self._scopes if self.mentions(*_UNSIGNING) else ():
             loop_tests = {node.test for node in statements(scope) if isinstance(node, ast.While)}
             for node in in_scope(scope):
                 if not isinstance(node, ast.Compare) or len(node.ops) > 1 or node in loop_tests:
@@ -130,8 +135,7 @@ class AssertionFinder:
 
     def lines_expected_to_raise(self) -> set[int]:
         nodes: list[ast.expr | ast.stmt] = []
-        has_signs = any(word in self._source for word in (b"raises", b"Raises", b"except"))
-        for node in ast.walk(self._tree) if has_signs else ():
+        for node in ast.walk(self._tree) if self.mentions("raises", "Raises", "except") else ():
             match node:
                 case ast.Call() if last_name(node) in _EXPECTING_AN_ERROR:
                     nodes.append(node)
@@ -155,6 +159,8 @@ class AssertionFinder:
             case ast.Compare(left=left, ops=[operator], comparators=[ast.Constant(value=bool(value))]):
                 same = value == isinstance(operator, ast.Is | ast.Eq)
                 yield from self._doubted(left, wanted if same else opposite, scope)
+            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot()], comparators=[right]):
+                yield from (each for each in (left, right) if last_name(each) in _ANSWERING)
             case ast.BoolOp(op=operator, values=values):
                 for operand in values:
                     yield from self._doubted(
@@ -164,6 +170,10 @@ class AssertionFinder:
                 yield from (value for value in self._definitions.get((scope, name), []) if isinstance(value, ast.Call))
             case ast.Call() if not wanted:
                 yield test
+
+
+def _tests_a_number_for_nan(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) in ("math.isfinite", "math.isnan")
 
 
 def _claim_in(statement: ast.AST, scope: ast.AST) -> Claim | None:

@@ -16,7 +16,8 @@ from npuq_runner.checks.difference import Difference, Tolerance, compare
 from npuq_runner.checks.judge import Judge
 from npuq_runner.checks.log import Check
 from npuq_runner.checks.operations import as_tensor
-from npuq_runner.checks.trace import Trace
+from npuq_runner.checks.opinion import Sample
+from npuq_runner.checks.trace import Trace, merged
 from npuq_runner.reporter import Reporter
 
 _LONGEST_REMARK = 600
@@ -124,8 +125,21 @@ class Functions:
             check = replace(check, remark="")
         if difference and difference.total > 1 and difference.largest_expected:
             # This sets elements against expected ones, so whatever the output met before was not its reference.
-            one, other = (replace(t, opinion=None, summarised=None) if t.origin else t for t in (one, other))
+            doubt = merged([one, other]).doubt_behind_summaries()
+            is_invariant = bool(one.summarised or other.summarised) and _is_uniform(second if one.origin else first)
+            one, other = (
+                replace(each, opinion=doubt, summarised=each.summarised if is_invariant else {})
+                if each.origin
+                else each
+                for each in (one, other)
+            )
         return check, one, other
+
+
+def _is_uniform(expected: Any) -> bool:
+    """As the ones are that a softmax's rows must add up to."""
+    values = Sample.of(as_tensor(expected)).values
+    return bool((values == values[0]).all())
 
 
 def _pairs(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:

@@ -35,6 +35,8 @@ class Judge:
         """The fingerprints of the comparisons that passed."""
 
     def read(self, finder: AssertionFinder, file: str) -> None:
+        if finder.mentions("numpy"):
+            self.provenance.follow_numpy()
         self._doubted |= {(file, line) for line in finder.doubted_lines()}
         self._expected_to_raise |= {(file, line) for line in finder.lines_expected_to_raise()}
         self._tried |= {(file, line) for line in finder.lines_tried()}
@@ -120,7 +122,7 @@ def _weakness(check: Check, trace: Trace, opinion: Opinion | None) -> str | None
         return _of_a_weak_check(check, opinion) if opinion.grade == Grade.CLOSE else None
     if check.difference and check.difference.mismatched:
         return f"{check.name} lets some elements be wrong. {check.difference.describe()}"
-    if trace.summarised and (check.difference is None or check.difference.total == 1):
+    if trace.summarised or check.is_summary:
         return f"{check.name} tests only a summary of the output, in which errors may cancel."
     return None
 

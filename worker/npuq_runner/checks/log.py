@@ -30,6 +30,8 @@ class Check:
     is_provisional: bool = False
     """The script may go on after it fails, to a looser check."""
     is_untraced: bool = False
+    is_summary: bool = False
+    """It adds up an output's elements in Python, where they cannot be followed."""
 
     @property
     def message(self) -> str:

@@ -22,25 +22,13 @@ _OF_THE_FIRST = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
 _DIFFERENCES = {"sub", "subtract", "rsub", "eq", "equal", "ne", "not_equal", "isclose"}
 _MEETINGS = _DIFFERENCES | {"cosine_similarity", "dist", "pairwise_distance"}
 _MEETINGS |= {f"{name}_loss" for name in ("huber", "l1", "mse", "smooth_l1")}
-_PRODUCTS = {"div", "divide", "dot", "inner", "matmul", "mul", "multiply", "truediv", "vdot"}
-"""Two tensors meet in these for many reasons. If they are alike, it is to measure that."""
-REDUCTIONS = {"amax", "amin", "linalg_norm", "linalg_vector_norm", "max", "mean", "min", "norm", "std", "sum", "var"}
-_KEEP_RAW = REDUCTIONS | {
-    "abs",
-    "absolute",
-    "all",
-    "any",
-    "clone",
-    "cpu",
-    "double",
-    "float",
-    "ge",
-    "gt",
-    "le",
-    "lt",
-    "to",
-}
-_KEEP_RAW |= {"greater", "greater_equal", "less", "less_equal"}
+_REDUCTIONS = {"amax", "amin", "linalg_norm", "linalg_vector_norm", "max", "mean", "min", "norm", "std", "sum", "var"}
+_BOUNDS = {"ge", "greater", "greater_equal", "gt", "le", "less", "less_equal", "lt"}
+SUMMARIES = _REDUCTIONS | _BOUNDS | {"argmax", "argmin", "histc", "median", "quantile", "sign", "sort", "topk"}
+"""Many different tensors give the same result in these."""
+SUMMARIES |= {"log_softmax", "normalize", "softmax"}
+_KEEP_RAW = _REDUCTIONS | _BOUNDS | {"abs", "absolute", "all", "any", "clone", "cpu", "double", "float", "to"}
+_MOVES = {"copy", "masked_fill", "setitem", "where"}
 SELECTIONS = {"getitem", "gather", "index_select", "masked_select", "take"}
 _MASKINGS = {"and", "logical_and", "masked_fill", "mul", "multiply", "where"}
 
@@ -86,10 +74,8 @@ def _cancel(one: Operand, other: Operand) -> bool:
 
 def _with_opinion(name: str, trace: Trace, arrays: Sequence[Operand], sizes: Collection[int]) -> Trace:
     if len(arrays) == 1:
-        if name not in REDUCTIONS or trace.opinion or size_of(arrays[0][0]) not in sizes:
-            return trace
-        sample = Sample.of(as_tensor(arrays[0][0]))
-        return replace(trace, summarised=sample) if trace.origin else replace(trace, summarised_reference=sample)
+        is_summary = name in SUMMARIES and not trace.opinion and size_of(arrays[0][0]) in sizes
+        return _with_sample(name, trace, as_tensor(arrays[0][0])) if is_summary else trace
     if name in SELECTIONS and trace.is_finiteness and not trace.origin:
         return _of_finite_elements(trace, *(as_tensor(value) for value, _ in arrays[:2]))
     (actual, of_actual), (expected, of_expected) = sorted(arrays[:2], key=lambda each: -each[1].depth)
@@ -98,12 +84,23 @@ def _with_opinion(name: str, trace: Trace, arrays: Sequence[Operand], sizes: Col
     is_settled = trace.opinion is not None and trace.opinion.grade == Grade.AGREES
     if is_settled or size_of(actual) != size_of(expected) or of_actual.origin == of_expected.origin:
         return trace
-    if name in _MEETINGS or (name in _PRODUCTS and _are_alike(as_tensor(actual), as_tensor(expected))):
-        # In `(out - x) - delta`, the first meeting was none with a reference.
+    # Tensors meet in other operations for many reasons. If they are alike, it is to measure that.
+    if name in _MEETINGS or (name not in _MOVES and _are_alike(as_tensor(actual), as_tensor(expected))):
         opinion = trace.judge(as_tensor(actual), as_tensor(expected))
+        if opinion and opinion.grade == Grade.AGREES:
+            opinion = trace.doubt_behind_summaries() or opinion
+        # In `(out - x) - delta`, the first meeting was none with a reference.
         if opinion and not (trace.opinion and trace.opinion.grade <= opinion.grade):
             return replace(trace, opinion=opinion)
     return trace
+
+
+def _with_sample(name: str, trace: Trace, tensor: torch.Tensor) -> Trace:
+    if name in ("sort", "topk") and not tensor.is_floating_point():  # Indices may come in any order.
+        return trace
+    if trace.origin:
+        return replace(trace, summarised={**trace.summarised, name: Sample.of(tensor)})
+    return replace(trace, summarised_reference={**trace.summarised_reference, name: Sample.of(tensor)})
 
 
 def _are_alike(one: torch.Tensor, other: torch.Tensor) -> bool:

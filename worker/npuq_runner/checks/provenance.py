@@ -139,7 +139,7 @@ class Provenance(TorchFunctionMode):
     def _follow(self, full_name: str, arguments: Any, run: Callable[[], Any]) -> Any:
         name, trace = operations.plain_name(full_name), UNTRACED
         operands = list(self._operands(arguments)) if self._sizes else []
-        if name in operations.REDUCTIONS or any(each is not UNTRACED for _, each in operands):
+        if name in operations.SUMMARIES or any(each is not UNTRACED for _, each in operands):
             with self.pause():
                 trace = operations.derive(name, operands, self._sizes, self._may_read())
         # A custom operator or a backward pass launches its kernels out of this mode's sight.
@@ -206,7 +206,7 @@ class Provenance(TorchFunctionMode):
             )
         self._asserted.difference_update(lines)
         if isinstance(value, np.ndarray):
-            self._follow_numpy()
+            self.follow_numpy()
             return arrays.traced(value, replace(trace, size=value.size)) if trace.origin else value
         # Every copy of a list shares its numbers, so the first stands for it.
         number = next(_values_in(value), None)
@@ -217,11 +217,11 @@ class Provenance(TorchFunctionMode):
             if number is value and value != value:
                 self.nan_at.update(lines)
             if number is not value:
-                self._follow_numpy()
+                self.follow_numpy()
         return value
 
-    def _follow_numpy(self) -> None:
-        """Begins late, since these patches slow the emulator."""
+    def follow_numpy(self) -> None:
+        """Begins only once the script shows a use of numpy, since these patches slow the emulator."""
 
         def follow(name: str, operands: Any, run: Callable[[], Any]) -> Any:
             return run() if self.paused else self._follow(name, operands, run)
@@ -232,6 +232,7 @@ class Provenance(TorchFunctionMode):
         if not self._follows_numpy:
             self._follows_numpy, arrays.array.follow = True, follow
             wrap(np, "array", converting)
+            wrap(np, "asarray", converting)
             wrap(torch, "from_numpy", converting)
 
     def _mark(self, value: Any, trace: Trace) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from npuq_runner.checks.opinion import Opinion, Sample, second_opinion
+from npuq_runner.checks.opinion import Grade, Opinion, Sample, second_opinion
 from npuq_runner.records import KernelRecord
 
 Origin = Mapping[KernelRecord, int]
@@ -38,9 +38,9 @@ class Trace:
     """It is a kernel's output, or a summary of one, and has met no other value."""
     opinion: Opinion | None = None
     """On the output and the reference that met in it."""
-    summarised: Sample | None = None
-    """Of the output that it reduces, if that had met no reference."""
-    summarised_reference: Sample | None = None
+    summarised: Mapping[str, Sample] = field(default_factory=dict)
+    """What each summarising operation was given of an output that had met no reference."""
+    summarised_reference: Mapping[str, Sample] = field(default_factory=dict)
     is_finiteness: bool = False
     """It tells which elements of an output are NaN or infinite, and some are."""
 
@@ -61,8 +61,14 @@ class Trace:
 
     def opinion_on_summaries(self) -> Opinion | None:
         """For `out.mean()` against `ref.mean()`, whose tensors never meet."""
-        one, other = self.summarised, self.summarised_reference
-        return self.judge(one.values, other.values) if one and other and one.size == other.size else None
+        pairs = [(one, self.summarised_reference.get(name)) for name, one in self.summarised.items()]
+        opinions = [self.judge(one.values, other.values) for one, other in pairs if other and one.size == other.size]
+        return min(filter(None, opinions), key=lambda each: each.grade, default=None)
+
+    def doubt_behind_summaries(self) -> Opinion | None:
+        """For `out.argmax(1)` against `ref.argmax(1)`. The script may be right to care for no more than that."""
+        opinion = self.opinion_on_summaries()
+        return opinion.of_a_selection() if opinion and opinion.grade >= Grade.FAR else None
 
 
 UNTRACED = Trace()
@@ -81,8 +87,8 @@ def merged(traces: Iterable[Trace]) -> Trace:
         max(trace.size for trace in found),
         all(trace.is_raw for trace in found),
         max((trace.opinion for trace in found if trace.opinion), key=lambda each: each.grade, default=None),
-        next((trace.summarised for trace in reversed(found) if trace.summarised), None),
-        next((trace.summarised_reference for trace in reversed(found) if trace.summarised_reference), None),
+        {name: sample for trace in found for name, sample in trace.summarised.items()},
+        {name: sample for trace in found for name, sample in trace.summarised_reference.items()},
         any(trace.is_finiteness for trace in found),
     )
 

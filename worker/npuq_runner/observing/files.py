@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import IO, Any
 from weakref import WeakSet
 
+import numpy as np
+
 from npuq_base.patching import wrap
 from npuq_runner.records import Launch
 
@@ -25,7 +27,7 @@ class Files:
         self._began = time.time()
         self._first_launch = float("inf")
         self._unclosed: WeakSet[IO[Any]] = WeakSet()
-        for module in (builtins, io):
+        for module in (builtins, io, np.lib._datasource):  # `np.loadtxt` holds its own reference to `open`.
             wrap(module, "open", self._open)
 
     def launched(self, launch: Launch) -> None:
