@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from npuq import InvalidJob, Options
+from npuq import Options, Refused
 from tests.runner.scripts import CHECK, with_add
 from tests.support.helpers import KERNELS, wait_until
 from tests.support.pool_fixtures import Pool
@@ -174,7 +174,7 @@ def test_sanitize_finds_on_an_emulator_slot_the_race_that_a_card_lets_pass(make_
 
 
 def test_sanitize_needs_an_emulator_slot(cards):
-    with pytest.raises(InvalidJob, match="needs an emulator slot, for `sanitize`"):
+    with pytest.raises(Refused, match="needs an emulator slot, for `sanitize`"):
         cards.client.submit(KERNELS / "gemm_relu.py", options=Options(sanitize=True))
 
 
