@@ -1,10 +1,13 @@
 """The code for real NPUs, through the real torch_npu: what is timed, and how."""
 
 import itertools
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.runner.scripts import CHECK, line_of, with_add
+from tests.support.ascend_fixtures import SOC, WarmHost
 
 GRAPH = """
     add = build()
@@ -163,3 +166,14 @@ def test_a_sound_output_is_searched_for_nans_alone(npu):
     assert npu.run(with_add()).verdict == "passed"
     assert events(npu, "launch", "NeTensor", "EqScalar")[:2] == ["launch", "NeTensor"]
     assert not npu.journal("EqScalar")
+
+
+def test_a_toolchain_that_starts_the_card_as_it_loads_names_the_remedy(ascend_host):
+    eager = ascend_host.folder / "eager"
+    eager.mkdir()
+    (eager / "sitecustomize.py").write_text("import torch, torch_npu\ntorch.npu.init()\n")
+    python = Path(ascend_host.python)
+    python.write_text(python.read_text().replace("exec ", f'export PYTHONPATH="{eager}:$PYTHONPATH"\nexec '))
+    with closing(WarmHost(ascend_host, SOC)) as host:
+        job = host.run(with_add())
+    assert (job.verdict, "NPUQ_COLD_START=1" in job.findings[0].message) == ("service_error", True), job

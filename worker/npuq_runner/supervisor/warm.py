@@ -77,6 +77,8 @@ def _run_and_exit(main: Callable[[], None], parent: int) -> NoReturn:
         status = 0
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(request.code is not None)
+        if isinstance(request.code, str):
+            print(request.code, file=sys.stderr)
     except BaseException:
         traceback.print_exc()
     finally:

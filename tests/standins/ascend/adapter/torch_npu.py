@@ -1,6 +1,7 @@
 """A stand-in for torch_npu on a torch too old for the emulated device. Its `npu` tensors are CPU tensors."""
 
 import ctypes
+import os
 import sys
 import types
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from cython_wrapper import CythonKernelWrapper
 
 NAME = "Ascend910_9392"
+WARM_PARENT = os.getpid()
 
 
 class Event:
@@ -40,8 +42,9 @@ npu = sys.modules["torch_npu.npu"] = types.ModuleType("torch_npu.npu")
 vars(npu).update(
     dict.fromkeys(("init", "synchronize", "manual_seed_all", "_is_in_bad_fork"), _answering(None)),
     is_available=_answering(True),
-    is_initialized=_answering(True),
+    is_initialized=lambda: os.getpid() != WARM_PARENT,
     current_device=_answering(0),
+    device_count=_answering(1),
     get_device_name=_answering(NAME),
     get_device_properties=_answering(types.SimpleNamespace(name=NAME, total_memory=2**36)),
 )
