@@ -184,16 +184,17 @@ def test_a_job_cannot_see_one_that_runs_on_another_device(sandbox, make_containe
 @pytest.mark.parametrize("ending", ["", "os.abort()"])
 def test_a_job_leaves_no_process_file_or_shared_memory_behind(sandbox, ending):
     survey = """
+        folders = ("/tmp", "/dev/shm", "/dev/mqueue", "/tmp/ascend-log/run/plog")
+        own = (request.root.parent.name, os.environ["USER"], "ascend-log")
         tell({
             "processes": len(list(Path("/proc").glob("[0-9]*"))),
-            "files": [name for folder in ("/tmp", "/dev/shm", "/dev/mqueue") for name in os.listdir(folder)
-                      if name != request.root.parent.name],
+            "files": [name for folder in folders for name in os.listdir(folder) if name not in own],
             "ipc": sum(len(Path("/proc/sysvipc", kind).read_text().splitlines()) - 1 for kind in ("shm", "sem", "msg")),
         })
     """
     litter = """
         subprocess.run(["setsid", "-f", "sh", "-c", "trap '' TERM HUP; while :; do : >/tmp/again; sleep 0.01; done"])
-        for folder in ("/tmp", "/dev/shm"):
+        for folder in ("/tmp", "/dev/shm", "/tmp/ascend-log/run/plog"):
             Path(folder, ".locked/inner").mkdir(parents=True)
             Path(folder, ".locked").chmod(0)
         Path("/dev/mqueue/queue").touch()
