@@ -31,7 +31,7 @@ class Job:
         def may_read() -> bool:
             return not (self.launches.timers or self.target.is_capturing())
 
-        return Provenance(lambda file: self.reporter.location(file, None) is not None, may_read)
+        return Provenance(self.reporter.is_users, may_read)
 
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.reporter.findings)

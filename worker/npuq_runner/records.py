@@ -49,8 +49,12 @@ class OutputRecord:
     compared: float = 0.0
     """The largest share that the checks compared, of any one launch."""
 
+    @property
+    def compared_elements(self) -> int:
+        return round(self.compared * self.elements)
+
     def document(self) -> dict[str, int | None]:
-        return {"elements": self.elements, "written": self.written, "compared": round(self.compared * self.elements)}
+        return {"elements": self.elements, "written": self.written, "compared": self.compared_elements}
 
 
 @dataclass(eq=False)

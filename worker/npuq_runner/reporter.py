@@ -74,6 +74,9 @@ class Reporter:
             self._user_files[file] = path.relative_to(self.root).as_posix() if is_users else None
         return SourceLocation(name, line) if (name := self._user_files[file]) else None
 
+    def is_users(self, file: str) -> bool:
+        return self.location(file, None) is not None
+
     def user_location(self, error: BaseException | None = None) -> SourceLocation | None:
         """The innermost line of the user's code: in the error's traceback, else on the current stack."""
         frames = reversed(list(traceback.walk_tb(error.__traceback__))) if error else traceback.walk_stack(None)

@@ -11,6 +11,8 @@ BLOCK_BYTES = 32
 """Vector instructions and transfers address UB in blocks of this size."""
 REPEAT_BYTES = 256
 """A vector instruction works through its operands in repeats of this size."""
+FRACTAL = 16
+"""The cube works on square blocks with this many elements a side."""
 
 
 class Unit(Enum):

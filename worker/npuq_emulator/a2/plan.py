@@ -53,7 +53,7 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     declared = placement.memory_use(body, settings.plans_memory, threads)
     scratch = legality.add_scratch(body, settings.is_pto)
     doubts = list(known_faults.find(body, settings.is_pto))
-    use = placement.memory_use(body, settings.plans_memory, threads)
+    use = placement.memory_use(body, settings.plans_memory, threads) if scratch else declared
     # With no planner to refuse it, the hidden buffer comes last, and an operation may use only its start.
     if scratch and not settings.plans_memory and use[Memory.UB] > (limit := chips.A2.capacities["ub"]):
         message = f"The last {use[Memory.UB] - limit} bytes of {scratch.name} lie outside UB. The card may stop there."

@@ -41,7 +41,7 @@ def traced(values: np.ndarray[Any, Any], trace: Trace) -> array:
 
 
 def trace_of(values: np.ndarray[Any, Any]) -> Trace:
-    """`np.asarray` gives a plain view, whose base is still ours."""
+    """A plain view of one of our arrays still has it for a base."""
     base: Any = values
     while isinstance(base, np.ndarray) and not isinstance(base, array):
         base = base.base

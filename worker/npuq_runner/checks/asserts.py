@@ -80,7 +80,7 @@ class Compared:
     def only_bounds_an_output(self) -> bool:
         """As `out.abs().max() < 100` does."""
         raw = [operand for operand in self.operands.values() if operand.trace.is_raw]
-        limits = [operand for operand in self.operands.values() if not (operand.trace is not UNTRACED or operand.array)]
+        limits = [operand for operand in self.operands.values() if operand.trace is UNTRACED and not operand.array]
         return bool(raw) and not self.relation.is_equality and len(raw) + len(limits) == len(self.operands)
 
     def numbers(self) -> list[float]:
@@ -236,9 +236,10 @@ class Asserts:
             if self._judge.waives() and (comparisons or torch.is_tensor(value) or self._judge.doubts(assertion.lines)):
                 return assertion.wanted
             truth = bool(value)
-            traces = [left_torch, self._provenance.of(value), *(side for each in comparisons for side in each.sides())]
-            if merged(traces) is UNTRACED and not self._timer_lines.isdisjoint(assertion.lines):
-                return assertion.wanted  # It tests a time, which the emulator does not measure.
+            if not self._timer_lines.isdisjoint(assertion.lines):
+                sides = (side for each in comparisons for side in each.sides())
+                if merged([left_torch, self._provenance.of(value), *sides]) is UNTRACED:
+                    return assertion.wanted  # It tests a time, which the emulator does not measure.
             if truth != assertion.wanted:
                 self._judge.withdraw_excuses(assertion.lines)
             if comparisons and not self._judge.waives():

@@ -46,6 +46,6 @@ def gaps(kernel: KernelRecord) -> Iterator[Finding]:
         written = output.elements if output.written is None else output.written
         if not output.compared and written and not parameter.reads:
             yield Finding(Code.OUTPUT_UNCHECKED, f"No check compared {subject}.", "warning", kernel.location)
-        elif 0 < (compared := round(output.compared * output.elements)) < written:
+        elif 0 < (compared := output.compared_elements) < written:
             message = f"The checks compared only {compared:,} of the {written:,} elements written to {subject}."
             yield Finding(Code.OUTPUT_PARTLY_CHECKED, message, "warning", kernel.location)

@@ -94,11 +94,7 @@ class Functions:
     def _concerns_the_script(self, comparer: Comparer, given: Mapping[str, Any], caller: str) -> bool:
         """Libraries compare things for their own purposes too."""
         values = [given.get(name) for name in comparer.parameters[:2]]
-        return (
-            comparer.raises
-            or bool(self._provenance.of(values).origin)
-            or self._reporter.location(caller, None) is not None
-        )
+        return comparer.raises or bool(self._provenance.of(values).origin) or self._reporter.is_users(caller)
 
     def _observe(self, comparer: Comparer, given: Mapping[str, Any], passed: bool, complaint: str) -> None:
         first, second = (given.get(name) for name in comparer.parameters[:2])

@@ -134,9 +134,9 @@ class CheckLog:
             self._list(check)
         return [check.finding() for check in checks]
 
-    def first_held_failure(self) -> Check | None:
-        """The first that concerns the kernels, if the job has any."""
-        return next((check for check in self._held_back or () if not check.is_untraced), None)
+    def holds_a_failure(self) -> bool:
+        """One that concerns the kernels, if the job has any."""
+        return any(not check.is_untraced for check in self._held_back or ())
 
     def close(self) -> None:
         for finding, parts, is_grave in self._doubts.values():

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_
 from npuq_base.patching import wrap
 from npuq_runner.checks import arrays, operations
 from npuq_runner.checks.operations import Operand
-from npuq_runner.checks.trace import UNTRACED, Trace, Written, merged
+from npuq_runner.checks.trace import UNTRACED, Trace, merged, whole_output
 from npuq_runner.records import KernelRecord, Launch
 
 Line = tuple[str, int]
@@ -109,7 +109,7 @@ class Provenance(TorchFunctionMode):
         origin, traces = {**inputs.origin, kernel: inputs.depth + 1}, []
         for name, tensor in launch.written.items():
             if isinstance(tensor, torch.Tensor):
-                own = Trace(origin, {(Written(kernel, name, kernel.launches), 0): 1.0})
+                own = Trace(origin, whole_output(kernel, name))
                 traces.append(merged([Trace(parts=inputs.parts), own]))
                 for storage in _storages(tensor):
                     # A kernel may write only a part, so what the tensor held before may still be there.

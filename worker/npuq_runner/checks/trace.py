@@ -104,6 +104,11 @@ def _bounded(parts: Parts) -> Parts:
     return {(output, key): min(share, 1.0) for output, share in list(shares.items())[-_MOST_PARTS // 2 :]}
 
 
+def whole_output(kernel: KernelRecord, name: str) -> Parts:
+    """All of that output, in the kernel's latest launch."""
+    return {(Written(kernel, name, kernel.launches), 0): 1.0}
+
+
 def told_apart(one: Origin, other: Origin) -> list[KernelRecord]:
     """The kernels that comparing two values puts to the test: those that did not make both sides alike."""
     return [kernel for kernel in {**one, **other} if one.get(kernel) != other.get(kernel)]

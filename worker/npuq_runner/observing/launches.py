@@ -114,11 +114,10 @@ def _find_unwritten(launch: Launch) -> Iterator[Finding]:
         # Poison is a NaN. An NPU looks for those on its fast cores, but compares 16-bit integers on its small CPU.
         if not (output.is_floating_point() and output.element_size() > 1 and output.isnan().any()):
             continue
-        poisoned = is_poisoned(output)
-        if poisoned.any():
-            launch.kernel.written[name].written = output.numel() - int(poisoned.sum())
+        if unwritten := int(is_poisoned(output).sum()):
+            launch.kernel.written[name].written = output.numel() - unwritten
             message = (
-                f"`{launch.kernel.name}` left {int(poisoned.sum()):,} of the {output.numel():,} elements of its output "
+                f"`{launch.kernel.name}` left {unwritten:,} of the {output.numel():,} elements of its output "
                 f"`{name}` unwritten, or filled them from memory that was."
             )
             yield Finding(Code.OUTPUT_UNWRITTEN, message, location=launch.kernel.location, verdict="mismatch")

@@ -100,7 +100,7 @@ class ParserHook:
         frame = sys._getframe()
         while frame.f_back and frame.f_code.co_filename in (__file__, argparse.__file__, patching.__file__):
             frame = frame.f_back
-        return self._reporter.location(frame.f_code.co_filename, None) is not None
+        return self._reporter.is_users(frame.f_code.co_filename)
 
     def _with_parameters(self, parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
         actions = [action for action in parser._actions if action.option_strings and action.dest != "help"]

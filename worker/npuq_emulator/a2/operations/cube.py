@@ -1,7 +1,7 @@
 """Matrix multiplication on the cube core."""
 
 from npuq_emulator.a2.calls import PREFIX
-from npuq_emulator.a2.chip import Memory
+from npuq_emulator.a2.chip import FRACTAL, Memory
 from npuq_emulator.a2.operations.table import operation
 from npuq_emulator.a2.operations.transfers import route_name
 from npuq_emulator.a2.tiles import Tile
@@ -11,7 +11,6 @@ from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.matmul import multiply
 from npuq_emulator.interpreter.product_loop import Barrier, Load, Product
 
-_FRACTAL = 16
 _FRACTALS_THAT_NEED_NO_BARRIER = 10
 """With fewer in its result, a product can overtake the one before it."""
 
@@ -48,7 +47,7 @@ def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init:
 @operation("mma")
 def _mma(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
     m, n = c.extents[-2:]
-    if -(-m // _FRACTAL) * -(-n // _FRACTAL) >= _FRACTALS_THAT_NEED_NO_BARRIER:
+    if -(-m // FRACTAL) * -(-n // FRACTAL) >= _FRACTALS_THAT_NEED_NO_BARRIER:
         c.core.pipes.barrier("M")
     c.core.pipes.issue("M")
     multiply(*_operands(a, b, c, transpose_a, transpose_b), _total(c, init), bool(init))

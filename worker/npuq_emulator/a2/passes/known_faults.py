@@ -10,13 +10,13 @@ from typing import NamedTuple
 from npuq_base import chips
 from npuq_base.findings import Code, Finding
 from npuq_emulator.a2 import rules
+from npuq_emulator.a2.chip import FRACTAL
 from npuq_emulator.a2.passes.legality import title
 from npuq_emulator.a2.passes.tree import bytes_of, calls, name_of, regions
 from npuq_emulator.interpreter import ir
 
 _K_STEP = 128
 """`T.gemm_v0` moves so much of K to L0 at a time, into two halves in turn."""
-_FRACTAL = 16
 
 
 class _Report(NamedTuple):
@@ -76,7 +76,7 @@ def _of_aliasing(stmt: ir.Evaluate, body: ir.Stmt, is_pto: bool) -> Iterator[_Re
     if name in ("sigmoid", "pow") and is_pto and not in_place[0] and _is_read_next(sources[0].buffer, stmt, body):
         fault = f'spoils its source for target="pto", and `{sources[0].buffer.name}` is read again. Pass it a copy.'
         yield _Report(1732 if name == "sigmoid" else 1636, fault)
-    is_fractal = bytes_of(first.extents, first.buffer.dtype) == 2 * _FRACTAL**2
+    is_fractal = bytes_of(first.extents, first.buffer.dtype) == 2 * FRACTAL**2
     if name == "transpose" and in_place[0] and not is_pto and not is_fractal:
         yield _Report(1408, "moves this tile element by element, so it cannot work in place. Give it another buffer.")
 
@@ -88,9 +88,9 @@ def _of_product(tiles: list[ir.Region], transpose_a: bool = False, transpose_b: 
     if not (sizes := ir.constants((*c.extents[-2:], a.extents[-2 if transpose_a else -1]))):
         return
     m, n, k = sizes
-    if k > _K_STEP and k % _FRACTAL:
+    if k > _K_STEP and k % FRACTAL:
         yield _Report(
-            1341, f"is wrong for K = {k}: above {_K_STEP}, K must be a multiple of {_FRACTAL}.", mended_by=1723
+            1341, f"is wrong for K = {k}: above {_K_STEP}, K must be a multiple of {FRACTAL}.", mended_by=1723
         )
     for memory, side, mended_by in (("l0a", m, None), ("l0b", n, 1312)):
         size = side * min(k, 2 * _K_STEP) * (bytes_of((), a.buffer.dtype) or 0)

@@ -7,7 +7,16 @@ from typing import Any
 from npuq_emulator.a2 import rules
 from npuq_emulator.a2.chip import REPEAT_BYTES, Memory
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import bytes_of, calls, constant, is_parallel, memory_of, name_of, regions
+from npuq_emulator.a2.passes.tree import (
+    bytes_of,
+    calls,
+    constant,
+    is_parallel,
+    loads_element,
+    memory_of,
+    name_of,
+    regions,
+)
 from npuq_emulator.interpreter import ir
 
 _HALVES = ("float16", "bfloat16")
@@ -94,12 +103,8 @@ def _of_particulars(name: str, args: tuple[Any, ...], tiles: list[ir.Region], is
             yield f"T.tile.compare takes a multiple of {REPEAT_BYTES} bytes, but `{tiles[1].buffer.name}` has {size}."
     if name == "gather_mask" and types[2:] not in ([], ["uint32"]):
         yield f"The pattern of T.tile.gather_mask must be uint32, but `{tiles[2].buffer.name}` is {types[2]}."
-    if name == "sub" and not is_pto and "int" in types[0] and isinstance(args[2], ir.Load) and _is_element(args[2]):
+    if name == "sub" and not is_pto and "int" in types[0] and loads_element(args[2]):
         yield "T.tile.sub cannot subtract a buffer's element from integers. Add its negative instead."
-
-
-def _is_element(load: ir.Load) -> bool:
-    return memory_of(load.buffer) is not Memory.VARIABLE
 
 
 def _of_cast(source: str, target: str) -> Iterator[str]:

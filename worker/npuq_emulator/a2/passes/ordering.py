@@ -2,7 +2,17 @@
 
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.passes.loops import nest
-from npuq_emulator.a2.passes.tree import NOTHING, call, calls, is_parallel, memory_of, name_of, pruned, sequence
+from npuq_emulator.a2.passes.tree import (
+    NOTHING,
+    call,
+    calls,
+    is_parallel,
+    loads_element,
+    memory_of,
+    name_of,
+    pruned,
+    sequence,
+)
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.statements import VECTOR_BLOCKS
 from npuq_emulator.interpreter.sync.pipes import ALL
@@ -48,7 +58,5 @@ def _scalars(operation: ir.Call) -> list[ir.Expr]:
     return [each for each in operation.args if not isinstance(each, ir.Region)]
 
 
-def _loads(node: ir.Expr | ir.Stmt) -> list[ir.Load]:
-    return [
-        each for each in ir.walk(node) if isinstance(each, ir.Load) and memory_of(each.buffer) is not Memory.VARIABLE
-    ]
+def _loads(node: ir.Expr | ir.Stmt) -> list[ir.Expr | ir.Stmt]:
+    return list(filter(loads_element, ir.walk(node)))

@@ -65,6 +65,11 @@ def is_parallel(stmt: ir.Expr | ir.Stmt) -> bool:
     return isinstance(stmt, ir.For) and stmt.kind == "parallel"
 
 
+def loads_element(node: ir.Expr | ir.Stmt) -> bool:
+    """Of a buffer, as opposed to the value of a variable."""
+    return isinstance(node, ir.Load) and memory_of(node.buffer) is not Memory.VARIABLE
+
+
 def bytes_of(extents: tuple[ir.Expr, ...], dtype: str) -> int | None:
     """If the extents are known before the kernel runs."""
     sizes = ir.constants(extents)

@@ -9,7 +9,7 @@ import torch
 from npuq_base.findings import Code
 from npuq_runner.checks.log import Check
 from npuq_runner.checks.tolerances import is_narrow
-from npuq_runner.checks.trace import Trace, Written
+from npuq_runner.checks.trace import Trace, whole_output
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
 from npuq_runner.harness import guards
@@ -142,7 +142,7 @@ class Launcher:
         for name, tensor in actual.items():
             is_input = name in self._inputs
             if name in expected or self._is_unchecked_output(name, is_input):
-                trace = Trace({self.record: 1}, {(Written(self.record, name, self.record.launches), 0): 1.0})
+                trace = Trace({self.record: 1}, whole_output(self.record, name))
                 trial.outputs.append(Output(name, tensor, expected.get(name), trace))
             elif is_input:
                 trial.inputs.append(Input(name, contents[name], tensor))

@@ -139,7 +139,7 @@ class Results:
         self._observer.credit_assertions(test.outcome == "passed" and not test.faults)
         if test.outcome == "passed" and test.faults:
             test.outcome, test.message = "failed", test.faults[0].message
-        elif test.outcome == "passed" and self._job.checks.first_held_failure():
+        elif test.outcome == "passed" and self._job.checks.holds_a_failure():
             test.outcome, test.message = "failed", "The test ended well, but a comparison in it failed."
         self._close(test)
 
@@ -193,7 +193,7 @@ class Results:
             return isinstance(error, AssertionError | pytest.fail.Exception)
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         is_for_testing = any(word in frame.f_globals.get("__name__", "") for word in ("test", "tilelang", "npuq"))
-        return is_for_testing or self._job.reporter.location(frame.f_code.co_filename, None) is not None
+        return is_for_testing or self._job.reporter.is_users(frame.f_code.co_filename)
 
 
 def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -79,7 +79,7 @@ def _edit_before_pytest_does(job: Job) -> None:
     """pytest imports test files by itself, to rewrite their assertions."""
 
     def edit_and_rewrite(rewrite: Callable[..., None], tree: ast.Module, source: bytes, file: str, *args: Any) -> None:
-        if job.reporter.location(file, None):
+        if job.reporter.is_users(file):
             job.loader.edit(tree, Path(file), source)
         rewrite(tree, source, file, *args)
 
