@@ -9,7 +9,6 @@ from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 
 from npuq_base import capacity, diagnostics
-from npuq_base.findings import Finding
 from npuq_emulator import arguments
 from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
@@ -68,10 +67,6 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         return results[0] if len(results) == 1 else results or None
 
     def _run(self, scalars: dict[ir.Var, Any], tensors: dict[ir.Buffer, torch.Tensor]) -> None:
-        if self._missing:
-            for finding in self._missing[:-1]:
-                diagnostics.report(finding)
-            diagnostics.fail(self._missing[-1])
         outputs, workspaces = self._buffers(self.result_idx), self._buffers(self.workspace_idx)
         try:
             # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
@@ -84,10 +79,6 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         self.written.update(call.written)
         for finding in findings:
             diagnostics.report(finding)
-
-    @cached_property
-    def _missing(self) -> list[Finding]:
-        return launch.missing(self.program, self.dialect)
 
     def _buffers(self, indices: list[int]) -> list[ir.Buffer]:
         return [param for index in indices if isinstance(param := self.program.params[index], ir.Buffer)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from npuq_emulator.a2.chip import BLOCK_BYTES, REPEAT_BYTES, Memory, whole_blocks
 from npuq_emulator.a2.faults import Misaligned
-from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter import ir, lanes
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import OutOfBounds
@@ -40,9 +40,9 @@ class Tile:
         self.itemsize = view.dtype.itemsize
         corner, extents, axes = _geometry(region)
         self.axes: list[int] = axes
-        self.corner: tuple[int, ...] = corner or tuple(map(core.integer, region.starts))
+        self.corner: tuple[Any, ...] = corner or core.corner(region)
         self.extents: tuple[int, ...] = extents or tuple(map(core.integer, region.extents))
-        self.offset: int = view.offset + sum(map(operator.mul, self.corner, view.strides))
+        self.offset: Any = view.offset + sum(map(operator.mul, self.corner, view.strides))
 
     @property
     def name(self) -> str:
@@ -110,27 +110,28 @@ class Tile:
         reach = self.view.size - self.offset
         if positions.size and not 0 <= positions.min() <= positions.max() < reach:
             raise self._overrun(f"{positions.max() + 1} elements")
-        return self.core.read(Window(self.view, self.offset + positions, positions.shape, None))
+        return self.core.read(Window.at(self.view, self.offset + positions))
 
     def clipped(self) -> tuple[int, int]:
         """The rows and columns of a global tensor's tile that lie within the tensor."""
-        valid = [max(0, min(self.extents[axis], self.shape[axis] - self.corner[axis])) for axis in self.axes]
+        valid = [lanes.room(self.corner[axis], self.extents[axis], self.shape[axis]) for axis in self.axes]
         return (1, *valid)[-2], valid[-1]
 
     def reaches(self, rows: int, columns: int, pitch: int) -> bool:
         """Whether that much lies within the buffer's memory."""
-        return self.offset >= 0 and self.offset + (rows - 1) * pitch + columns <= self.view.size
+        low, high = lanes.bounds(self.offset)
+        return low >= 0 and high + (rows - 1) * pitch + columns <= self.view.size
 
     def read(self, rows: int, columns: int) -> Array:
         return self.core.read(self._global_window(rows, columns))
 
     def write(self, values: Array, atomic: bool = False) -> None:
-        self.core.write(self._global_window(*values.shape), values, "add" if atomic else None)
+        self.core.write(self._global_window(*values.shape[-2:]), values, "add" if atomic else None)
 
     def _global_window(self, rows: int, columns: int) -> Window:
         pitch = self.view.strides[self.axes[0]]
         self._require_within(rows, columns, pitch)
-        return Window(self.view, self.offset, (rows, columns), (pitch, 1))
+        return Window.at(self.view, self.offset, (rows, columns), (pitch, 1))
 
     def _require_within(self, rows: int, columns: int, pitch: int) -> None:
         if min(rows, columns, pitch) < 0 or (rows and columns and not self.reaches(rows, columns, pitch)):

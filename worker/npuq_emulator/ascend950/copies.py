@@ -1,6 +1,7 @@
 """`T.copy` and `T.dual_copy`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,12 +78,12 @@ def _pipe(source: str, target: str) -> str:
     return next((pipe for scope, pipe in _PIPES.items() if source.startswith(scope)), "V")
 
 
-@OPERATIONS.register(*COPIES)
+@OPERATIONS.register(*COPIES, blockwise=True)
 def _copy(core: Core, call: ir.Call) -> None:
     for name in call.annotations.keys() - _KNOWN:
         raise Unsupported(f"T.copy with {name}")
     source, target = _side(core, call.args[0]), _side(core, call.args[1])
-    if not core.axes and "global" in (source.scope, target.scope):
+    if not core.inner_axes and "global" in (source.scope, target.scope):
         source, target = _physical(source), _physical(target)
     split = _option(core, call, "dual_dst_ctl")
     core.pipes.issue(pipe := _pipe(source.scope, target.scope))
@@ -115,7 +116,7 @@ def _transfer(core: Core, call: ir.Call, source: _Side, target: _Side) -> None:
     if not _pair_axes(source, target, transposed):
         if math.prod(source.tile.extents) != math.prod(target.tile.extents):
             raise Unsupported("T.copy between regions of different shapes and sizes")
-        _write(core, target.tile, core.read(source.tile.window()).reshape(target.tile.extents))
+        _write(core, target.tile, _read(core, source.tile, target.tile.extents))
         return
     # Transfers to and from global memory stop at the edges of both buffers, and so do copies inside a VF block.
     clips = any(side.scope == "global" or side.scope.startswith("local") for side in (source, target))
@@ -128,11 +129,17 @@ def _transfer(core: Core, call: ir.Call, source: _Side, target: _Side) -> None:
     elif clips and have != source.tile.extents:
         core.write(target.tile.resized(room).window(), 0)
     if min(have) > 0:
-        values = core.read(source.resized(shape).window())
         destination = target.resized(shape)
-        if transposed:
-            values = values.reshape(shape).swapaxes(-1, -2)
-        _write(core, destination, values.reshape(destination.extents))
+        _write(core, destination, _read(core, source.resized(shape), destination.extents, shape if transposed else ()))
+
+
+def _read(core: Core, tile: Tile, extents: tuple[int, ...], transposing: Sequence[int] = ()) -> Any:
+    """The tile's elements in those extents, after the axis of a group's blocks."""
+    values = core.read(tile.window())
+    blocks = values.shape[: values.ndim - len(tile.extents)]
+    if transposing:
+        values = values.reshape(*blocks, *transposing).swapaxes(-1, -2)
+    return values.reshape(blocks + extents)
 
 
 def _pair_axes(source: _Side, target: _Side, transposed: bool) -> bool:
@@ -171,10 +178,9 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
         if core.modes.pad is None:
             raise Fault(Code.UNINITIALISED_MEMORY, "This copy pads with a value that was never set.")
         window = filled.window()
-        assert window.strides is not None
         if window.strides[-1] != 1:
             padded = tile.view.window(window.offset, (*window.shape, per_block), (*window.strides, 1))
-        elif window.get().flags.c_contiguous and source.resized(shape).window().get().flags.c_contiguous:
+        elif window.is_contiguous and source.resized(shape).window().is_contiguous:
             padded = tile.view.window(window.offset, (-(-math.prod(shape) // per_block) * per_block,))
         else:
             padded = tile.view.window(window.offset, rounded.extents, window.strides)
@@ -192,7 +198,7 @@ def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
 
 def _write(core: Core, tile: Tile, values: Any) -> None:
     atomic = None
-    if tile.view.buffer.scope == "global" and core.modes.atomic and not core.axes:
+    if tile.view.buffer.scope == "global" and core.modes.atomic and not core.inner_axes:
         atomic, dtype, _ = core.modes.atomic
         if dtypes.numpy(dtype) != tile.view.dtype:
             message = f"The atomic mode is set for {dtype}, but `{tile.view.buffer.name}` holds {tile.view.dtype}."

@@ -1,10 +1,12 @@
 """Synchronisation, and the modes that a core keeps."""
 
+import numpy as np
+
 from npuq_base.findings import Code
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.expressions import array
-from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.interpreter.sync import cross_core
 from npuq_emulator.interpreter.sync.pipes import ALL, PIPES, Flag
@@ -28,26 +30,26 @@ def _pipe(name: str) -> str:
     return pipe
 
 
-@OPERATIONS.register("tl.ascend_pipe_barrier", lanewise=True, repeatable=False)
+@OPERATIONS.register("tl.ascend_pipe_barrier", lanewise=True, repeatable=False, blockwise=True)
 def _barrier(core: Core, call: ir.Call) -> None:
     core.pipes.barrier(_pipe(core.eval(call.args[0])))
 
 
-@OPERATIONS.register("tl.ascend_set_flag", "tl.ascend_wait_flag")
+@OPERATIONS.register("tl.ascend_set_flag", "tl.ascend_wait_flag", blockwise=True)
 def _flag(core: Core, call: ir.Call) -> None:
     source, _, target = core.eval(call.args[0]).partition("_")
     flag = Flag(_pipe(source), _pipe(target), core.integer(call.args[1]))
     (core.pipes.set if call.name == "tl.ascend_set_flag" else core.pipes.wait)(flag)
 
 
-@OPERATIONS.register("tl.ascend_get_buf")
+@OPERATIONS.register("tl.ascend_get_buf", blockwise=True)
 def _lock(core: Core, call: ir.Call) -> None:
     if not 0 <= (lock := core.integer(call.args[1])) < _LOCKS:
         core.fail_later(Code.LOCK_MISUSED, f"There is no lock {lock}. A core has the locks 0 to {_LOCKS - 1}.")
     core.pipes.lock(_pipe(core.eval(call.args[0])), lock, blocks=not core.integer(call.args[2]))
 
 
-@OPERATIONS.register("tl.ascend_rls_buf")
+@OPERATIONS.register("tl.ascend_rls_buf", blockwise=True)
 def _unlock(core: Core, call: ir.Call) -> None:
     core.pipes.unlock(_pipe(core.eval(call.args[0])), core.integer(call.args[1]))
 
@@ -72,9 +74,11 @@ def _set_atomic_none(core: Core, call: ir.Call) -> None:
     core.modes.atomic = None
 
 
-@OPERATIONS.register("tl.ascend_set_copy_pad_value")
+@OPERATIONS.register("tl.ascend_set_copy_pad_value", blockwise=True)
 def _set_pad_value(core: Core, call: ir.Call) -> None:
     core.modes.pad = array(core, call.args[0])
+    if np.ndim(core.modes.pad):
+        raise Unsupported("a padding value that differs by lane")
 
 
 @OPERATIONS.register("tl.ascend_set_hf32_mode")

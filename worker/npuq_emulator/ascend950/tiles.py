@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import access, dtypes, ir, registers
+from npuq_emulator.interpreter import access, dtypes, ir, lanes, loops, registers
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import array
 from npuq_emulator.interpreter.faults import Unsupported
@@ -36,7 +36,7 @@ def identity(kind: str | None, dtype: dtypes.DType) -> Any:
     return {"max": low, "min": high, "bitand": -1}.get(kind or "", 0)
 
 
-@OPERATIONS.register("tl.tileop.fill")
+@OPERATIONS.register("tl.tileop.fill", blockwise=True)
 def _fill(core: Core, call: ir.Call) -> None:
     region, value = call.args[0], array(core, call.args[1])
     if registers.holds(core, region.buffer):
@@ -44,37 +44,38 @@ def _fill(core: Core, call: ir.Call) -> None:
             registers.put(core, key, access.plain(dtypes.cast(value, dtypes.numpy(region.buffer.dtype))))
     else:
         core.pipes.issue("MTE2" if region.buffer.scope.startswith("shared.l1") else "S")
-        core.write(_window(core, region), value)
+        core.write(window := _window(core, region), lanes.followed_by(value, len(window.shape)))
 
 
-@OPERATIONS.register("tl.tileop.reduce", pipe="V")
+@OPERATIONS.register("tl.tileop.reduce", blockwise=True, pipe="V")
 def _reduce(core: Core, call: ir.Call) -> None:
     source, target = _window(core, call.args[0]), _window(core, call.args[1])
     kind, axis, clear = map(core.eval, call.args[2:5])
     values = dtypes.widen(dtypes.cast(core.read(source), target.view.dtype))
     values = np.abs(values) if kind.startswith("abs") else values
-    result = COMBINE[kind].reduce(values, axis, dtype=values.dtype).reshape(target.shape)
+    blocks = values.shape[: values.ndim - len(source.shape)]
+    result = COMBINE[kind].reduce(values, axis + len(blocks), dtype=values.dtype).reshape(blocks + target.shape)
     core.write(target, result if clear else COMBINE[kind](dtypes.widen(core.read(target)), result))
 
 
-@OPERATIONS.register("tl.tileop.reducer_init", pipe="V")
+@OPERATIONS.register("tl.tileop.reducer_init", blockwise=True, pipe="V")
 def _reducer_init(core: Core, call: ir.Call) -> None:
     window = _window(core, call.args[0])
-    given = len(call.args) > 1
-    core.write(window, array(core, call.args[1]) if given else identity(window.view.buffer.reducer, window.view.dtype))
+    start = array(core, call.args[1]) if call.args[1:] else identity(window.view.buffer.reducer, window.view.dtype)
+    core.write(window, lanes.followed_by(start, len(window.shape)))
 
 
-@OPERATIONS.register("tl.reducer_update", lanewise=True, repeatable=False)
+@OPERATIONS.register("tl.reducer_update", lanewise=True, repeatable=False, blockwise=True)
 def _reducer_update(core: Core, call: ir.Call) -> None:
     target: ir.Load = call.args[0]
     window, mask, _ = access.locate(core, target.buffer, target.indices)
     # Outside T.Parallel every thread comes here, but the update counts once.
     axes = core.axes
-    core.axes = tuple(type(axis)(axis.kind, 1) if axis.kind == "thread" else axis for axis in axes)
+    core.axes = loops.as_one_thread(axes)
     access.accumulate(core, window, array(core, call.args[1]), mask, COMBINE[str(target.buffer.reducer)], None)
     core.axes = axes
 
 
-@OPERATIONS.register("tl.tileop.finalize_reducer_v2", pipe="V")
+@OPERATIONS.register("tl.tileop.finalize_reducer_v2", blockwise=True, pipe="V")
 def _finalize_reducer(core: Core, call: ir.Call) -> None:
     core.write(_window(core, call.args[1]), core.read(_window(core, call.args[0])))

@@ -74,7 +74,7 @@ def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tup
         values = [
             v if vector else np.asarray(lanes.wide(v))[..., None] for v, vector in zip(values, vectors, strict=True)
         ]
-        mask = None if mask is None else mask[..., None]
+        mask = lanes.followed_by(mask, 1)
     if buffer.scope == "global" and core.launch.dialect.guards_global:
         mask = _guard(core, view, values, mask)
     elif buffer.scope == "local.fragment":
@@ -83,41 +83,34 @@ def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tup
 
 
 def gather(core: "Core", window: Window, mask: Any = None, depth: int = 0, overhang: int = 0) -> Array:
-    """A copy of the elements, with 0 for those that the mask leaves out. `overhang` allows reading past the end."""
-    if mask is None:
-        _require_within(window, overhang)
-    else:
-        offsets = np.where(mask, window.offsets(), 0)
-        window = Window(window.view, offsets, offsets.shape, None)
-        _require_within(window, overhang)
-    for log in core.undo_logs:
-        log.note(core, window, mask, depth, writes=False)
+    """A copy of the active lanes' elements. `overhang` allows reading past the end."""
+    window, mask = _reach(core, window, mask, depth, overhang, writes=False)
     if mask is None:
         return core.read(window, by_element=True).copy(order="K")
     values = np.zeros(window.shape, window.view.dtype)
     active = np.broadcast_to(mask, window.shape)
-    values[active] = core.read(_pick(window, active), by_element=True)
+    values[active] = core.read(window.picked(active), by_element=True)
     return values
 
 
 def scatter(core: "Core", window: Window, values: Any, mask: Any = None, depth: int = 0) -> None:
-    shape = np.broadcast_shapes(window.shape, np.shape(values), np.shape(mask))
-    lane_shape = shape[: len(shape) - depth]
-    if any(size > axis.extent for size, axis in zip(reversed(lane_shape), core.axes, strict=False)):
+    window, remaining = _reach(core, window, mask, depth, 0, writes=True)
+    if remaining is not mask:
+        values = np.where(mask, values, window.get())
+    shape = np.broadcast_shapes(window.shape, np.shape(values))
+    if any(size > axis.extent for size, axis in zip(shape[: len(shape) - depth][::-1], core.axes, strict=False)):
         raise Unsupported("a thread's own value inside T.Parallel")
-    whole = window
-    if mask is not None or shape != window.shape:
-        active = np.broadcast_to(True if mask is None else mask, shape)
-        window, values = _pick(window, active), np.broadcast_to(values, shape)[active]
-    _require_within(window, 0)
+    if remaining is not None or shape != window.shape:
+        active = np.broadcast_to(True if remaining is None else remaining, shape)
+        window, values = window.picked(active), np.broadcast_to(values, shape)[active]
     for log in core.undo_logs:
-        log.note(core, whole, mask, depth, writes=True)
         log.save(window)
     core.write(window, values, by_element=True)
 
 
 def accumulate(core: "Core", window: Window, values: Any, mask: Any, combine: np.ufunc, atomic: str | None) -> None:
     """Combine every active lane's value into its element, though several lanes may share one."""
+    window, _ = _reach(core, window, mask, 0, 0, writes=True)
     shape = np.broadcast_shapes(core.shape, window.shape, np.shape(values))
     values = np.broadcast_to(dtypes.widen(values), shape)
     if mask is None:
@@ -127,31 +120,40 @@ def accumulate(core: "Core", window: Window, values: Any, mask: Any, combine: np
         offsets = window.offsets()
     else:
         active = np.broadcast_to(mask, shape)
-        offsets, values = _pick(window, active).offset, values[active]
+        offsets, values = window.picked(active).offset, values[active]
     if not offsets.size:
         return
     order = np.argsort(offsets, axis=None, kind="stable")
     targets, firsts = np.unique(offsets.reshape(-1)[order], return_index=True)
     totals = combine.reduceat(values.reshape(-1)[order], firsts, dtype=values.dtype)
-    window = Window(window.view, targets, targets.shape, None)
-    _require_within(window, 0)
+    window = Window.at(window.view, targets)
     if not atomic:
         totals = combine(dtypes.widen(core.read(window, by_element=True)), totals)
     core.write(window, totals, atomic, by_element=True)
 
 
-def _pick(window: Window, active: Array) -> Window:
-    offsets = np.broadcast_to(window.offsets(), active.shape)[active]
-    return Window(window.view, offsets, offsets.shape, None)
+def _reach(core: "Core", window: Window, mask: Any, depth: int, overhang: int, writes: bool) -> tuple[Window, Any]:
+    """Check and log an access. Gives its window in each block's own memory, and the mask that must still be heeded."""
+    # A block that is idle may as well read its own memory, and write back what is there. That needs no gather.
+    is_by_block = mask is not None and window.view.storage.copies > 1 and mask.shape == (core.block.count, *[1] * depth)
+    if is_by_block and not window.is_gathered and _stray(window, overhang) is None:
+        mask = None
+    if mask is not None:
+        window = Window.at(window.view, np.where(mask, window.offsets(), 0))
+    if (stray := _stray(window, overhang)) is not None:
+        raise OutOfBounds(f"Index {window.view.index(stray)} lies outside {window.view.describe()}.")
+    for log in core.undo_logs:
+        log.note(window, mask, depth, writes)
+    core.claim(window, mask, depth)
+    return window.in_each_copy(depth), mask
 
 
-def _require_within(window: Window, overhang: int) -> None:
+def _stray(window: Window, overhang: int) -> int | None:
+    """An offset that lies outside the storage."""
     if 0 in window.shape:
-        return
-    view = window.view
+        return None
     low, high = window.bounds()
-    if low < 0 or high >= view.size + overhang:
-        raise OutOfBounds(f"Index {view.index(low if low < 0 else high)} lies outside {view.describe()}.")
+    return low if low < 0 else high if high >= window.view.size + overhang else None
 
 
 def _outside(view: View, indices: list[Any], mask: Any) -> tuple[Any, list[int]] | None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from npuq_base import poison
 from npuq_base.findings import Code, Finding, SourceLocation
-from npuq_emulator.interpreter import dtypes, ir, memory
+from npuq_emulator.interpreter import access, dtypes, ir, lanes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
 from npuq_emulator.interpreter.faults import Unsupported
-from npuq_emulator.interpreter.lanes import Axis
+from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.interpreter.sync.hazards import Access, History
@@ -92,7 +92,9 @@ class Launch:
     cube_cores: int = 0
     """Of the chip."""
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
+    block_count: int = 0
     blocks: list["Block"] = field(default_factory=list)
+    """Those that are running."""
     grid: int = 0
     """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
     loops: dict[tuple[ir.For, int], "LoopNotes"] = field(default_factory=dict)
@@ -104,6 +106,10 @@ class Launch:
     """At the end, how many elements of each tensor were written."""
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
 
+    def begin_grid(self, block_count: int) -> None:
+        self.grid += 1
+        self.block_count, self.history = block_count, History()
+
     def tag(self, buffer: ir.Buffer) -> int:
         """The NaN tag that fills this buffer until it is written."""
         return self.tags.setdefault(buffer, _TAGS[len(self.tags) % len(_TAGS)])
@@ -111,9 +117,12 @@ class Launch:
 
 @dataclass(eq=False)
 class Block:
+    """One block, or a group of `count` blocks from `index` on, which run as lanes."""
+
     launch: Launch
     index: int
     env: dict[ir.Var, Any]
+    count: int = 1
     cube: "Core | None" = None
     vectors: list["Core"] = field(default_factory=list)
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
@@ -124,13 +133,16 @@ class Block:
     served: int = 0
     """How many of those arrivals the cube has dealt with."""
 
+    def __str__(self) -> str:
+        return f"block {self.index}" if self.count == 1 else f"blocks {self.index} to {self.index + self.count - 1}"
+
     def add_cube(self) -> "Core":
-        self.cube = Core(self, "cube", 0, f"the cube core of block {self.index}")
+        self.cube = Core(self, "cube", 0, f"the cube core of {self}")
         return self.cube
 
     def add_vector(self) -> "Core":
         sid = len(self.vectors)
-        self.vectors.append(Core(self, "vector", sid, f"vector core {sid} of block {self.index}"))
+        self.vectors.append(Core(self, "vector", sid, f"vector core {sid} of {self}"))
         return self.vectors[-1]
 
     def free(self) -> None:
@@ -156,13 +168,17 @@ class Core:
         self.clock: Clock = {name: 1}
         self.flags: defaultdict[Any, deque[Signal]] = defaultdict(deque)
         # Blocks differ in their data, and the last in its tails. Checking all would take three times as long.
-        is_sampled = kind != "host" and block.index in (0, len(self.launch.blocks) - 1)
+        is_sampled = kind != "host" and block.index in (0, self.launch.block_count - 1)
         dialect = self.launch.dialect
         self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
-        self.axes: tuple[Axis, ...] = ()
+        self.axes: tuple[Axis, ...] = (Axis("block", block.count),) if block.count > 1 else ()
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
         """The lanes that are active; `None` is all."""
+        self.skipping: Any = False
+        """The lanes that have left this iteration of the innermost loop."""
+        self.broken_out: Any = False
+        """Those of them that have left the loop."""
         self.undo_logs: list[UndoLog] = []
         self.stand_in: Core | None = None
         """The cube, while it runs an `OnCube` in this core's coroutine."""
@@ -171,16 +187,40 @@ class Core:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in reversed(self.axes))
 
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        """Those within a block."""
+        return self.axes[self.block.count > 1 :]
+
+    def is_by_block(self, value: Any) -> bool:
+        """Whether a mask or a value is the same throughout each block."""
+        rank = max(value.terms) + 1 if isinstance(value, Affine) else np.ndim(value)
+        return rank <= (self.block.count > 1)
+
     def eval(self, expr: ir.Expr) -> Any:
         return evaluate(self, expr)
 
     def integer(self, expr: ir.Expr) -> int:
         value = expr.value if type(expr) is ir.Const else evaluate(self, expr)
+        return value if type(value) is int else lanes.uniform(self.by_block(value))
+
+    def by_block(self, value: Any) -> Any:
+        """An integer as an int, or as an array if the blocks of a group disagree. Idle ones get an active one's."""
         if type(value) is int:
             return value
-        if not isinstance(value, int | np.integer | np.bool_):
+        if not self.is_by_block(value):
             raise Unsupported("a size, offset or mode that differs by thread")
-        return int(value)
+        if not np.ndim(values := lanes.wide(value)):
+            return int(values)
+        if self.mask is not None:
+            values, active = np.broadcast_arrays(values, self.mask.reshape(-1, self.mask.shape[-1]).any(0))
+            values = np.where(active, values, values[active][0])
+        return values if (values != values[0]).any() else int(values[0])
+
+    def corner(self, region: ir.Region) -> tuple[Any, ...]:
+        if self.block.count == 1 or region.buffer.scope != "global":
+            return tuple(map(self.integer, region.starts))
+        return tuple(self.by_block(self.eval(start)) for start in region.starts)
 
     def view(self, buffer: ir.Buffer) -> View:
         storage = self.memory.get(buffer) or self._storage(buffer.owner)
@@ -194,7 +234,7 @@ class Core:
         return view
 
     def tile(self, region: ir.Region) -> Tile:
-        starts, extents = tuple(map(self.integer, region.starts)), tuple(map(self.integer, region.extents))
+        starts, extents = self.corner(region), tuple(map(self.integer, region.extents))
         return Tile(self.view(region.buffer), starts, (1,) * (len(starts) - len(extents)) + extents)
 
     def touch(self, window: Window, direction: int, by_element: bool = False, is_atomic: bool = False) -> None:
@@ -208,15 +248,23 @@ class Core:
         when = pipes.issued[pipe], self.clock[self.name]
         self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when))
 
+    def claim(self, window: Window, mask: Any, depth: int) -> None:
+        shadow = window.view.storage.shadow
+        if self.block.count > 1 and shadow and window.view.buffer.owner.is_written:
+            shadow.claim(self, window, mask, depth)
+
     def borrow(self, window: Window, direction: int) -> Array:
         """On-chip memory itself, for an operation that works in place."""
         self.touch(window, direction)
-        return window.get()
+        return window.in_each_copy(len(window.shape)).get()
 
     def read(self, window: Window, by_element: bool = False) -> Array:
         """The elements; a strided window's are not copied."""
         self.touch(window, ir.READ, by_element)
         shadow = window.view.storage.shadow
+        if self.block.count > 1 and not by_element:
+            self.claim(window, lanes.followed_by(self.mask, len(window.strides)), len(window.strides))
+            window = window.in_each_copy(len(window.shape))
         return shadow.read(self, window) if shadow else window.get()
 
     def write(self, window: Window, values: Any, atomic: str | None = None, by_element: bool = False) -> None:
@@ -224,6 +272,13 @@ class Core:
         self.touch(window, ir.WRITE, by_element, bool(atomic))
         dtype = window.view.dtype
         values = dtypes.cast(values, dtype)
+        if self.block.count > 1 and not by_element:
+            if window.view.storage.shadow:
+                access.scatter(
+                    self, window, values, lanes.followed_by(self.mask, len(window.strides)), len(window.strides)
+                )
+                return
+            window = window.in_each_copy(len(window.shape))
         if atomic:
             values = dtypes.cast(COMBINE[atomic](dtypes.widen(window.get()), dtypes.widen(values)), dtype)
         if shadow := window.view.storage.shadow:
@@ -267,7 +322,8 @@ class Core:
             if dtypes.split(buffer.dtype)[1] > 1:
                 raise Unsupported(f"a {buffer.scope} buffer of {buffer.dtype}")
             dtype = dtypes.numpy(buffer.dtype)
-            home[buffer] = storage = memory.allocate(dtype, self._elements(buffer), self.launch.tag(buffer))
+            copies = 1 if buffer.scope == "global" else self.block.count
+            home[buffer] = storage = memory.allocate(dtype, self._elements(buffer), self.launch.tag(buffer), copies)
             if buffer.scope == "global":
                 storage.shadow = ShadowMemory(storage.size, dtype.itemsize)
         return home[buffer]

@@ -50,6 +50,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "And": operator.and_,
     "Or": operator.or_,
 }
+_DIVISIONS = ("Div", "Mod", "FloorDiv", "FloorMod")
 
 
 def evaluate(core: "Core", expr: Any) -> Any:
@@ -92,6 +93,9 @@ def under(core: "Core", condition: Any, expr: ir.Expr) -> Any:
     outer = core.mask
     core.mask = lanes.both(outer, condition)
     try:
+        if not core.mask.any():
+            width = dtypes.split(expr.dtype)[1]
+            return np.zeros(width if width > 1 else (), dtypes.numpy(expr.dtype))
         return array(core, expr)
     finally:
         core.mask = outer
@@ -106,15 +110,22 @@ def _binary(core: "Core", expr: ir.Binary) -> Any:
         try:
             result = OPERATORS[name](left, right)
         except ZeroDivisionError:
-            raise Fault(Code.DIVISION_BY_ZERO, "An integer is divided by zero.", "runtime_error") from None
+            raise _division_by_zero() from None
         return result if type(result) is bool else dtypes.wrap(result, dtypes.numpy(expr.dtype))
     if isinstance(left, int | Affine) and isinstance(right, int | Affine) and expr.left.dtype in ("int32", "int64"):
         result = _affine(name, left, right)
         if result is not None:
             return result
     dtype = dtypes.numpy(expr.left.dtype)
-    result = OPERATORS[name](dtypes.widen(access.typed(left, dtype)), dtypes.widen(access.typed(right, dtype)))
-    return access.plain(dtypes.cast(result, dtypes.numpy(expr.dtype)))
+    left, right = dtypes.widen(access.typed(left, dtype)), dtypes.widen(access.typed(right, dtype))
+    is_scalar_division = name in _DIVISIONS and dtype.kind in "iu" and not core.inner_axes
+    if is_scalar_division and np.any(lanes.both(core.mask, right == 0)):
+        raise _division_by_zero()
+    return access.plain(dtypes.cast(OPERATORS[name](left, right), dtypes.numpy(expr.dtype)))
+
+
+def _division_by_zero() -> Fault:
+    return Fault(Code.DIVISION_BY_ZERO, "An integer is divided by zero.", "runtime_error")
 
 
 def _logical(core: "Core", expr: ir.Binary, left: Any) -> Any:

@@ -1,7 +1,7 @@
 """Loop iterations side by side.
 
 Each enclosing loop that runs as lanes is one array axis. The innermost loop is the first axis, so that the values of
-outer loops broadcast as they are.
+outer loops broadcast as they are. Where a group of blocks runs at once, they are the outermost axis.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,21 @@ from typing import Any, Literal
 import numpy as np
 
 from npuq_emulator.interpreter.dtypes import Array
+from npuq_emulator.interpreter.faults import Unsupported
 
 
 @dataclass(frozen=True, slots=True)
 class Axis:
-    kind: Literal["thread", "parallel", "serial"]
+    kind: Literal["block", "thread", "parallel", "serial"]
     extent: int
+
+
+class Diverges(Unsupported):
+    """The blocks of a group disagree on a size, so a statement must run once for each of its values."""
+
+    def __init__(self, values: Array) -> None:
+        super().__init__("a size that differs by block")
+        self.parts = (values == value for value in np.unique(values))
 
 
 class Affine:
@@ -78,12 +87,27 @@ def wide(value: Any) -> Any:
 
 def bounds(value: Any) -> tuple[int, int]:
     """The least and the greatest of an integer value."""
+    if type(value) is int:
+        return value, value
     if isinstance(value, Affine):
         reach = [stride * (extent - 1) for stride, extent in value.terms.values()]
         return value.base + sum(r for r in reach if r < 0), value.base + sum(r for r in reach if r > 0)
     if isinstance(value, np.ndarray):
         return int(value.min()), int(value.max())
     return int(value), int(value)
+
+
+def uniform(value: Any) -> int:
+    """The integer that all blocks of a group have."""
+    low, high = bounds(value)
+    if low != high:
+        raise Diverges(value)
+    return low
+
+
+def room(start: Any, extent: int, size: int) -> int:
+    """How much of a range lies before the end of its axis."""
+    return max(0, min(extent, size - start)) if type(start) is int else uniform(np.clip(size - start, 0, extent))
 
 
 def is_multiple(value: Any, unit: int) -> bool:
@@ -98,3 +122,13 @@ def both(mask: Any, other: Any) -> Any:
     if mask is None or other is None:
         return other if mask is None else mask
     return mask & other
+
+
+def covers(mask: Any, other: Any) -> bool:
+    """Whether every lane of the other mask is in this one."""
+    return mask is None or mask is other or bool(np.all(mask if other is None else mask | ~other))
+
+
+def followed_by(value: Any, depth: int) -> Any:
+    """A mask or a value for each lane, shaped to meet arrays that have so many axes after the lanes'."""
+    return value[(..., *[None] * depth)] if isinstance(value, np.ndarray) else value

@@ -9,7 +9,7 @@ import numpy as np
 from npuq_base import poison
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, statements
-from npuq_emulator.interpreter.core import Block, Core, Dialect, Launch
+from npuq_emulator.interpreter.core import Block, Core, Launch
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.memory import Storage, View
@@ -21,18 +21,6 @@ _RANGES_NAMED = 4
 def host(launch: Launch, scalars: dict[ir.Var, Any]) -> Core:
     """What runs the statements outside `T.Kernel`."""
     return Core(Block(launch, 0, scalars), "host", 0, "the host")
-
-
-def missing(program: ir.Program, dialect: Dialect) -> list[Finding]:
-    """One finding for each operation that the program uses and the dialect lacks."""
-    lacking: dict[str, SourceLocation | None] = {}
-    location = None
-    for node in ir.walk(program.body):
-        if isinstance(node, ir.Stmt):
-            location = node.location
-        elif isinstance(node, ir.Call) and node.name not in dialect.operations:
-            lacking.setdefault(node.name, location)
-    return [Unsupported(name, location).finding() for name, location in lacking.items()]
 
 
 def run(

@@ -1,16 +1,17 @@
 """Loops: as lanes where that gives the same result, else one iteration after another."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from npuq_emulator.interpreter import ir, lanes, registers
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.faults import Fault, Unsupported
-from npuq_emulator.interpreter.lanes import Affine, Axis
+from npuq_emulator.interpreter.lanes import Affine, Axis, Diverges
 from npuq_emulator.interpreter.memory import Pointer
 from npuq_emulator.interpreter.registers import Key
 from npuq_emulator.interpreter.undo_log import Carried, UndoLog
@@ -20,12 +21,8 @@ Run = Callable[[Core, ir.Stmt], Steps]
 MAX_LANES = 1 << 20
 
 
-class Break(Exception):
-    pass
-
-
-class Continue(Exception):
-    pass
+class _Leave(Exception):
+    """Every active lane has left this iteration."""
 
 
 @dataclass
@@ -45,23 +42,49 @@ def masked(core: Core, condition: Any, steps: Steps) -> Steps:
         return
     core.mask = None if mask.all() else mask
     try:
-        yield from steps
+        with suppress(_Leave):
+            yield from steps
     finally:
         core.mask = outer
+    if core.skipping is not False and not _go_on_without(core, outer, core.skipping):
+        raise _Leave
 
 
-def require_collective(core: Core, name: str) -> None:
-    """A whole-tile operation is run once, on behalf of all threads."""
-    if core.mask is not None or core.axes[-1].kind != "thread":
-        raise Unsupported(f"{name} inside T.Parallel, or in some threads only")
+def leave(core: Core, for_good: bool) -> NoReturn:
+    """`continue` or `break`, for the active lanes."""
+    active = np.True_ if core.mask is None else core.mask
+    core.skipping = core.skipping | active
+    if for_good:
+        core.broken_out = core.broken_out | active
+    raise _Leave
+
+
+def _go_on_without(core: Core, mask: Any, gone: Any) -> bool:
+    core.mask = lanes.both(mask, ~gone)
+    return bool(core.mask.any())
+
+
+def _iterate(core: Core, iterations: Iterator[Steps]) -> Steps:
+    outer = core.mask, core.skipping, core.broken_out
+    core.skipping = core.broken_out = False
+    try:
+        for steps in iterations:
+            with suppress(_Leave):
+                yield from steps
+            core.mask, core.skipping = outer[0], core.broken_out
+            if core.broken_out is not False and not _go_on_without(core, outer[0], core.broken_out):
+                return
+    finally:
+        core.mask, core.skipping, core.broken_out = outer
 
 
 def run_while(core: Core, loop: ir.While, run: Run) -> Steps:
-    active: Any = True
-    while np.any(active := lanes.both(core.mask, active & core.eval(loop.condition))):
-        steps = run(core, loop.body)
-        if (yield from _iteration(masked(core, active, steps) if np.ndim(active) else steps)):
-            return
+    def iterations() -> Iterator[Steps]:
+        active: Any = True
+        while np.any(active := lanes.both(core.mask, active & core.eval(loop.condition))):
+            yield masked(core, active, run(core, loop.body)) if np.ndim(active) else run(core, loop.body)
+
+    return _iterate(core, iterations())
 
 
 def run_for(core: Core, loop: ir.For, run: Run) -> Steps:
@@ -69,38 +92,27 @@ def run_for(core: Core, loop: ir.For, run: Run) -> Steps:
     if step <= 0:
         raise Unsupported("a loop whose step is not positive")
     if not isinstance(extent, int):
-        yield from _ragged(core, loop, run, start, -(-lanes.wide(extent) // step), step)
-        return
+        extent = core.by_block(extent) if core.is_by_block(extent) else lanes.wide(extent)
     count, first = -(-extent // step), 0
-    if loop.kind == "parallel":
+    if loop.kind == "parallel" and isinstance(count, int):
         if count > 0:
             yield from _parallel(core, loop, run, start, count, step)
         return
-    if count > 1 and count * math.prod(core.shape) <= MAX_LANES:
+    if loop.kind == "parallel" and core.is_by_block(count):
+        for part in Diverges(count).parts:
+            yield from masked(core, part, run_for(core, loop, run))
+        return
+    if isinstance(count, int) and count > 1 and count * math.prod(core.shape) <= MAX_LANES:
         first = yield from _try_as_lanes(core, loop, run, start, count, step)
-    for index in range(first, count):
-        core.env[loop.var] = start + index * step if isinstance(start, int) else lanes.add(start, index * step)
-        if (yield from _iteration(run(core, loop.body))):
-            return
 
+    def iterations() -> Iterator[Steps]:
+        """Each lane may have its own number of them."""
+        most = count if isinstance(count, int) else np.where(True if core.mask is None else core.mask, count, 0).max()
+        for index in range(first, most):
+            core.env[loop.var] = start + index * step if isinstance(start, int) else lanes.add(start, index * step)
+            yield run(core, loop.body) if isinstance(count, int) else masked(core, index < count, run(core, loop.body))
 
-def _iteration(steps: Steps) -> Any:
-    """Returns whether the loop is to end."""
-    try:
-        yield from steps
-    except Continue:
-        pass
-    except Break:
-        return True
-    return False
-
-
-def _ragged(core: Core, loop: ir.For, run: Run, start: Any, counts: Any, step: int) -> Steps:
-    """Each lane has its own number of iterations."""
-    for index in range(int(np.max(np.where(True if core.mask is None else core.mask, counts, 0)))):
-        core.env[loop.var] = lanes.add(start, index * step)
-        if (yield from _iteration(masked(core, index < counts, run(core, loop.body)))):
-            return
+    yield from _iterate(core, iterations())
 
 
 def _counter(core: Core, start: Any, count: int, step: int) -> Any:
@@ -108,18 +120,22 @@ def _counter(core: Core, start: Any, count: int, step: int) -> Any:
     return lanes.add(start, Affine(0, {len(core.axes) - 1: (step, count)}))
 
 
+def as_one_thread(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """For work that the threads share out, instead of each doing it all."""
+    return tuple(Axis("thread", 1) if axis.kind == "thread" else axis for axis in axes)
+
+
 def _parallel(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int) -> Steps:
     outer = core.axes
-    if outer and outer[0].kind == "thread" and outer[0].extent > 1:
-        if core.mask is not None and len(outer) == 1:
-            raise Unsupported("T.Parallel in some threads only")
-        # The threads share the iterations out, instead of each running them all.
-        core.axes = (Axis("thread", 1), *outer[1:])
-    core.axes += (Axis("parallel", count),)
+    if [axis.kind for axis in core.inner_axes] == ["thread"] and not core.is_by_block(core.mask):
+        raise Unsupported("T.Parallel in some threads only")
+    core.axes = (*as_one_thread(outer), Axis("parallel", count))
     core.env[loop.var] = _counter(core, start, count, step)
     core.undo_logs.append(log := UndoLog(core, on_trial=False))
     try:
         yield from run(core, loop.body)
+    except _Leave:
+        raise Unsupported("break or continue in T.Parallel") from None
     finally:
         core.undo_logs.pop()
         core.axes = outer
@@ -128,7 +144,7 @@ def _parallel(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: 
 
 def _try_as_lanes(core: Core, loop: ir.For, run: Run, start: Any, count: int, step: int) -> Any:
     """Returns how many iterations are done."""
-    key = (loop, len(core.axes))
+    key = (loop, len(core.inner_axes))
     if key not in core.launch.loops:
         core.launch.loops[key] = LoopNotes(_is_lanewise(core, loop.body))
     notes = core.launch.loops[key]

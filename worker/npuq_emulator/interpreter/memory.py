@@ -29,13 +29,16 @@ class Storage:
     """How many of them belong to the buffer."""
     shadow: "ShadowMemory | None" = None
     """Tensors have one."""
+    copies: int = 1
+    """Each block of a group has its own, one after another. Addresses and bounds are those of the first."""
     views: dict[ir.Buffer, "View"] = field(default_factory=dict)
 
 
-def allocate(dtype: DType, count: int, tag: int) -> Storage:
+def allocate(dtype: DType, count: int, tag: int, copies: int = 1) -> Storage:
     size = -(-count * dtype.itemsize // BLOCK) * BLOCK
     filling = dtypes.tagged(dtype, tag) if dtypes.has_tags(dtype) else poison.pattern(dtype.name, dtype.itemsize)
-    return Storage(np.full((size + SLACK) // dtype.itemsize, filling, f"i{dtype.itemsize}").view(np.uint8), size)
+    data = np.full((size + SLACK) // dtype.itemsize * copies, filling, f"i{dtype.itemsize}")
+    return Storage(data.view(np.uint8), size, copies=copies)
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -79,9 +82,9 @@ class View:
             index[axis], rest = divmod(rest, self.strides[axis] or 1)
         return index
 
-    def window(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> "Window":
+    def window(self, offset: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> "Window":
         """Strided elements, all of which must lie in the storage."""
-        window = Window(self, offset, shape, row_major(shape) if strides is None else strides)
+        window = Window.at(self, offset, shape, row_major(shape) if strides is None else strides)
         if 0 not in shape:
             for address in window.bounds():
                 if not 0 <= address < self.size:
@@ -95,12 +98,12 @@ class View:
 
 @dataclass(eq=False, slots=True)
 class Window:
-    """Some elements of a view: strided from one offset, or, with no strides, gathered from an array of offsets."""
+    """Some elements of a view: strided from one offset, or from each of an array of them, whose axes come first."""
 
     view: View
     offset: Any
     shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
+    strides: tuple[int, ...]
 
     @classmethod
     def at(cls, view: View, address: Any, shape: tuple[int, ...] = (), strides: tuple[int, ...] = ()) -> "Window":
@@ -108,16 +111,25 @@ class Window:
         if isinstance(address, Affine):
             lane_shape, lane_strides = address.geometry()
             return cls(view, address.base, lane_shape + shape, lane_strides + strides)
-        if not isinstance(address, np.ndarray):
-            return cls(view, address, shape, strides)
-        offsets = address.reshape(address.shape + (1,) * len(shape)) + cls(view, 0, shape, strides).offsets()
-        return cls(view, offsets, offsets.shape, None)
+        return cls(view, address, address.shape + shape if isinstance(address, np.ndarray) else shape, strides)
+
+    @property
+    def is_gathered(self) -> bool:
+        return isinstance(self.offset, np.ndarray)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """Of the axes that have a stride."""
+        return self.shape[len(self.shape) - len(self.strides) :]
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.extents, self.strides, row_major(self.extents), strict=True)
+        return all(extent == 1 or stride == dense for extent, stride, dense in axes)
 
     def bounds(self) -> tuple[int, int]:
-        if self.strides is None:
-            return lanes.bounds(self.offset)
-        low = high = self.offset
-        for extent, stride in zip(self.shape, self.strides, strict=True):
+        low, high = lanes.bounds(self.offset)
+        for extent, stride in zip(self.extents, self.strides, strict=True):
             if stride < 0:
                 low += (extent - 1) * stride
             else:
@@ -126,10 +138,28 @@ class Window:
 
     def offsets(self) -> Array:
         offsets = np.asarray(self.offset)
-        if self.strides is not None:
-            for extent, stride in zip(self.shape, self.strides, strict=True):
-                offsets = offsets[..., None] + np.arange(extent) * stride
+        for extent, stride in zip(self.extents, self.strides, strict=True):
+            offsets = offsets[..., None] + np.arange(extent) * stride
         return offsets
+
+    def picked(self, active: Array) -> "Window":
+        """The elements under a mask, as one row."""
+        return Window.at(self.view, np.broadcast_to(self.offsets(), active.shape)[active])
+
+    def in_each_copy(self, depth: int) -> "Window":
+        """These elements of each block's own copy. `depth` axes follow that of the blocks."""
+        storage = self.view.storage
+        if storage.copies == 1:
+            return self
+        step = storage.data.size // storage.copies // self.view.dtype.itemsize
+        if self.is_gathered:
+            starts = lanes.followed_by(np.arange(storage.copies) * step, depth - len(self.strides))
+            return Window.at(self.view, self.offset + starts, self.extents, self.strides)
+        missing = depth + 1 - len(self.shape)
+        shape, strides = [1] * missing + [*self.shape], [0] * missing + [*self.strides]
+        strides[-depth - 1] = step + strides[-depth - 1] * (shape[-depth - 1] > 1)
+        shape[-depth - 1] = storage.copies
+        return Window(self.view, self.offset, tuple(shape), tuple(strides))
 
     def overlaps(self, other: "Window") -> bool:
         """Whether the two, which lie in one storage, share a byte."""
@@ -139,50 +169,52 @@ class Window:
         size, other_size = self.view.dtype.itemsize, other.view.dtype.itemsize
         if (high + 1) * size <= other_low * other_size or (other_high + 1) * other_size <= low * size:
             return False
-        if self.strides is not None and other.strides is not None:
+        if not (self.is_gathered or other.is_gathered):
             return bool(np.shares_memory(self.get(), other.get()))
         unit = max(size, other_size)
         return bool(np.isin(self.offsets() * size // unit, other.offsets() * other_size // unit).any())
 
     def get(self, data: Array | None = None, dtype: DType | None = None) -> Array:
-        """The elements, without a copy if they are strided. `data` may be bytes that shadow the storage."""
-        data = self.view.storage.data if data is None else data
-        dtype = self.view.dtype if dtype is None else dtype
-        size = dtype.itemsize
-        if self.strides is None:
-            return np.asarray(data[: data.size - data.size % size].view(dtype)[self.offset])
-        if 0 in self.shape:
-            return np.empty(self.shape, dtype)
-        return np.ndarray(self.shape, dtype, data, self.offset * size, [stride * size for stride in self.strides])
+        """The elements, without a copy unless they are gathered. `data` may be bytes that shadow the storage."""
+        memory = self._memory(data, dtype)
+        return np.asarray(memory[self.offset]) if self.is_gathered and 0 not in self.shape else memory
 
     def put(self, values: Any, data: Array | None = None, dtype: DType | None = None) -> None:
-        if self.strides is not None:
-            self.get(data, dtype)[...] = values
-            return
+        if 0 not in self.shape:
+            self._memory(data, dtype)[self.offset if self.is_gathered else ...] = values
+
+    def _memory(self, data: Array | None, dtype: DType | None) -> Array:
+        """For a gather, the first index of this array is the offset."""
         data = self.view.storage.data if data is None else data
         dtype = self.view.dtype if dtype is None else dtype
-        data[: data.size - data.size % dtype.itemsize].view(dtype)[self.offset] = values
+        if 0 in self.shape:
+            return np.empty(self.shape, dtype)
+        size = dtype.itemsize
+        strides = [stride * size for stride in self.strides]
+        if not self.is_gathered:
+            return np.ndarray(self.shape, dtype, data, self.offset * size, strides)
+        reach = sum((extent - 1) * stride for extent, stride in zip(self.extents, self.strides, strict=True))
+        return np.ndarray((data.size // size - reach, *self.extents), dtype, data, 0, [size, *strides])
 
 
 @dataclass(eq=False, slots=True)
 class Tile:
-    """A region, evaluated."""
+    """A region, evaluated. In a tensor, each block of a group may have its own start."""
 
     view: View
-    starts: tuple[int, ...]
+    starts: tuple[Any, ...]
     extents: tuple[int, ...]
 
     def valid(self) -> tuple[int, ...]:
         """The extents, cut at the buffer's far edges."""
-        axes = zip(self.starts, self.extents, self.view.shape, strict=True)
-        return tuple(max(0, min(extent, size - start)) for start, extent, size in axes)
+        return tuple(map(lanes.room, self.starts, self.extents, self.view.shape))
 
     def resized(self, extents: Any) -> "Tile":
         return Tile(self.view, self.starts, tuple(extents))
 
     def part(self, axis: int, start: int, extent: int) -> "Tile":
         starts, extents = list(self.starts), list(self.extents)
-        starts[axis] += start
+        starts[axis] = starts[axis] + start
         extents[axis] = extent
         return Tile(self.view, tuple(starts), tuple(extents))
 
@@ -193,15 +225,16 @@ class Tile:
             return Window(view, 0, tuple(max(0, extent) for extent in self.extents), view.strides)
         offset = view.offset
         for start, extent, size, stride in zip(self.starts, self.extents, view.shape, view.strides, strict=True):
-            if start < 0 or start + extent > size:
+            low, high = lanes.bounds(start)
+            if low < 0 or high + extent > size:
                 raise OutOfBounds(f"The region {self} lies outside {view.describe()}.")
-            offset += start * stride
+            offset = offset + start * stride
         if view.buffer.layout is not None:
             ranges = tuple(slice(start, start + n) for start, n in zip(self.starts, self.extents, strict=True))
-            return Window(view, view.buffer.layout[ranges], self.extents, None)
+            return Window.at(view, view.buffer.layout[ranges])
         if view.buffer.base is not None:
             return view.window(offset, self.extents, view.strides)
-        return Window(view, offset, self.extents, view.strides)
+        return Window.at(view, offset, self.extents, view.strides)
 
     def __str__(self) -> str:
         ranges = ", ".join(f"{start}:{start + n}" for start, n in zip(self.starts, self.extents, strict=True))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter.faults import Unsupported
 
 if TYPE_CHECKING:
     from npuq_emulator.interpreter.core import Core
@@ -21,16 +22,32 @@ class Operation:
     """It copes with operands that differ by lane."""
     repeatable: bool
     """It has no effect but through `access.scatter` and `registers`, so a trial of it can be taken back."""
+    blockwise: bool
+    """It can run for a group of blocks at once. Their axis comes before a tile's."""
     pipe: str | None
     """Which pipe runs it, unless it issues its own instructions or has none."""
 
 
 class Table(dict[str, Operation]):
+    def __missing__(self, name: str) -> Operation:
+        """A kernel may hold an operation that is not modelled, as long as it never gets there."""
+
+        def refuse(core: "Core", call: ir.Call) -> None:
+            raise Unsupported(name)
+
+        return Operation(refuse, lanewise=True, repeatable=False, blockwise=True, pipe=None)
+
     def register(
-        self, *names: str, lanewise: bool = False, repeatable: bool = True, pipe: str | None = None
+        self,
+        *names: str,
+        lanewise: bool = False,
+        repeatable: bool = True,
+        blockwise: bool = False,
+        pipe: str | None = None,
     ) -> Callable[[H], H]:
         def decorate(handler: H) -> H:
-            self.update(dict.fromkeys(names, Operation(handler, lanewise, repeatable, pipe)))
+            operation = Operation(handler, lanewise, repeatable, blockwise or (lanewise and repeatable), pipe)
+            self.update(dict.fromkeys(names, operation))
             return handler
 
         return decorate

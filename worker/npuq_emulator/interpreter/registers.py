@@ -19,7 +19,7 @@ Key = tuple[ir.Buffer, int]
 
 def holds(core: "Core", buffer: ir.Buffer) -> bool:
     if buffer.scope == "local":
-        return dtypes.split(buffer.dtype)[1] > 1 or (bool(core.axes) and core.axes[0].kind == "thread")
+        return dtypes.split(buffer.dtype)[1] > 1 or any(axis.kind == "thread" for axis in core.axes)
     return buffer.scope == "local.var"
 
 
@@ -39,8 +39,8 @@ def keys(core: "Core", region: ir.Region) -> list[Key]:
 
 def get(core: "Core", key: Key) -> Any:
     for log in core.undo_logs:
-        log.note_register_read(key)
-    return core.registers[key] if key in core.registers else _initial(core, key[0])
+        log.note_register_read(core, key)
+    return _held(core, key)
 
 
 def put(core: "Core", key: Key, value: Any) -> None:
@@ -71,16 +71,17 @@ def _key(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Key:
         raise Unsupported("a view of a local array as another type")
     offset = 0
     for index, extent in zip(indices, buffer.shape, strict=True):
-        value, size = core.eval(index), core.integer(extent)
-        if not isinstance(value, int):
-            raise Unsupported("an index into a local array that differs by lane")
+        value, size = core.integer(index), core.integer(extent)
         if not 0 <= value < size:
             raise OutOfBounds(f"Index {value} lies outside `{buffer.name}`, an axis of which has size {size}.")
         offset = offset * size + value
     return buffer.owner, offset
 
 
-def _initial(core: "Core", buffer: ir.Buffer) -> Any:
+def _held(core: "Core", key: Key) -> Any:
+    if key in core.registers:
+        return core.registers[key]
+    buffer = key[0]
     dtype, width = dtypes.numpy(buffer.dtype), dtypes.split(buffer.dtype)[1]
     if buffer.scope == "local.var" and width == 1:
         return dtypes.scalar(0, buffer.dtype)
@@ -91,8 +92,11 @@ def _initial(core: "Core", buffer: ir.Buffer) -> Any:
 def _merge(core: "Core", key: Key, value: Any) -> Any:
     """Inactive lanes keep what they held."""
     if isinstance(value, Pointer):
-        raise Unsupported("a pointer that is moved in some lanes only")
-    dtype, width = dtypes.numpy(key[0].dtype), dtypes.split(key[0].dtype)[1]
-    old = get(core, key)
+        if not isinstance(old := core.registers.get(key), Pointer):
+            return value
+        if old.view.storage is not value.view.storage:
+            raise Unsupported("a pointer into another buffer in each lane")
+        return replace(value, address=np.where(core.mask, lanes.wide(value.address), lanes.wide(old.address)))
+    dtype, width, old = dtypes.numpy(key[0].dtype), dtypes.split(key[0].dtype)[1], _held(core, key)
     new, old = (dtypes.cast(lanes.wide(each) if isinstance(each, Affine) else each, dtype) for each in (value, old))
     return np.where(core.mask[..., None] if width > 1 else core.mask, new, old)

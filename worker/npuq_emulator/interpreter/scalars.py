@@ -11,7 +11,7 @@ from npuq_emulator.interpreter import access, dtypes, ir, lanes, rounding
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import array, under
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.interpreter.loops import Break, Continue
+from npuq_emulator.interpreter.loops import leave
 from npuq_emulator.interpreter.memory import Pointer
 from npuq_emulator.interpreter.operations import Table
 
@@ -119,9 +119,11 @@ def _pointer(core: Core, call: ir.Call) -> Pointer:
     return Pointer(view, view.address([core.eval(index) for index in element.indices]))
 
 
-@OPERATIONS.register("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
+@OPERATIONS.register(
+    "tl.loop_break", "tirx.break_loop", "tirx.continue_loop", lanewise=True, repeatable=False, blockwise=True
+)
 def _leave(core: Core, call: ir.Call) -> None:
-    raise Continue if call.name == "tirx.continue_loop" else Break
+    leave(core, for_good=call.name != "tirx.continue_loop")
 
 
 @OPERATIONS.register("tl.device_assert", "tl.device_assert_with_msg", lanewise=True)

@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from npuq_base.findings import Code
-from npuq_emulator.interpreter import access, ir, loops, scheduler
-from npuq_emulator.interpreter.core import Block, Core, Steps, Wait
-from npuq_emulator.interpreter.faults import Fault, Unsupported
-from npuq_emulator.interpreter.lanes import Affine, Axis
-from npuq_emulator.interpreter.sync.hazards import History
+from npuq_emulator.interpreter import access, grid, ir, loops
+from npuq_emulator.interpreter.core import Core, Steps, Wait
+from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.lanes import Axis, Diverges
 from npuq_emulator.interpreter.sync.vector_clock import join
 
 VECTOR_BLOCKS = ("SIMD_VF", "SIMT_VF")
-_MOST_BLOCKS = 65_535
 
 
 def run(core: Core, stmt: Any) -> Steps:
@@ -30,15 +27,27 @@ def run(core: Core, stmt: Any) -> Steps:
             access.store(core, each.buffer, each.indices, core.eval(each.value))
         elif kind is ir.Evaluate:
             operation = core.operations[each.call.name]
-            if core.axes and not operation.lanewise:
-                loops.require_collective(core, each.call.name)
             if operation.pipe:
                 core.pipes.issue(operation.pipe)
-            result = operation.run(core, each.call)
+            result = (_collective if core.axes and not operation.lanewise else operation.run)(core, each.call)
             if type(result) is GeneratorType:
                 yield from result
         else:
             yield from _COMPOUND[kind](core, each)
+
+
+def _collective(core: Core, call: ir.Call) -> Steps:
+    """A whole-tile operation runs once for all threads, and once for all blocks of a group that agree on its sizes."""
+    if not core.is_by_block(core.mask) or any(axis.kind != "thread" for axis in core.inner_axes):
+        raise Unsupported(f"{call.name} inside T.Parallel, or in some threads only")
+    try:
+        with grid.sparing_idle_blocks(core, call):
+            result = core.operations[call.name].run(core, call)
+            if type(result) is GeneratorType:
+                yield from result
+    except Diverges as divergence:
+        for part in divergence.parts:
+            yield from loops.masked(core, part, _collective(core, call))
 
 
 def _if(core: Core, stmt: ir.If) -> Steps:
@@ -79,44 +88,20 @@ def _thread(core: Core, stmt: ir.Thread) -> Steps:
     while isinstance(inner := nest[-1].body, ir.Thread) and inner.tag.startswith(family):
         nest.append(inner)
     if family == "blockIdx" and core.kind == "host":
-        _run_grid(core, nest)
-    elif family == "threadIdx" and not core.axes:
+        grid.run(core, nest, run)
+    elif family == "threadIdx" and not core.inner_axes:
         yield from _run_threads(core, nest)
     else:
         raise Unsupported(f"a binding of {stmt.tag} here")
 
 
-def _split(index: Any, nest: list[ir.Thread], extents: list[int]) -> dict[ir.Var, Any]:
-    """The first of the nest varies fastest."""
-    values = {}
-    for thread, extent in zip(nest, extents, strict=True):
-        index, values[thread.var] = divmod(index, extent)
-    return values
-
-
-def _run_grid(host: Core, nest: list[ir.Thread]) -> None:
-    launch, extents = host.launch, [host.integer(thread.extent) for thread in nest]
-    if (count := math.prod(extents)) > _MOST_BLOCKS:
-        message = f"The kernel is launched with {count:,} blocks, and the runtime takes at most {_MOST_BLOCKS:,}."
-        raise Fault(Code.TOO_MANY_BLOCKS, f"{message} Let each block loop over several tiles.", "runtime_error")
-    launch.grid += 1
-    launch.history = History()
-    launch.blocks = [Block(launch, i, host.env | _split(i, nest, extents)) for i in range(count)]
-    programs = [each for block in launch.blocks for each in launch.dialect.plan(block, nest[-1].body)]
-    scheduler.run({core: run(core, program) for core, program in programs})
-
-
 def _run_threads(core: Core, nest: list[ir.Thread]) -> Steps:
     """SIMT threads go through each statement together."""
-    extents = [core.integer(thread.extent) for thread in nest]
-    count = math.prod(extents)
-    core.env |= _split(np.arange(count, dtype=np.int32), nest, extents)
-    for thread, extent in zip(nest, extents, strict=True):
-        if extent in (1, count):
-            core.env[thread.var] = 0 if extent == 1 else Affine(0, {0: (1, count)})
-    core.axes = (Axis("thread", count),)
+    outer, extents = core.axes, [core.integer(thread.extent) for thread in nest]
+    core.env |= grid.indices(nest, extents, range(math.prod(extents)), axis=len(outer))
+    core.axes += (Axis("thread", math.prod(extents)),)
     yield from run(core, nest[-1].body)
-    core.axes = ()
+    core.axes = outer
 
 
 def _on_cube(core: Core, stmt: ir.OnCube) -> Steps:

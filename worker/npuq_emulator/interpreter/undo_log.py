@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import registers
+from npuq_emulator.interpreter import lanes, registers
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.memory import Storage, Window
@@ -42,14 +42,16 @@ class _Access:
 class UndoLog:
     def __init__(self, core: "Core", on_trial: bool) -> None:
         self.on_trial = on_trial
-        self._axes = core.axes
+        self._axes, self._mask = core.axes, core.mask
         self._findings = len(core.launch.findings)
         self._accesses: defaultdict[Storage, list[_Access]] = defaultdict(list)
         self._saved: list[tuple[Window, Array, Array | None]] = []
         self._inherited: set[Key] = set()
         self._replaced: dict[Key, Any] = {}
+        self._defined: dict[Key, Any] = {}
+        """For a variable that only some iterations have set, the mask of those."""
 
-    def note(self, core: "Core", window: Window, mask: Any, depth: int, writes: bool) -> None:
+    def note(self, window: Window, mask: Any, depth: int, writes: bool) -> None:
         if self.on_trial:
             self._accesses[window.view.storage].append(_Access(window, mask, depth, writes))
 
@@ -58,13 +60,22 @@ class UndoLog:
             shadow = window.view.storage.shadow
             self._saved.append((window, window.get().copy(order="K"), shadow.save(window) if shadow else None))
 
-    def note_register_read(self, key: Key) -> None:
+    def note_register_read(self, core: "Core", key: Key) -> None:
         if key not in self._replaced:
             self._inherited.add(key)
+        elif not lanes.covers(self._defined.get(key), core.mask):
+            raise Carried(key)
 
     def note_register_write(self, core: "Core", key: Key) -> None:
-        if key in self._inherited:
+        is_partial = not lanes.covers(core.mask, self._mask)
+        # After a serial loop the variable holds what the last iteration left, and that one may have set nothing.
+        if key in self._inherited or (is_partial and self.on_trial):
             raise Carried(key)
+        if not is_partial:
+            self._defined.pop(key, None)
+        elif key in self._defined or key not in self._replaced:
+            inner = tuple(range(core.mask.ndim - len(self._axes)))
+            self._defined[key] = self._defined.get(key, False) | core.mask.all(inner)
         self._replaced.setdefault(key, core.registers.get(key, _ABSENT))
 
     def commit(self, core: "Core") -> None:
@@ -97,7 +108,7 @@ class UndoLog:
         return True
 
     def _pattern(self, accesses: list[_Access]) -> Hashable:
-        if any(access.window.strides is None or access.mask is not None for access in accesses):
+        if any(access.window.is_gathered or access.mask is not None for access in accesses):
             return None
         origin = accesses[0].window.offset * accesses[0].window.view.dtype.itemsize
         pattern: list[Hashable] = [self._axes]

@@ -1,17 +1,21 @@
 """Vector arithmetic. An operand is a start and a count: a slice's rows are taken as if they followed each other."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npuq_emulator.a2.numerics import assign, convert, exp, scalar
-from npuq_emulator.a2.operations.table import OPERATIONS, Scalar, operation, tile
+from npuq_emulator.a2.operations import table
+from npuq_emulator.a2.operations.table import OPERATIONS, Scalar, operation
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter import access, dtypes, expressions, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import FLOAT16, Array, widen
 from npuq_emulator.interpreter.faults import Unsupported
+
+tile = partial(table.tile, blockwise=True)
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "add": np.add,
@@ -84,7 +88,7 @@ def _div(dst: Tile, src0: Tile, src1: Tile | Scalar) -> None:
         _map(np.divide, dst, src0, src1)
     else:
         # The chip cannot divide by a scalar, so the adapter multiplies by its rounded reciprocal.
-        _map(np.multiply, dst, src0, float(np.float32(1) / np.float32(src1)))
+        _map(np.multiply, dst, src0, 1 / scalar(src1, dtypes.FLOAT32))
 
 
 @OPERATIONS.register("tirx.exp", lanewise=True)

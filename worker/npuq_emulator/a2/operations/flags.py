@@ -21,17 +21,17 @@ def remedy(source: str, target: str) -> str:
     return f"Put `T.set_{flag}` after the earlier and `T.wait_{flag}` before the later, or `T.barrier_all()` between."
 
 
-@OPERATIONS.register(f"{PREFIX}pipe_barrier", lanewise=True, repeatable=False)
+@OPERATIONS.register(f"{PREFIX}pipe_barrier", lanewise=True, repeatable=False, blockwise=True)
 def _pipe_barrier(core: Core, call: ir.Call) -> None:
     core.pipes.barrier(call.args[0].value)
 
 
-@operation("template_flag", takes_core=True)
-def _template_flag(core: Core, source: str, target: str) -> None:
-    core.pipes.order((source, target))
+@OPERATIONS.register(f"{PREFIX}template_flag", lanewise=True, repeatable=False, blockwise=True)
+def _template_flag(core: Core, call: ir.Call) -> None:
+    core.pipes.order((call.args[0].value, call.args[1].value))
 
 
-@operation("set_flag", takes_core=True)
+@operation("set_flag", takes_core=True, blockwise=True)
 def _set_flag(core: Core, source: str, target: str, event: int) -> None:
     if not 0 <= event < _EVENTS:
         message = f"Each pair of pipes has the flags 0 to {_EVENTS - 1}. What the chip does with {event} is unknown."
@@ -39,7 +39,7 @@ def _set_flag(core: Core, source: str, target: str, event: int) -> None:
     core.pipes.set(Flag(source, target, event))
 
 
-@operation("wait_flag", takes_core=True)
+@operation("wait_flag", takes_core=True, blockwise=True)
 def _wait_flag(core: Core, source: str, target: str, event: int) -> None:
     core.pipes.wait(Flag(source, target, event))
 

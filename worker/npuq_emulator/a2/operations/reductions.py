@@ -1,5 +1,6 @@
 """Reductions and broadcasts on UB."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,14 +21,14 @@ _MOST_REPEATS = 255
 
 
 def _define_reduce(kind: str, reducer: np.ufunc) -> None:
-    @operation(f"reduce_{kind}", pipe="V")
+    @operation(f"reduce_{kind}", pipe="V", blockwise=True)
     def run(out: Tile, source: Tile, rows: int, columns: int, over_rows: bool, clear: bool) -> None:
         pitch = source.pitch if source.is_pto else whole_blocks(columns * source.itemsize) // source.itemsize
         is_half_sum = kind == "sum" and source.dtype == np.float16 and clear and not source.is_pto
         if is_half_sum and not over_rows and columns > source.lanes:
             raise Unsupported("T.reduce_sum of float16 rows longer than 128")
-        result = reducer.reduce(widen(source.aligned().rows(rows, columns, pitch)), axis=0 if over_rows else 1)
-        target = out.elements(result.size)
+        result = reducer.reduce(widen(source.aligned().rows(rows, columns, pitch)), axis=-2 if over_rows else -1)
+        target = out.elements(result.shape[-1])
         assign(target, result if clear else reducer(widen(target), result))
         if not clear:
             out.core.pipes.order(("V", "S"))  # The template combines the two element by element.
@@ -102,7 +103,7 @@ def _sum_counted(dst: Tile, src: Tile, count: int) -> None:
     assign(dst.elements(1), widen(src.vector(count)).sum(keepdims=True))
 
 
-@tile("broadcast")
+@tile("broadcast", blockwise=True)
 def _broadcast(dst: Tile, src: Tile, axis: int | None = None) -> None:
     shape, source_shape = dst.extents[-2:], src.extents[-2:]
     if len(source_shape) < len(shape):
@@ -111,8 +112,8 @@ def _broadcast(dst: Tile, src: Tile, axis: int | None = None) -> None:
     stretched = [given for given, wanted in zip(source_shape, shape, strict=False) if given != wanted]
     if len(source_shape) != len(shape) or stretched not in ([], [1]):
         raise Invalid(f"T.tile.broadcast cannot stretch {src.name} {src.extents} to {dst.name} {dst.extents}")
-    values = src.vector(int(np.prod(source_shape))).reshape(source_shape)
-    dst.vector(int(np.prod(shape))).reshape(shape)[...] = values
+    values = src.vector(math.prod(source_shape)).reshape(-1, *source_shape)
+    dst.vector(math.prod(shape)).reshape(-1, *shape)[...] = values
 
 
 @tile("brcb_experiment")

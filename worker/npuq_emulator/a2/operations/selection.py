@@ -29,16 +29,16 @@ _PATTERNS = {
 }
 
 
-@tile("compare")
+@tile("compare", blockwise=True)
 def _compare(dst: Tile, src0: Tile, src1: Tile | Scalar, mode: str) -> None:
     if mode not in _COMPARISONS:
         raise Invalid(f"T.tile.compare has no mode {mode!r}; it has {', '.join(_COMPARISONS)}")
     holds = _COMPARISONS[mode](operand(src0, src0, src0.size), operand(src1, src0, src0.size))
-    mask = np.packbits(holds, bitorder="little")
-    dst.as_type(np.uint8).vector(mask.size)[...] = mask
+    mask = np.packbits(holds, -1, bitorder="little")
+    dst.as_type(np.uint8).vector(mask.shape[-1])[...] = mask
 
 
-@tile("select")
+@tile("select", blockwise=True)
 def _select(dst: Tile, selMask: Tile, src0: Tile, src1: Tile | Scalar, selMode: str) -> None:
     modes = ("VSEL_CMPMASK_SPR", "VSEL_TENSOR_TENSOR_MODE") if isinstance(src1, Tile) else ("VSEL_TENSOR_SCALAR_MODE",)
     if selMode not in modes:
@@ -46,8 +46,8 @@ def _select(dst: Tile, selMask: Tile, src0: Tile, src1: Tile | Scalar, selMode: 
     count = src0.size
     # In the register mode, every repeat uses the first repeat's bits.
     bits = min(count, src0.lanes) if selMode == "VSEL_CMPMASK_SPR" and not dst.is_pto else count
-    mask = np.unpackbits(selMask.as_type(np.uint8).vector(-(-bits // 8)), count=bits, bitorder="little")
-    chosen = np.where(np.resize(mask, count), operand(src0, dst, count), operand(src1, dst, count))
+    mask = np.unpackbits(selMask.as_type(np.uint8).vector(-(-bits // 8)), -1, count=bits, bitorder="little")
+    chosen = np.where(mask[..., np.arange(count) % bits], operand(src0, dst, count), operand(src1, dst, count))
     assign(dst.vector(count), chosen)
 
 

@@ -10,7 +10,7 @@ from tvm import tirx
 from npuq_emulator.a2 import rules
 from npuq_emulator.a2.calls import PREFIX, Region, constants, encode, is_tile, is_variable, region
 from npuq_emulator.a2.tiles import Tile
-from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter import ir, lanes
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.ir import READ, WRITE
 from npuq_emulator.interpreter.operations import Table
@@ -23,13 +23,18 @@ TILE_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The members of `T.tile`."""
 
 
-def operation(name: str, *, pipe: str | None = None, takes_core: bool = False) -> Callable[[Function], Function]:
+def operation(
+    name: str, *, pipe: str | None = None, takes_core: bool = False, blockwise: bool = False
+) -> Callable[[Function], Function]:
     """Give a call its meaning. The function gets the arguments evaluated, with regions as `Tile`s."""
 
     def register(run: Function) -> Function:
-        @OPERATIONS.register(PREFIX + name, pipe=pipe)
+        parameters = list(inspect.signature(run).parameters.values())[takes_core:]
+        counts = {position for position, each in enumerate(parameters) if each.annotation in (int, bool)}
+
+        @OPERATIONS.register(PREFIX + name, pipe=pipe, blockwise=blockwise)
         def handler(core: Core, call: ir.Call) -> Any:
-            arguments = [Tile(core, each) if type(each) is ir.Region else core.eval(each) for each in call.args]
+            arguments = [_value(core, each, position in counts) for position, each in enumerate(call.args)]
             return run(core, *arguments) if takes_core else run(*arguments)
 
         return run
@@ -37,7 +42,19 @@ def operation(name: str, *, pipe: str | None = None, takes_core: bool = False) -
     return register
 
 
-def tile(name: str) -> Callable[[Function], Function]:
+def _value(core: Core, argument: ir.Expr, is_count: bool) -> Any:
+    """A scalar that differs among the blocks of a group is a column. They must agree on a count."""
+    if type(argument) is ir.Const:
+        return argument.value
+    if type(argument) is ir.Region:
+        return Tile(core, argument)
+    if is_count:
+        return core.integer(argument)
+    value = core.eval(argument)
+    return lanes.followed_by(value.array() if isinstance(value, lanes.Affine) else value, 1)
+
+
+def tile(name: str, *, blockwise: bool = False) -> Callable[[Function], Function]:
     """Define `T.tile.NAME`, which needs a row in `rules`. Its first parameter is the one that is written."""
     rule = rules.ASCEND_C[name]
 
@@ -56,7 +73,7 @@ def tile(name: str) -> Callable[[Function], Function]:
             return encode(name, *arguments)
 
         TILE_FUNCTIONS[name] = trace
-        return operation(name, pipe="V")(run)
+        return operation(name, pipe="V", blockwise=blockwise)(run)
 
     return register
 

@@ -30,7 +30,8 @@ def route_name(name: str, source: Memory, target: Memory) -> str:
 def _route(name: str, source: Memory, *targets: Memory) -> Callable[[Function], Function]:
     def register(run: Function) -> Function:
         for target in targets:
-            operation(route_name(name, source, target), pipe=_PIPES.get((source, target)))(run)
+            blockwise = name == "copy" and Memory.UB in (source, target)
+            operation(route_name(name, source, target), pipe=_PIPES.get((source, target)), blockwise=blockwise)(run)
         return run
 
     return register

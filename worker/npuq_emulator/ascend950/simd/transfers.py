@@ -71,20 +71,13 @@ def _require_aligned(core: Core, pointer: Pointer, alignment: int) -> None:
             raise Fault(Code.MISALIGNED_ACCESS, message, "runtime_error")
 
 
-def _lane_mask(core: Core, depth: int) -> Any:
-    return None if core.mask is None else core.mask[(..., *[None] * depth)]
-
-
 def _fetch(core: Core, pointer: Pointer, count: int, dtype: DType) -> Array:
     _require_aligned(core, pointer, min(BLOCK, count * dtype.itemsize))
     window = Window.at(pointer.view, pointer.address, (_elements(pointer, count, dtype),), (1,))
-    return reinterpreted(_gather(core, window, _lane_mask(core, 1), 1), dtype)
+    return reinterpreted(_gather(core, window, lanes.followed_by(core.mask, 1), 1), dtype)
 
 
 def _gather(core: Core, window: Window, mask: Any, depth: int) -> Array:
-    if mask is not None:
-        offsets, mask = np.broadcast_arrays(window.offsets(), mask)
-        window = Window(window.view, offsets, offsets.shape, None)
     return access.gather(core, window, mask, depth, SLACK // window.view.dtype.itemsize)
 
 
@@ -99,7 +92,7 @@ def _deposit(core: Core, pointer: Pointer, values: Array, written: Array | None 
         written = written.repeat(_elements(pointer, 1, values.dtype), -1)
     values = reinterpreted(values, pointer.view.dtype)
     window = Window.at(pointer.view, pointer.address, values.shape[-1:], (1,))
-    access.scatter(core, window, values, lanes.both(_lane_mask(core, 1), written), 1)
+    access.scatter(core, window, values, lanes.both(lanes.followed_by(core.mask, 1), written), 1)
 
 
 @instruction("vld")
@@ -155,7 +148,7 @@ def _store_blocks(core: Core, call: ir.Call) -> Pointer | None:
     flags = active(core, call.args[3], source.itemsize)
     written = None if flags.all() else grouped(flags.repeat(_elements(pointer, 1, source.dtype), -1), values.shape[-1])
     window = Window.at(pointer.view, start.address, values.shape[-2:], (stride, 1))
-    access.scatter(core, window, values, lanes.both(_lane_mask(core, 2), written), 2)
+    access.scatter(core, window, values, lanes.both(lanes.followed_by(core.mask, 2), written), 2)
     return pointer.moved(advance) if updates else None
 
 
@@ -172,7 +165,7 @@ def _gather_elements(core: Core, call: ir.Call) -> Array:
     pointer, indices = _pointer(core, call.args[0], element), dtypes.bits(core.eval(call.args[1]))
     if indices.shape[-1] != REGISTER // dtype.itemsize:
         raise Unsupported("T.simd.vgather2 with indices of another width than its elements")
-    mask = lanes.both(_lane_mask(core, 2), active(core, call.args[2], dtype.itemsize)[..., None])
+    mask = lanes.both(lanes.followed_by(core.mask, 2), active(core, call.args[2], dtype.itemsize)[..., None])
     values = _gather(core, _indexed(pointer, indices.astype(np.int64), 1), mask, 2)
     return dtypes.bits(ungrouped(values)).astype(indices.dtype).view(dtype)
 
@@ -183,7 +176,7 @@ def _gather_blocks(core: Core, call: ir.Call) -> Array:
     pointer = _pointer(core, call.args[0], _BYTE)
     offsets = core.eval(call.args[1])[..., :_BLOCKS].astype(np.int64)
     written = active(core, call.args[2], 4)[..., :_BLOCKS, None] if len(call.args) > 2 else None
-    blocks = _gather(core, _indexed(pointer, offsets, BLOCK), lanes.both(_lane_mask(core, 2), written), 2)
+    blocks = _gather(core, _indexed(pointer, offsets, BLOCK), lanes.both(lanes.followed_by(core.mask, 2), written), 2)
     return reinterpreted(ungrouped(blocks), dtypes.numpy(call.dtype))
 
 
@@ -194,7 +187,7 @@ def _scatter(core: Core, call: ir.Call) -> None:
     pointer = _pointer(core, call.args[1], source.dtype)
     size = _elements(pointer, 1, source.dtype)
     values = reinterpreted(source[..., :: indices.itemsize // source.itemsize, None], pointer.view.dtype)
-    mask = lanes.both(_lane_mask(core, 2), active(core, call.args[3], indices.itemsize)[..., None])
+    mask = lanes.both(lanes.followed_by(core.mask, 2), active(core, call.args[3], indices.itemsize)[..., None])
     access.scatter(core, _indexed(pointer, indices.astype(np.int64) * size, size), values, mask, 2)
 
 

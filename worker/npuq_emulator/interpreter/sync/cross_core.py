@@ -41,9 +41,9 @@ def everyone(core: Core) -> list[Core]:
     """The cores of all blocks. They can meet only if the chip runs them all at once."""
     launch = core.launch
     at_once = launch.cube_cores * (2 if core.block.is_one_vector_core else 1)
-    if len(launch.blocks) > at_once:
+    if launch.block_count > at_once:
         message = (
-            f"Deadlock: this barrier waits for all {len(launch.blocks)} blocks, but the chip runs {at_once} at once, "
+            f"Deadlock: this barrier waits for all {launch.block_count} blocks, but the chip runs {at_once} at once, "
             f"and starts no other until one ends. Launch at most {at_once} blocks, and loop over the rest of the work."
         )
         raise Fault(Code.DEADLOCK, message)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npuq_base.findings import Code, SourceLocation
-from npuq_emulator.interpreter import dtypes, memory
+from npuq_emulator.interpreter import dtypes, lanes, memory
 from npuq_emulator.interpreter.dtypes import Array
-from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.memory import Window
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class ShadowMemory:
         """Each element's last read, and an earlier one that is not ordered before it."""
         self.writes: list[Access] = []
         self._reads: list[Access] = []
+        self._owners: dict[int, Array] = {}
+        """For each grid, the block of a group that has accessed each element."""
 
     @property
     def is_only_overwritten(self) -> bool:
@@ -58,6 +60,23 @@ class ShadowMemory:
     def restore(self, window: Window, writers: Array | None) -> None:
         if self._writers is not None:
             self._elements(window).put(0 if writers is None else writers, self._writers, _ID)
+
+    def claim(self, core: "Core", window: Window, mask: Any, depth: int) -> None:
+        """A group of blocks counts as one core here, which is true only while they keep to elements of their own."""
+        block = core.block
+        owners = lanes.followed_by(np.arange(block.index, block.index + block.count, dtype=_ID), depth)
+        shape = np.broadcast_shapes(window.shape, owners.shape, np.shape(mask))
+        if mask is not None or shape != window.shape:
+            active = np.broadcast_to(True if mask is None else mask, shape)
+            window, owners = window.picked(active), np.broadcast_to(owners, shape)[active]
+        if core.launch.grid not in self._owners:
+            self._owners[core.launch.grid] = self._layer()
+        layer, cells = self._owners[core.launch.grid], self._elements(window)
+        owners = lanes.followed_by(owners, len(cells.shape) - len(window.shape))
+        is_taken = ((before := cells.get(layer, _ID)) != 0) & (before != owners)
+        cells.put(owners, layer, _ID)
+        if is_taken.any() or (cells.get(layer, _ID) != owners).any():
+            raise Unsupported("blocks of a group that share an element")
 
     def read(self, core: "Core", window: Window) -> Array:
         """The elements. Those that another core may not have written yet are spoilt, so no result rests on them."""
@@ -124,7 +143,7 @@ class ShadowMemory:
         if size == self._itemsize:
             return window
         offsets = (window.offsets()[..., None] * size + np.arange(0, size, self._itemsize)) // self._itemsize
-        return Window(window.view, offsets, offsets.shape, None)
+        return Window.at(window.view, offsets)
 
 
 def _number(core: "Core", accesses: list[Access], atomic: str | None = None, repeats: bool = False) -> int:
