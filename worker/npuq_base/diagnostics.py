@@ -1,7 +1,7 @@
 """Carries findings out of code that runs inside the script's calls. Listeners hear those that it swallows, too."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from npuq_base.findings import Finding
 
@@ -14,12 +14,29 @@ class KernelError(RuntimeError):
         self.finding = finding
 
 
+class Progress(NamedTuple):
+    """Of a long launch on the emulator."""
+
+    kernel: str
+    share: float
+    seconds: float
+    sizes: set[int]
+    """Those of its tensors' axes."""
+
+
 listeners: list[Callable[[Finding], None]] = []
+progress_listeners: list[Callable[[Progress | None], None]] = []
+"""These hear `None` when the launch has ended."""
 
 
 def report(finding: Finding) -> None:
     for listener in listeners:
         listener(finding)
+
+
+def show(progress: Progress | None) -> None:
+    for listener in progress_listeners:
+        listener(progress)
 
 
 def fail(finding: Finding) -> NoReturn:

@@ -193,3 +193,7 @@ class Finding:
     location: SourceLocation | None = None
     verdict: str | None = None
     """The verdict that this forces on the job, even if the script carries on."""
+
+
+def unsupported(what: str, location: SourceLocation | None = None) -> Finding:
+    return Finding(Code.UNSUPPORTED, f"The emulator does not model `{what}`.", "error", location, "unsupported")

@@ -22,7 +22,9 @@ def bind(
     tensors: dict[ir.Buffer, NpuTensor] = {}
     for param, value in zip(expected, given, strict=True):
         if isinstance(param, ir.Var):
-            host.env[param] = dtypes.scalar(value.item() if isinstance(value, torch.Tensor) else value, param.dtype)
+            if isinstance(value, torch.Tensor):
+                value = value.data_ptr() if param.dtype == "handle" else value.item()
+            host.env[param] = dtypes.scalar(value, param.dtype)
         elif value is not None:
             tensors[param] = _checked(program, param, value)
     sizes = [
@@ -46,7 +48,8 @@ def bind(
 
 
 def _torch_dtype(buffer: ir.Buffer) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, dtypes.numpy(buffer.dtype).name)
+    name = dtypes.split(buffer.dtype)[0]
+    dtype: torch.dtype = getattr(torch, name if name == dtypes.FLOAT4_PAIR else dtypes.numpy(name).name)
     return dtype
 
 
@@ -56,7 +59,8 @@ def _checked(program: ir.Program, buffer: ir.Buffer, value: Any) -> NpuTensor:
         raise TypeError(f"{subject} must be a tensor, not {type(value).__name__}.")
     if not isinstance(value, NpuTensor):
         raise RuntimeError(f"{subject} is on {value.device}, and must be on the NPU. Move it there with .npu().")
-    if value.dtype != _torch_dtype(buffer):
+    holds_pairs = _torch_dtype(buffer) == torch.float4_e2m1fn_x2 and value.dtype in (torch.int8, torch.uint8)
+    if value.dtype != _torch_dtype(buffer) and not holds_pairs:
         raise RuntimeError(f"{subject} has dtype {value.dtype}, but the kernel takes {buffer.dtype}.")
     if value.dim() != len(buffer.shape):
         raise RuntimeError(f"{subject} has {value.dim()} dimensions, but the kernel takes {len(buffer.shape)}.")
@@ -71,8 +75,8 @@ def _solve(host: Core, expr: ir.Expr, size: int) -> None:
     var = unknown.pop()
     host.env[var] = 0
     intercept = host.integer(expr)
-    host.env[var] = 1
-    host.env[var] = (size - intercept) // (host.integer(expr) - intercept or 1)
+    host.env[var] = 2  # Not 1, since an fp4 tensor has half as many elements as it declares.
+    host.env[var] = (size - intercept) * 2 // (host.integer(expr) - intercept or 2)
 
 
 def _check_geometry(program: ir.Program, host: Core, buffer: ir.Buffer, value: torch.Tensor) -> None:

@@ -1,5 +1,6 @@
 """What TileLang gets in place of a compiled kernel."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
 from npuq_emulator.interpreter.core import Dialect, Launch
 from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.progress import Progress
 
 
 class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
@@ -68,14 +70,23 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
 
     def _run(self, scalars: dict[ir.Var, Any], tensors: dict[ir.Buffer, torch.Tensor]) -> None:
         outputs, workspaces = self._buffers(self.result_idx), self._buffers(self.workspace_idx)
+        began, sizes = time.monotonic(), {size for each in tensors.values() for size in each.shape}
+
+        def show(share: float) -> None:
+            diagnostics.show(diagnostics.Progress(self.program.name, share, time.monotonic() - began, sizes))
+
+        cores = runtime.emulated_soc().cube_cores
+        call = Launch(self.dialect, self.program.calls, cores, tensor.allocation_at, Progress(show))
         try:
             # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
             with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
                 arrays = {buffer: dtypes.from_torch(each) for buffer, each in tensors.items()}
-                call = Launch(self.dialect, self.program.calls, runtime.emulated_soc().cube_cores)
                 findings = launch.run(self.program, call, scalars, arrays, outputs, workspaces)
         except Fault as fault:
             self._fail(fault)
+        finally:
+            if call.progress.has_told:
+                diagnostics.show(None)
         self.written.update(call.written)
         for finding in findings:
             diagnostics.report(finding)

@@ -39,13 +39,14 @@ def begin(
     """Lowered kernels are kept under `cache`. A rehearsal compiles, but neither runs kernels nor multiplies."""
     global _lowering_cache
     from npuq_emulator import a2, timers
-    from npuq_emulator.device import runtime, tensor
+    from npuq_emulator.device import host, runtime, tensor
 
     _lowering_cache = cache and cache / "lowered"
     tensor.skip_arithmetic = rehearse
     family = chips.A2 if dialect == "adapter" else chips.ASCEND_950
     runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
+    host.install()
     # TileLang looked for a device before there was one. Its profiler puts inputs where this says.
     for name, value in {"IS_NPU": True, "IS_CUDA": False, "Event": runtime.Event}.items():
         patching.add(importlib.import_module("tilelang.utils.device"), name, value)

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from npuq_base import diagnostics
 from npuq_base.protocol import Request
 from npuq_runner import languages, targets
 from npuq_runner.checks.log import CheckLog
 from npuq_runner.checks.provenance import Provenance
 from npuq_runner.measuring.measurer import Measurer
 from npuq_runner.observing.launches import Launches
+from npuq_runner.parameters import shrinking
 from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import Loader
@@ -26,6 +28,16 @@ class Job:
         self.parameters = Parameters(request.params)
         self.loader = Loader(reporter.root)
         self.checks = CheckLog(reporter, self.kernels, may_compile=lambda: self.loader.mentions(b"tilelang") > 0)
+        diagnostics.progress_listeners.append(self._tell_progress)
+
+    def _tell_progress(self, progress: diagnostics.Progress | None) -> None:
+        if progress is None:
+            self.reporter.send("progress")
+            return
+        kernel, share, seconds, sizes = progress
+        state = f"`{kernel}` was about {share:.0%} emulated after {seconds:.0f} s."
+        advice = shrinking.advice(self.parameters, sizes, self.reporter.is_users)
+        self.reporter.send("progress", state=state, seconds=seconds, advice=advice)
 
     def new_provenance(self) -> Provenance:
         def may_read() -> bool:

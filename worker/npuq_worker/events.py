@@ -53,6 +53,15 @@ class TestFinished(BaseModel):
     test: TestCase
 
 
+class LaunchProgressed(BaseModel):
+    """Of a long launch on the emulator. One with no `state` has ended."""
+
+    type: Literal["progress"]
+    state: str = Field("", max_length=1000)
+    seconds: float = 0
+    advice: str = Field("", max_length=1000)
+
+
 class DeviceSuspected(BaseModel):
     """Asks for a probe in a fresh process. Only that probe can quarantine a device."""
 
@@ -76,6 +85,7 @@ JobEvent = Annotated[
     | FindingMade
     | TestStarted
     | TestFinished
+    | LaunchProgressed
     | DeviceSuspected
     | Ended,
     Field(discriminator="type"),

@@ -20,6 +20,7 @@ __all__ = ["Execution", "Observer", "Recorder", "Task", "execute"]
 _CLEANUP_SECONDS = 60.0
 """How long after a job should have died the worker gives up on its sandbox."""
 _PROGRESS_SECONDS = 0.25
+_LAUNCH_LINE_SECONDS = 10.0
 
 
 class Observer:
@@ -95,7 +96,7 @@ class _Run:
         self._give_up_at = float("inf")
         self._started = self._stopping = False
         self._news = False
-        self._next_question = self._next_progress = time.monotonic()
+        self._next_question = self._next_progress = self._next_launch_line = time.monotonic()
 
     def to_end(self) -> Execution:
         builder, outcome = self._builder, self._builder.outcome
@@ -163,7 +164,14 @@ class _Run:
                 self._builder.add(event, size)
                 if self._builder.stage != stage:
                     self._observer.stage(self._builder.stage)
+                if isinstance(event, events.LaunchProgressed):
+                    self._show_launch(event)
                 self._news = self._news or not isinstance(event, events.StageEntered | events.Ended)
+
+    def _show_launch(self, launch: events.LaunchProgressed) -> None:
+        if launch.seconds >= _LAUNCH_LINE_SECONDS / 2 and (now := time.monotonic()) >= self._next_launch_line:
+            self._next_launch_line = now + _LAUNCH_LINE_SECONDS
+            self._observer.output(f"npuq: {launch.state}\n")
 
     def _consult_observer(self) -> None:
         now = time.monotonic()

@@ -124,6 +124,8 @@ def _record_death(death: Death, builder: OutcomeBuilder, place: SourceLine | Non
         return
     if place:
         outcome.summary = f"{sentence}, at {place.file}:{place.line}."
+    if death.verdict == Verdict.TIMEOUT and builder.launch.state:
+        outcome.summary += f" {builder.launch.state} {builder.launch.advice}"
     if test:
         seconds = round(builder.test_seconds, 3)
         outcome.tests.append(TestCase(name=test, outcome="crashed", seconds=seconds, message=outcome.summary))

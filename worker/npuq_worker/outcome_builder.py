@@ -27,6 +27,7 @@ class OutcomeBuilder:
         self.stage = "starting"
         self.end: events.Ended | None = None
         self.running_test: str | None = None
+        self.launch = events.LaunchProgressed(type="progress")
         self.suspect = False
         self.garbled = False
         """Whether the job sent something that was no event."""
@@ -72,6 +73,8 @@ class OutcomeBuilder:
                 self._update_kernel(event.index, event.kernel, size)
             case events.TestStarted():
                 self.running_test, self._test_began = event.name, time.monotonic()
+            case events.LaunchProgressed():
+                self.launch = event
             case events.DeviceSuspected():
                 self.suspect = True
             case events.Ended():

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from npuq_base import capacity, chips, diagnostics
+from npuq_base.findings import unsupported
 from npuq_emulator.a2 import arguments, plan
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.host import Settings
@@ -14,7 +15,7 @@ from npuq_emulator.a2.passes.placement import size_of
 from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
 from npuq_emulator.interpreter import ir, product_loop, reader, scalars
 from npuq_emulator.interpreter.core import Dialect
-from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.kernel import EmulatedKernel
 
@@ -31,7 +32,7 @@ class _NoSource(str):
     """Scripts may print a kernel's source, but one that searches it needs the real thing."""
 
     def __contains__(self, text: object) -> bool:
-        diagnostics.fail(Unsupported("the adapter's generated source").finding())
+        diagnostics.fail(unsupported("the adapter's generated source"))
 
 
 _SOURCE = _NoSource("// The emulator traced this kernel. Only the adapter can generate its Ascend C.\n")

@@ -11,10 +11,11 @@ import tvm
 from tvm.tirx.script import builder as tir
 
 from npuq_base import diagnostics, patching
-from npuq_base.findings import SourceLocation
-from npuq_emulator.a2 import autotuner, host, language, tracing
+from npuq_base.findings import SourceLocation, unsupported
+from npuq_emulator.a2 import autotuner, host, language, nesting, tracing
 from npuq_emulator.a2.operations.table import TILE_FUNCTIONS
-from npuq_emulator.interpreter.faults import Unsupported
+
+_RELEASE = "tilelang-ascend at commit 95acbd7, which the emulator follows,"
 
 _SHARED = """
     serial unroll vectorized grid If Then Else While func_attr evaluate meta_var loop_break view reshape
@@ -43,6 +44,7 @@ def language_module() -> ModuleType:
         **_refusals("T", [*inherited, *_NOT_MODELLED]),
         **{name: getattr(mainline, name, None) or getattr(tir, name) for name in _SHARED},
         **{name: getattr(language, name) for name in language.__all__},
+        "_release": _RELEASE,
         "prim_func": tracing.prim_func,
         "macro": tracing.macro,
         "tile": _module("tilelang.language.tile", tile),
@@ -74,6 +76,7 @@ def activate() -> None:
         patching.replace(owner, "PassConfigKey", host.PassConfigKey)
     for owner in (tilelang, tilelang.engine):
         patching.replace(owner, "lower", _refusal("tilelang.lower, which needs the adapter's compiler"))
+    patching.wrap(sys.modules["tilelang.language.eager.utils"], "get_compiled_object", nesting.compile_flattened)
     patching.add(tilelang.cache, "clear_cache", patching.answering(None))
     patching.add(tvm, "TVMError", getattr(tvm, "TVMError", RuntimeError))
     patching.add(tvm, "tir", tvm.tirx)
@@ -97,6 +100,6 @@ def _refusals(prefix: str, names: list[str]) -> dict[str, Callable[..., NoReturn
 def _refusal(what: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         caller = sys._getframe(1)
-        diagnostics.fail(Unsupported(what, SourceLocation(caller.f_code.co_filename, caller.f_lineno)).finding())
+        diagnostics.fail(unsupported(what, SourceLocation(caller.f_code.co_filename, caller.f_lineno)))
 
     return refuse

@@ -3,17 +3,9 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from npuq_emulator.interpreter.dtypes import Array, DType, cast, is_float, widen
 from npuq_emulator.interpreter.rounding import TO_INTEGER, directed
-
-
-def exp(values: Any) -> Array:
-    """On the chip a kernel and torch's operators share one exponential, and tests count on its last bit."""
-    array = np.array(values, np.float32)
-    torch.from_numpy(array).exp_()
-    return np.where(np.isnan(array), values, array)  # A NaN keeps its tag.
 
 
 def assign(target: Array, values: Array) -> None:

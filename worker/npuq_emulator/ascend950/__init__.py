@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from npuq_emulator.ascend950 import copies, cores, cube, debug, simd, sync, threads, tiles
+from npuq_emulator.ascend950 import copies, cores, cube, debug, random, simd, sync, threads, tiles
 from npuq_emulator.interpreter import product_loop, scalars
 from npuq_emulator.interpreter.core import Dialect
 from npuq_emulator.interpreter.operations import Table
 
-_MODULES = (scalars, copies, cube, debug, product_loop, simd, sync, threads, tiles)
+_MODULES = (scalars, copies, cube, debug, product_loop, random, simd, sync, threads, tiles)
 
 DIALECT = Dialect(
     Table({name: operation for module in _MODULES for name, operation in module.OPERATIONS.items()}),
     cores.plan,
     sync.remedy,
-    shared_scopes=cores.CUBE_SCOPES,
+    shared_scopes=(*cores.CUBE_SCOPES, cores.SHARED_SCALARS),
     guards_global=True,
 )
 

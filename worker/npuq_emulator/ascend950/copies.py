@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import dtypes, ir, registers
+from npuq_emulator.interpreter import access, dtypes, ir, registers
 from npuq_emulator.interpreter.core import Core
+from npuq_emulator.interpreter.expressions import convert
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.memory import BLOCK, Tile
 from npuq_emulator.interpreter.operations import Table
@@ -15,7 +16,7 @@ from npuq_emulator.interpreter.operations import Table
 OPERATIONS = Table()
 
 BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
-COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy")
+COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy", "tl.tileop.async_copy")
 HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
 _KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
 _SCALE_PAIR = 64
@@ -45,8 +46,6 @@ class _Side:
 
 
 def _side(core: Core, region: ir.Region) -> _Side:
-    if registers.holds(core, region.buffer):
-        raise Unsupported("T.copy of a thread's local array")
     tile = core.tile(region)
     skipped = len(tile.extents) - len(region.extents)
     sized = [not (isinstance(extent, ir.Const) and extent.value == 1) for extent in region.extents]
@@ -82,6 +81,9 @@ def _pipe(source: str, target: str) -> str:
 def _copy(core: Core, call: ir.Call) -> None:
     for name in call.annotations.keys() - _KNOWN:
         raise Unsupported(f"T.copy with {name}")
+    if registers.holds_any(core, call):
+        _copy_elements(core, *call.args[:2])
+        return
     source, target = _side(core, call.args[0]), _side(core, call.args[1])
     if not core.inner_axes and "global" in (source.scope, target.scope):
         source, target = _physical(source), _physical(target)
@@ -103,6 +105,12 @@ def _copy(core: Core, call: ir.Call) -> None:
         else:
             source = _half(source, target.tile.extents[axis], split, core.sid)
     _transfer(core, call, source, target)
+
+
+def _copy_elements(core: Core, source: ir.Region, target: ir.Region) -> None:
+    for read, written in zip(access.elements(core, source), access.elements(core, target), strict=False):
+        value = access.load(core, ir.Load(source.buffer.dtype, source.buffer, read))
+        access.store(core, target.buffer, written, convert(value, target.buffer.dtype))
 
 
 def _half(whole: _Side, extent: int, split: int, sid: int) -> _Side:
@@ -162,10 +170,10 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
     """What a load from global memory writes beyond its data."""
     tile, filled = target.tile, target.resized(shape)
     cut = source.tile.valid() != source.tile.extents
-    per_block = BLOCK // tile.view.dtype.itemsize
+    per_block = dtypes.count_in(BLOCK, tile.view.dtype)
     rounded = filled.resized((*filled.extents[:-1], -(-filled.extents[-1] // per_block) * per_block))
     if target.scope.startswith("shared.l1"):
-        if BLOCK_SCALED in core.launch.calls and tile.view.dtype.name.startswith("float8"):
+        if BLOCK_SCALED in core.launch.calls and tile.view.dtype.name.startswith(("float8", "float4")):
             _pad_to_scale_pairs(core, filled)
         if cut and len(tile.extents) > 1:
             value = core.eval(call.annotations["pad_value"]) if "pad_value" in call.annotations else 0
@@ -204,3 +212,17 @@ def _write(core: Core, tile: Tile, values: Any) -> None:
             message = f"The atomic mode is set for {dtype}, but `{tile.view.buffer.name}` holds {tile.view.dtype}."
             raise Fault(Code.ATOMIC_TYPE, message)
     core.write(tile.window(), values, atomic)
+
+
+@OPERATIONS.register("tl.ascend_nd2nz_post_copy", pipe="MTE3")
+def _copy_packed(core: Core, call: ir.Call) -> None:
+    """In UB, the rows' first blocks of 32 bytes follow each other; a pitch further on come their second."""
+    corner, source = call.args[0].args[0], core.eval(call.args[1])
+    rows, columns, pitch, target_pitch = map(core.integer, call.args[2:6])
+    target = core.view(corner.buffer)
+    if target_pitch != target.shape[-2] or source.view.dtype != target.dtype:
+        raise Unsupported("T.ascend_nd2nz_post_copy with another pitch or type than its L1 buffer's")
+    width = dtypes.count_in(BLOCK, target.dtype)
+    values = core.read(source.view.window(source.address, (rows, columns // width, width), (width, pitch * width, 1)))
+    tile = Tile(target, tuple(map(core.integer, corner.indices)), (1,) * (len(target.shape) - 2) + (rows, columns))
+    core.write(tile.window(), values.reshape(tile.extents))

@@ -16,6 +16,7 @@ from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.product_loop import fuse
 
 CUBE_SCOPES = ("shared.l1", "shared.l0")
+SHARED_SCALARS = "shared.ss"
 _CUBE_PIPES = ("PIPE_M", "PIPE_MTE1", "PIPE_FIX")
 _VECTOR_PIPES = ("PIPE_V", "PIPE_MTE3")
 _ROUTES = {"dual_dst_ctl", "sub_blockid"}
@@ -41,10 +42,6 @@ def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
 
 @lru_cache(maxsize=256)
 def _divide(body: ir.Stmt, is_scheduled: bool) -> _Programs:
-    # Which core reads it is for the compiler to choose.
-    for buffer in ir.buffers(body):
-        if buffer.scope == "shared.ss":
-            raise Unsupported("T.alloc_ss", buffer.location)
     nodes = list(ir.walk(body))
     scopes = {node.name for node in nodes if isinstance(node, ir.Scope)}
     counts = [_constant(node.extent) for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"]
@@ -61,7 +58,25 @@ def _divide(body: ir.Stmt, is_scheduled: bool) -> _Programs:
             raise Unsupported("cube and vector work with neither the scheduler nor T.Cube and T.Vector", body.location)
         return _Programs(True, fuse(body, classify), body, 0)
     sid = next((node.var for node in nodes if isinstance(node, ir.Thread) and node.tag == "cthread"), None)
-    return _Programs(True, None, fuse(_CubeFinder(cube_flags, sid).mark(_routed(body, sid)), classify), vectors)
+    program = _with_meetings(_CubeFinder(cube_flags, sid).mark(_routed(body, sid)), sid)
+    return _Programs(True, None, fuse(program, classify), vectors)
+
+
+def _is_guard(stmt: ir.Stmt, sid: ir.Var | None) -> bool:
+    """Whether it is a condition on the vector core's index."""
+    return isinstance(stmt, ir.If) and any(node is sid for node in ir.walk(stmt.condition))
+
+
+def _with_meetings(stmt: ir.Stmt, sid: ir.Var | None) -> ir.Stmt:
+    """TileLang orders the accesses to `T.alloc_ss` as they are written, so a block's cores meet before each."""
+    if isinstance(stmt, ir.OnCube):
+        return stmt
+    is_whole = isinstance(stmt, ir.Store) or _is_guard(stmt, sid)
+    parts = [stmt] if is_whole else [child for child in ir.children(stmt) if isinstance(child, ir.Expr)]
+    stmt = stmt if is_whole else ir.rebuilt(stmt, lambda child: _with_meetings(child, sid))
+    if any(buffer.scope == SHARED_SCALARS for part in parts for buffer in ir.buffers(part)):
+        return ir.Seq(stmt.location, (ir.OnCube(stmt.location, ir.Seq(stmt.location, ())), stmt))
+    return stmt
 
 
 def _routed(stmt: ir.Stmt, sid: ir.Var | None, guarded: bool = False) -> ir.Stmt:
@@ -70,10 +85,7 @@ def _routed(stmt: ir.Stmt, sid: ir.Var | None, guarded: bool = False) -> ir.Stmt
         scopes = [buffer.scope.removesuffix(".dyn") for buffer in ir.buffers(stmt)]
         if scopes[:2] == ["shared.l0c", "shared"]:
             return replace(stmt, call=replace(stmt.call, annotations=stmt.call.annotations | {"sub_blockid": sid}))
-    guarded = guarded or (
-        isinstance(stmt, ir.If) and sid is not None and any(node is sid for node in ir.walk(stmt.condition))
-    )
-    return ir.rebuilt(stmt, lambda child: _routed(child, sid, guarded))
+    return ir.rebuilt(stmt, lambda child: _routed(child, sid, guarded or _is_guard(stmt, sid)))
 
 
 def _constant(expr: Any) -> Any:

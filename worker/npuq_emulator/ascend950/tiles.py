@@ -6,7 +6,7 @@ import numpy as np
 
 from npuq_emulator.interpreter import access, dtypes, ir, lanes, loops, registers
 from npuq_emulator.interpreter.core import Core
-from npuq_emulator.interpreter.expressions import array
+from npuq_emulator.interpreter.expressions import array, convert
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.memory import Window
 from npuq_emulator.interpreter.operations import Table
@@ -40,8 +40,8 @@ def identity(kind: str | None, dtype: dtypes.DType) -> Any:
 def _fill(core: Core, call: ir.Call) -> None:
     region, value = call.args[0], array(core, call.args[1])
     if registers.holds(core, region.buffer):
-        for key in registers.keys(core, region):
-            registers.put(core, key, access.plain(dtypes.cast(value, dtypes.numpy(region.buffer.dtype))))
+        for indices in access.elements(core, region):
+            registers.write(core, region.buffer, indices, convert(value, region.buffer.dtype))
     else:
         core.pipes.issue("MTE2" if region.buffer.scope.startswith("shared.l1") else "S")
         core.write(window := _window(core, region), lanes.followed_by(value, len(window.shape)))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -141,6 +142,19 @@ def get_device_name(device: Any = None) -> str:
     return get_device_properties(device).name
 
 
+def get_soc_version() -> int:
+    """As torch_npu numbers the first chip of each family."""
+    return {"a2": 220, "a3": 250}.get((chips.family_of(soc_name) or chips.ASCEND_950).name, 260)
+
+
+def get_device_limit(device: Any = None) -> dict[str, int]:
+    return {"cube_core_num": emulated_soc().cube_cores, "vector_core_num": emulated_soc().vector_cores}
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    return {}
+
+
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     return (size := get_device_properties(device).total_memory), size
 
@@ -228,8 +242,9 @@ def _no_bytes(device: Any = None) -> int:
 manual_seed_all = manual_seed
 is_available = is_initialized = is_bf16_supported = _yes
 init = empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = set_compile_mode = set_option = _nothing
-set_op_timeout_ms = _nothing
+set_op_timeout_ms = get_device_capability = _nothing
 memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
+amp = SimpleNamespace(autocast=partial(torch.autocast, "npu"))
 config = SimpleNamespace(allow_internal_format=False)
 matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)

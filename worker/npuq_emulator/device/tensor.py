@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch.utils._mode_utils import no_dispatch
@@ -22,6 +23,8 @@ _INDEXED = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 
 skip_arithmetic = False
 """While rehearsing, only shapes matter."""
+_addressed: WeakSet[torch.UntypedStorage] = WeakSet()
+"""The storages whose address a script may know. A kernel's pointer can lead nowhere else."""
 
 
 class NpuTensor(torch.Tensor):
@@ -53,10 +56,12 @@ class NpuTensor(torch.Tensor):
         self.host = other.host
 
     def data_ptr(self) -> int:
+        self.untyped_storage()
         return self.host.data_ptr()
 
     def untyped_storage(self) -> torch.UntypedStorage:
-        return self.host.untyped_storage()
+        _addressed.add(storage := self.host.untyped_storage())
+        return storage
 
     def tolist(self) -> Any:
         return self.cpu().tolist()
@@ -81,6 +86,14 @@ class NpuTensor(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"{repr(self.detach().cpu())[:-1]}, device='npu:0')"
+
+
+def allocation_at(address: int) -> Any:
+    """The bytes, as an array, of the storage that holds the address."""
+    for storage in _addressed:
+        if 0 <= address - storage.data_ptr() < storage.nbytes():
+            return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    return None
 
 
 def empty(shape: Any, dtype: torch.dtype) -> NpuTensor:

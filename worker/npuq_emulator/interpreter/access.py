@@ -1,5 +1,6 @@
 """Loads and stores of single elements or registers, in every active lane at once."""
 
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +47,16 @@ def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: 
         return
     window, mask, depth = locate(core, buffer, indices)
     scatter(core, window, typed(value, window.view.dtype), mask, depth)
+
+
+def elements(core: "Core", region: ir.Region) -> list[tuple[ir.Expr, ...]]:
+    """The indices of each of a region's elements, for an operation that a thread does on its own."""
+    extents = [1] * (len(region.starts) - len(region.extents)) + [core.integer(each) for each in region.extents]
+    axes = [
+        [ir.Binary(start.dtype, "Add", start, ir.Const(start.dtype, step)) for step in range(extent)]
+        for start, extent in zip(region.starts, extents, strict=True)
+    ]
+    return list(product(*axes))
 
 
 def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], direction: int) -> Array | None:

@@ -13,10 +13,11 @@ from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.interpreter import access, dtypes, ir, lanes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
-from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
 from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.interpreter.progress import Progress
 from npuq_emulator.interpreter.sync.hazards import Access, History
 from npuq_emulator.interpreter.sync.pipes import Pipes
 from npuq_emulator.interpreter.sync.shadow import ShadowMemory
@@ -80,6 +81,8 @@ class Modes:
     """How stores to global memory combine, for which type, and where that was set."""
     pad: Any = None
     scale: Any = None
+    random: Any = None
+    """Each thread's generator."""
 
 
 @dataclass(eq=False)
@@ -91,7 +94,11 @@ class Launch:
     """The operations that the kernel uses."""
     cube_cores: int = 0
     """Of the chip."""
+    allocation_at: Callable[[int], Array | None] = lambda address: None
+    """The bytes of the device's tensor that holds an address."""
+    progress: Progress = field(default_factory=Progress)
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
+    pointed_to: list[Storage] = field(default_factory=list)
     block_count: int = 0
     blocks: list["Block"] = field(default_factory=list)
     """Those that are running."""
@@ -109,6 +116,17 @@ class Launch:
     def begin_grid(self, block_count: int) -> None:
         self.grid += 1
         self.block_count, self.history = block_count, History()
+        self.progress.begin(block_count)
+
+    def storage_at(self, address: int, itemsize: int) -> tuple[Storage, int]:
+        """The tensor that a pointer leads into, and how many elements from its start."""
+        for storage in (*self.memory.values(), *self.pointed_to):
+            if 0 <= (offset := address - storage.data.ctypes.data) < storage.size:
+                return storage, offset // itemsize
+        if (data := self.allocation_at(address)) is None:
+            raise OutOfBounds(f"The pointer {address:#x} leads into no tensor on the device. One may have been freed.")
+        self.pointed_to.append(Storage(data, data.size, ShadowMemory(data.size, math.gcd(itemsize, data.size))))
+        return self.pointed_to[-1], (address - data.ctypes.data) // itemsize
 
     def tag(self, buffer: ir.Buffer) -> int:
         """The NaN tag that fills this buffer until it is written."""
@@ -175,6 +193,8 @@ class Core:
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
         """The lanes that are active; `None` is all."""
+        self.share = (0.0, 1.0)
+        """Where in the core's work the present iteration starts, and how much of that work it is."""
         self.skipping: Any = False
         """The lanes that have left this iteration of the innermost loop."""
         self.broken_out: Any = False
@@ -223,13 +243,16 @@ class Core:
         return tuple(self.by_block(self.eval(start)) for start in region.starts)
 
     def view(self, buffer: ir.Buffer) -> View:
-        storage = self.memory.get(buffer) or self._storage(buffer.owner)
+        storage, start = self.memory.get(buffer), 0
+        if (address := buffer.owner.address) is not None:
+            storage, start = self.launch.storage_at(self.integer(address), dtypes.numpy(buffer.dtype).itemsize)
+        storage = storage or self._storage(buffer.owner)
         if view := storage.views.get(buffer):
             return view
         shape = tuple(map(self.integer, buffer.shape))
         strides = tuple(map(self.integer, buffer.strides)) or memory.row_major(shape)
-        view = View(buffer, storage, dtypes.numpy(buffer.dtype), shape, strides, self.integer(buffer.offset))
-        if ir.constants((*buffer.shape, *buffer.strides, buffer.offset)):
+        view = View(buffer, storage, dtypes.numpy(buffer.dtype), shape, strides, start + self.integer(buffer.offset))
+        if address is None and ir.constants((*buffer.shape, *buffer.strides, buffer.offset)):
             storage.views[buffer] = view
         return view
 

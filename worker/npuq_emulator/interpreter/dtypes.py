@@ -20,8 +20,12 @@ DType = np.dtype[Any]
 FLOAT32 = np.dtype("float32")
 FLOAT16 = np.dtype("float16")
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BYTE = np.dtype("uint8")
+FLOAT4 = np.dtype(ml_dtypes.float4_e2m1fn)
+"""Memory and registers hold two in each byte, the first in its lower half. As a value, each has a byte to itself."""
+FLOAT4_PAIR = "float4_e2m1fn_x2"
 
-_ALIASES = {"float8_e4m3": "float8_e4m3fn", "uint1": "bool"}
+_ALIASES = {"float8_e4m3": "float8_e4m3fn", "uint1": "bool", FLOAT4_PAIR: "uint8"}
 _TAG_SHIFTS = {BFLOAT16: 0, FLOAT16: 3, FLOAT32: 16}
 _TORCH_IS_FASTER_FROM = 2048
 
@@ -29,16 +33,32 @@ _TORCH_IS_FASTER_FROM = 2048
 @cache
 def split(name: str) -> tuple[str, int]:
     """The element type and the lanes."""
-    match = re.fullmatch(r"(.+)x(\d+)", name)
-    return (match[1], int(match[2])) if match else (name, 1)
+    if name == f"{FLOAT4}x2":
+        return FLOAT4_PAIR, 1
+    match = re.fullmatch(r"(.+[^_])x(\d+)", name)
+    return (match[1], int(match[2]) // (2 if match[1] == FLOAT4.name else 1)) if match else (name, 1)
 
 
 @cache
 def numpy(name: str) -> DType:
     element = _ALIASES.get(split(name)[0], split(name)[0])
-    if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16|float8_\w+", element):
+    if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16|float8_\w+|float4_e2m1fn", element):
         raise Unsupported(f"the type {element}")
     return np.dtype(getattr(ml_dtypes, element, element))
+
+
+def count_in(size: int, dtype: DType) -> int:
+    """How many elements fit in so many bytes."""
+    return size * 2 if dtype is FLOAT4 else size // dtype.itemsize
+
+
+def unpacked(pairs: Array) -> Array:
+    raw = bits(pairs)
+    return np.asarray(np.stack([raw & 15, raw >> 4], -1).reshape(*raw.shape[:-1], -1).view(FLOAT4))
+
+
+def packed(values: Array) -> Array:
+    return np.asarray(bits(values)[..., ::2] | bits(values)[..., 1::2] << 4)
 
 
 @cache
@@ -107,7 +127,12 @@ def widen(values: Any) -> Any:
 
 
 def _convert(array: Array, dtype: DType) -> Array:
-    if array.size < _TORCH_IS_FASTER_FROM or not array.flags.writeable or min(array.strides) < 0:
+    if (
+        array.size < _TORCH_IS_FASTER_FROM
+        or array.dtype is FLOAT4
+        or not array.flags.writeable
+        or min(array.strides) < 0
+    ):
         return array.astype(dtype)
     converted = np.empty_like(array, dtype)
     to_torch(converted).copy_(to_torch(array))

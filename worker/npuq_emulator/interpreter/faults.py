@@ -1,6 +1,6 @@
 """How a kernel's run is cut short."""
 
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import Code, Finding, SourceLocation, unsupported
 
 
 class Fault(Exception):
@@ -20,7 +20,7 @@ class Fault(Exception):
 
 class Unsupported(Fault):
     def __init__(self, what: str, location: SourceLocation | None = None) -> None:
-        super().__init__(Code.UNSUPPORTED, f"The emulator does not model `{what}`.", "unsupported", location)
+        super().__init__(Code.UNSUPPORTED, unsupported(what).message, "unsupported", location)
 
 
 class OutOfBounds(Fault):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import dtypes, ir, lanes, memory, registers, scheduler
+from npuq_emulator.interpreter import dtypes, ir, lanes, memory, scheduler
 from npuq_emulator.interpreter.core import Block, Core, Launch
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.loops import Run
@@ -66,7 +66,7 @@ def sparing_idle_blocks(core: Core, call: ir.Call) -> Iterator[None]:
         if not (regions := [each for each in call.args if isinstance(each, ir.Region)]):
             raise Unsupported(f"{call.name} in some blocks of a group only")
         for region in regions:
-            if region.direction & ir.WRITE and not registers.holds(core, region.buffer):
+            if region.direction & ir.WRITE:
                 storage = core.view(region.buffer).storage
                 copies = storage.data.reshape(storage.copies, -1)
                 kept += [(copies, copies[~core.mask])] if storage.copies > 1 else []
@@ -107,7 +107,11 @@ def _largest_group(launch: Launch, body: ir.Stmt) -> int:
         return 1
     size = 1
     for buffer in buffers:
-        if buffer.scope.startswith(dialect.shared_scopes) or (shape := ir.constants(buffer.shape)) is None:
+        if (
+            buffer.scope.startswith(dialect.shared_scopes)
+            or buffer.address
+            or not (shape := ir.constants(buffer.shape))
+        ):
             return 1
         size += math.prod(shape) * dtypes.numpy(buffer.dtype).itemsize + memory.SLACK
     return GROUP_BYTES // size
@@ -115,4 +119,6 @@ def _largest_group(launch: Launch, body: ir.Stmt) -> int:
 
 @lru_cache(maxsize=256)
 def _on_chip(body: ir.Stmt) -> set[ir.Buffer]:
-    return {buffer.owner for buffer in ir.buffers(body) if buffer.scope not in ("global", "local.var")}
+    """Those, and the tensors that are made from pointers, which no copy could be kept of."""
+    owners = {buffer.owner for buffer in ir.buffers(body)}
+    return {buffer for buffer in owners if buffer.address or buffer.scope not in ("global", "local.var")}

@@ -42,6 +42,8 @@ class Buffer:
     """The element offset of every index, where the layout is not a matter of strides."""
     reducer: str | None = None
     """What a reducer's updates do: `sum`, `max` and so on."""
+    address: Expr | None = None
+    """Of a tensor that is made from a pointer."""
     is_written: bool = False
     """Whether any statement may write to its memory."""
 

@@ -108,11 +108,16 @@ def run_for(core: Core, loop: ir.For, run: Run) -> Steps:
     def iterations() -> Iterator[Steps]:
         """Each lane may have its own number of them."""
         most = count if isinstance(count, int) else np.where(True if core.mask is None else core.mask, count, 0).max()
+        done, span = outer_share
         for index in range(first, most):
+            core.share = (done + span * index / most, span / most)
+            core.launch.progress.note(core.share[0] * core.block.count)
             core.env[loop.var] = start + index * step if isinstance(start, int) else lanes.add(start, index * step)
             yield run(core, loop.body) if isinstance(count, int) else masked(core, index < count, run(core, loop.body))
 
+    outer_share = core.share
     yield from _iterate(core, iterations())
+    core.share = outer_share
 
 
 def _counter(core: Core, start: Any, count: int, step: int) -> Any:

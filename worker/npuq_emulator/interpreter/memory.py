@@ -35,7 +35,7 @@ class Storage:
 
 
 def allocate(dtype: DType, count: int, tag: int, copies: int = 1) -> Storage:
-    size = -(-count * dtype.itemsize // BLOCK) * BLOCK
+    size = -(-count // dtypes.count_in(BLOCK, dtype)) * BLOCK
     filling = dtypes.tagged(dtype, tag) if dtypes.has_tags(dtype) else poison.pattern(dtype.name, dtype.itemsize)
     data = np.full((size + SLACK) // dtype.itemsize * copies, filling, f"i{dtype.itemsize}")
     return Storage(data.view(np.uint8), size, copies=copies)
@@ -58,7 +58,7 @@ class View:
 
     @property
     def size(self) -> int:
-        return self.storage.size // self.dtype.itemsize
+        return dtypes.count_in(self.storage.size, self.dtype)
 
     def describe(self) -> str:
         return f"`{self.buffer.name}` of shape {list(self.shape)}"
@@ -151,7 +151,7 @@ class Window:
         storage = self.view.storage
         if storage.copies == 1:
             return self
-        step = storage.data.size // storage.copies // self.view.dtype.itemsize
+        step = dtypes.count_in(storage.data.size // storage.copies, self.view.dtype)
         if self.is_gathered:
             starts = lanes.followed_by(np.arange(storage.copies) * step, depth - len(self.strides))
             return Window.at(self.view, self.offset + starts, self.extents, self.strides)
@@ -161,10 +161,18 @@ class Window:
         shape[-depth - 1] = storage.copies
         return Window(self.view, self.offset, tuple(shape), tuple(strides))
 
+    def whole_bytes(self) -> "Window":
+        """In the place of fp4 elements, the bytes that hold them."""
+        if self.view.dtype is not dtypes.FLOAT4:
+            return self
+        return Window.at(self.view.retyped(dtypes.BYTE), self.offsets() // 2)
+
     def overlaps(self, other: "Window") -> bool:
         """Whether the two, which lie in one storage, share a byte."""
         if 0 in self.shape or 0 in other.shape:
             return False
+        if dtypes.FLOAT4 in (self.view.dtype, other.view.dtype):
+            return self.whole_bytes().overlaps(other.whole_bytes())
         (low, high), (other_low, other_high) = self.bounds(), other.bounds()
         size, other_size = self.view.dtype.itemsize, other.view.dtype.itemsize
         if (high + 1) * size <= other_low * other_size or (other_high + 1) * other_size <= low * size:
@@ -176,11 +184,19 @@ class Window:
 
     def get(self, data: Array | None = None, dtype: DType | None = None) -> Array:
         """The elements, without a copy unless they are gathered. `data` may be bytes that shadow the storage."""
+        if self.view.dtype is dtypes.FLOAT4:
+            nibbles = self.whole_bytes().get() >> self.offsets() % 2 * 4 & 15
+            return np.asarray(nibbles, dtypes.BYTE).view(dtypes.FLOAT4)
         memory = self._memory(data, dtype)
         return np.asarray(memory[self.offset]) if self.is_gathered and 0 not in self.shape else memory
 
     def put(self, values: Any, data: Array | None = None, dtype: DType | None = None) -> None:
-        if 0 not in self.shape:
+        if self.view.dtype is dtypes.FLOAT4:
+            offsets, nibbles = np.broadcast_arrays(self.offsets(), dtypes.bits(dtypes.cast(values, dtypes.FLOAT4)))
+            for half, other_half in enumerate([0xF0, 0x0F]):
+                pairs = Window.at(self.view.retyped(dtypes.BYTE), offsets[chosen := offsets % 2 == half] // 2)
+                pairs.put(pairs.get() & other_half | nibbles[chosen] << 4 * half)
+        elif 0 not in self.shape:
             self._memory(data, dtype)[self.offset if self.is_gathered else ...] = values
 
     def _memory(self, data: Array | None, dtype: DType | None) -> Array:
@@ -232,7 +248,7 @@ class Tile:
         if view.buffer.layout is not None:
             ranges = tuple(slice(start, start + n) for start, n in zip(self.starts, self.extents, strict=True))
             return Window.at(view, view.buffer.layout[ranges])
-        if view.buffer.base is not None:
+        if view.buffer.base or view.buffer.address:
             return view.window(offset, self.extents, view.strides)
         return Window.at(view, offset, self.extents, view.strides)
 

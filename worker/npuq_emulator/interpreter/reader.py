@@ -1,5 +1,6 @@
 """Reads a traced `PrimFunc` into `ir`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,15 @@ _ONE = ir.Const("int32", 1)
 def read(func: Any) -> ir.Program:
     reader = _Reader()
     params = [
-        reader.buffer(func.buffer_map[param]) if param in func.buffer_map else reader.expr(param)
+        reader.tensor(func.buffer_map[param]) if param in func.buffer_map else reader.expr(param)
         for param in func.params
     ]
     reader.bound.update(reader.vars.values())
     return ir.Program(str(func.attrs["global_symbol"]), params, reader.stmt(func.body))
+
+
+def _stage(stmt: Any) -> int:
+    return int(stmt.node) if getattr(stmt, "attr_key", None) == "tl.ascend_stage" else 0
 
 
 def _location(span: Any) -> SourceLocation | None:
@@ -39,10 +44,18 @@ class _Reader:
         self.reducers: dict[Any, str] = {}
         self.location: SourceLocation | None = None
 
+    def tensor(self, node: Any) -> ir.Buffer:
+        """The caller passes fp4 in pairs, so the parameter is those, and the kernel's buffer a view of them."""
+        buffer = self.buffer(node)
+        if buffer.dtype != dtypes.FLOAT4.name:
+            return buffer
+        shape = (*buffer.shape[:-1], _halved(buffer.shape[-1]))
+        strides = (*map(_halved, buffer.strides[:-1]), *buffer.strides[-1:])
+        self.owners[node.data] = buffer.base = replace(buffer, dtype=dtypes.FLOAT4_PAIR, shape=shape, strides=strides)
+        return buffer.base
+
     def buffer(self, node: Any) -> ir.Buffer:
         if node not in self.buffers:
-            if node.data in self.vars and node.data not in self.owners:
-                raise Unsupported("a tensor made from a pointer", self.location)
             self.buffers[node] = ir.Buffer(
                 str(node.name),
                 str(node.dtype),
@@ -54,6 +67,7 @@ class _Reader:
                 base=self.owners.get(node.data),
                 layout=self.layout(node),
                 reducer=self.reducers.get(node.data),
+                address=None if node.data in self.owners else self.vars.get(node.data),
             )
             self.owners.setdefault(node.data, self.buffers[node])
         return self.buffers[node]
@@ -83,6 +97,8 @@ class _Reader:
             case "Let":
                 self.vars[node.var] = self.expr(node.value)
                 return self.expr(node.body)
+        if kind == "Broadcast" and "rng_rand" in str(node):
+            kind = "Broadcast of a random number"  # It may draw once, or for each element.
         return ir.Call(dtype, f"tirx.{kind}", self.exprs(self.operands(node, kind)))
 
     def element(self, node: Any) -> tuple[ir.Buffer, tuple[ir.Expr, ...]]:
@@ -96,6 +112,8 @@ class _Reader:
     @staticmethod
     def operands(node: Any, kind: str) -> list[Any]:
         """Of the nodes that are read as calls."""
+        if kind == "Shuffle":
+            return [*node.vectors, *node.indices]
         names = {
             "Not": ["a"],
             "Select": ["condition", "true_value", "false_value"],
@@ -136,7 +154,8 @@ class _Reader:
 
     def _SeqStmt(self, node: Any) -> ir.Stmt:
         body: list[ir.Stmt] = []
-        for child in map(self.stmt, node.seq):
+        # A pipeline's statements are written in the order of issue. One iteration goes through them by stage.
+        for child in map(self.stmt, sorted(node.seq, key=_stage)):
             body.extend(child.body if isinstance(child, ir.Seq) else [child])
         return body[0] if len(body) == 1 else ir.Seq(self.location, tuple(body))
 
@@ -226,6 +245,10 @@ class _Reader:
         if not isinstance(expr, ir.Const | ir.Var):
             raise Unsupported("this layout of a UB buffer", self.location)
         return expr.value if isinstance(expr, ir.Const) else values[expr]
+
+
+def _halved(size: ir.Expr) -> ir.Expr:
+    return ir.Binary(size.dtype, "FloorDiv", size, ir.Const(size.dtype, 2))
 
 
 def _is_ramp(expr: ir.Expr) -> bool:

@@ -1,7 +1,7 @@
 """Variables and local arrays. Unlike memory, each holds a value of its own in every lane."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,18 +23,36 @@ def holds(core: "Core", buffer: ir.Buffer) -> bool:
     return buffer.scope == "local.var"
 
 
+def holds_any(core: "Core", call: ir.Call) -> bool:
+    """A tile operation on a thread's local array is that thread's own."""
+    return any(isinstance(each, ir.Region) and holds(core, each.buffer) for each in call.args)
+
+
 def read(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Any:
-    return get(core, _key(core, buffer, indices))
+    if isinstance(offset := _offset(core, buffer, indices), int):
+        return get(core, (buffer.owner, offset))
+    value = None
+    for key in _each_offset(core, buffer, offset):
+        value = get(core, key) if value is None else _blend(key, core.mask, get(core, key), value)
+    return value
 
 
 def write(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: Any) -> None:
-    put(core, _key(core, buffer, indices), value)
+    offset = _offset(core, buffer, indices)
+    for key in [(buffer.owner, offset)] if isinstance(offset, int) else _each_offset(core, buffer, offset):
+        put(core, key, value)
 
 
-def keys(core: "Core", region: ir.Region) -> list[Key]:
-    axes = zip(map(core.integer, region.starts), map(core.integer, region.extents), strict=True)
-    elements = product(*([ir.Const("int32", i) for i in range(start, start + extent)] for start, extent in axes))
-    return [_key(core, region.buffer, indices) for indices in elements]
+def _each_offset(core: "Core", buffer: ir.Buffer, offsets: Any) -> Iterator[Key]:
+    """Each element that some lane indexes, while only those lanes are active."""
+    outer = core.mask
+    try:
+        for offset in np.unique(offsets).tolist():
+            core.mask = lanes.both(outer, offsets == offset)
+            if core.mask.any():
+                yield buffer.owner, offset
+    finally:
+        core.mask = outer
 
 
 def get(core: "Core", key: Key) -> Any:
@@ -66,16 +84,21 @@ def last_lane(value: Any, dtype: str, axis: int) -> Any:
     return value
 
 
-def _key(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Key:
+def _offset(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> Any:
     if buffer.base is not None and buffer.dtype != buffer.base.dtype:
         raise Unsupported("a view of a local array as another type")
     offset = 0
     for index, extent in zip(indices, buffer.shape, strict=True):
-        value, size = core.integer(index), core.integer(extent)
-        if not 0 <= value < size:
-            raise OutOfBounds(f"Index {value} lies outside `{buffer.name}`, an axis of which has size {size}.")
+        value, size = core.eval(index), core.integer(extent)
+        if not isinstance(value, int):
+            if dtypes.split(index.dtype)[1] > 1 or any(log.on_trial for log in core.undo_logs):
+                raise Unsupported("a vector of indices into a local array")
+            value = np.where(True if core.mask is None else core.mask, lanes.wide(value), 0)
+        for bound in lanes.bounds(value):
+            if not 0 <= bound < size:
+                raise OutOfBounds(f"Index {bound} lies outside `{buffer.name}`, an axis of which has size {size}.")
         offset = offset * size + value
-    return buffer.owner, offset
+    return offset
 
 
 def _held(core: "Core", key: Key) -> Any:
@@ -97,6 +120,10 @@ def _merge(core: "Core", key: Key, value: Any) -> Any:
         if old.view.storage is not value.view.storage:
             raise Unsupported("a pointer into another buffer in each lane")
         return replace(value, address=np.where(core.mask, lanes.wide(value.address), lanes.wide(old.address)))
-    dtype, width, old = dtypes.numpy(key[0].dtype), dtypes.split(key[0].dtype)[1], _held(core, key)
-    new, old = (dtypes.cast(lanes.wide(each) if isinstance(each, Affine) else each, dtype) for each in (value, old))
-    return np.where(core.mask[..., None] if width > 1 else core.mask, new, old)
+    return _blend(key, core.mask, value, _held(core, key))
+
+
+def _blend(key: Key, mask: Any, chosen: Any, others: Any) -> Any:
+    dtype, width = dtypes.numpy(key[0].dtype), dtypes.split(key[0].dtype)[1]
+    values = (dtypes.cast(lanes.wide(each) if isinstance(each, Affine) else each, dtype) for each in (chosen, others))
+    return np.where(lanes.followed_by(mask, width > 1), *values)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import access, dtypes, ir, lanes, rounding
+from npuq_emulator.interpreter import access, dtypes, elementary, ir, lanes, rounding
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import array, under
 from npuq_emulator.interpreter.faults import Fault
@@ -35,13 +34,13 @@ def _ones(values: Any) -> Any:
     return np.unpackbits(np.ascontiguousarray(values[..., None]).view(np.uint8), axis=-1).sum(-1)
 
 
-_LIKE_NUMPY = "ceil copysign cos cosh exp exp2 floor fmod hypot isfinite isinf isnan ldexp log log10 log1p log2"
-_LIKE_NUMPY += " nextafter sin sinh sqrt tan tanh trunc bitwise_and bitwise_not bitwise_or bitwise_xor"
+_LIKE_NUMPY = "ceil copysign cosh floor fmod hypot isfinite isinf isnan ldexp nextafter sinh sqrt trunc"
+_LIKE_NUMPY += " bitwise_and bitwise_not bitwise_or bitwise_xor"
 
 MATHS: dict[str, Callable[..., Any]] = {
     **{f"tirx.{name}": getattr(np, name) for name in _LIKE_NUMPY.split()},
     **{f"tirx.a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2")},
-    **{f"tl.__{name}": getattr(np, name) for name in ("cos", "exp", "log", "log10", "log2", "sin", "tan")},
+    **{prefix + name: function for name, function in elementary.FUNCTIONS.items() for prefix in ("tirx.", "tl.__")},
     **dict.fromkeys(["tirx.exp10", "tl.__exp10"], lambda values: 10**values),
     **dict.fromkeys(["tirx.round", "tirx.nearbyint"], np.rint),
     **dict.fromkeys(["tirx.pow", "tl.pow_of_int"], np.power),
@@ -49,13 +48,11 @@ MATHS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["tirx.fma", "tl.fma", "tl.ieee_fmaf"], fma),
     "tirx.Not": np.logical_not,
     "tirx.clz": _leading_zeros,
-    "tirx.erf": lambda values: torch.erf(torch.from_numpy(np.array(values))).numpy(),
     "tirx.fabs": np.abs,
     "tirx.likely": lambda values: values,
     "tirx.popcount": _ones,
     "tirx.shift_left": np.left_shift,
     "tirx.shift_right": np.right_shift,
-    "tirx.sigmoid": lambda values: 1 / (1 + np.exp(-values)),
     "tl.fast_rcp": np.reciprocal,
     "tl.fmul": np.multiply,
     "tl.max_nan": np.maximum,
@@ -84,6 +81,8 @@ def _select(core: Core, call: ir.Call) -> Any:
 
 @OPERATIONS.register("tirx.reinterpret", lanewise=True)
 def _reinterpret(core: Core, call: ir.Call) -> Any:
+    if "handle" in (call.dtype, call.args[0].dtype):
+        return core.eval(call.args[0])  # An address is an integer either way.
     values = np.asarray(array(core, call.args[0]))
     if dtypes.split(call.args[0].dtype)[1] == 1:
         values = values[..., None]
@@ -110,6 +109,18 @@ def _ramp(core: Core, call: ir.Call) -> Any:
 @OPERATIONS.register("tirx.Broadcast", lanewise=True)
 def _broadcast(core: Core, call: ir.Call) -> Any:
     return np.asarray(array(core, call.args[0]))[..., None].repeat(dtypes.split(call.dtype)[1], -1)
+
+
+@OPERATIONS.register("tirx.Shuffle", lanewise=True)
+def _shuffle(core: Core, call: ir.Call) -> Any:
+    """Its arguments are vectors, and then the position in them of each of the result's elements."""
+    width = dtypes.split(call.dtype)[1]
+    elements = []
+    for vector in call.args[:-width]:
+        values = array(core, vector)
+        elements += list(np.moveaxis(values, -1, 0)) if dtypes.split(vector.dtype)[1] > 1 else [values]
+    chosen = [elements[core.integer(position)] for position in call.args[-width:]]
+    return np.stack(np.broadcast_arrays(*chosen), -1) if width > 1 else access.plain(chosen[0])
 
 
 @OPERATIONS.register("tl.access_ptr", "tirx.address_of", lanewise=True)

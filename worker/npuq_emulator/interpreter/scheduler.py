@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from npuq_base.findings import Code
 from npuq_emulator.interpreter.core import Core, Steps, Wait
-from npuq_emulator.interpreter.faults import Fault
+from npuq_emulator.interpreter.faults import Fault, Unsupported
 
 _NAMED = 3
 
@@ -38,6 +38,7 @@ def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> boo
                 del cores[core]
                 if not cores:
                     core.block.free()
+                    core.launch.progress.finish(core.block.count)
         except Fault as fault:
             fault.location = fault.location or (core.stand_in or core).location
             raise
@@ -47,8 +48,7 @@ def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> boo
 def _deadlock(waits: dict[Core, Wait]) -> Fault:
     explicit = {core.stand_in or core: wait for core, wait in waits.items() if not wait.implicit}
     if not explicit:
-        message = "The emulator does not model `cube work that only one of the vector cores comes to`."
-        return Fault(Code.UNSUPPORTED, message, "unsupported", next(iter(waits)).location)
+        return Unsupported("cube work that only one of the vector cores comes to", next(iter(waits)).location)
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for core, wait in explicit.items():
         groups[wait.what + (f" at line {core.location.line}" if core.location else "")].append(core.name)

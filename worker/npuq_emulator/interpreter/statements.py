@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import access, grid, ir, loops
+from npuq_emulator.interpreter import access, grid, ir, loops, registers
 from npuq_emulator.interpreter.core import Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Axis, Diverges
@@ -29,7 +29,8 @@ def run(core: Core, stmt: Any) -> Steps:
             operation = core.operations[each.call.name]
             if operation.pipe:
                 core.pipes.issue(operation.pipe)
-            result = (_collective if core.axes and not operation.lanewise else operation.run)(core, each.call)
+            is_collective = core.axes and not (operation.lanewise or registers.holds_any(core, each.call))
+            result = (_collective if is_collective else operation.run)(core, each.call)
             if type(result) is GeneratorType:
                 yield from result
         else:

@@ -183,7 +183,12 @@ def _common_type(*dtypes: torch.dtype) -> torch.dtype:
 
 
 def unwritten(block: torch.Tensor) -> torch.Tensor:
-    return poison.is_poisoned(block.resolve_conj().contiguous())
+    """Any byte of a written value may look like the poison, so a narrow type must show it in four bytes running."""
+    poisoned = poison.is_poisoned(block.resolve_conj().contiguous())
+    if poison.is_conclusive(block.dtype) or poisoned.numel() < (run := 4 // block.element_size()):
+        return poisoned
+    starts = torch.nn.functional.pad(poisoned.flatten().unfold(0, run, 1).all(1), (run - 1, run - 1))
+    return starts.unfold(0, run, 1).any(1).view_as(poisoned)
 
 
 def _shown(value: Any) -> str:

@@ -43,7 +43,7 @@ class Parameters:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = dict(values)
         self._reached: set[str] = set()
-        self._offered: list[str] = []
+        self.offered: list[str] = []
 
     @property
     def unreached(self) -> list[str]:
@@ -51,7 +51,7 @@ class Parameters:
 
     def offer(self, names: Iterable[str]) -> None:
         """Note names that a parameter could reach, for the message about one that reaches nothing."""
-        self._offered += names
+        self.offered += names
 
     def match(self, names: Collection[str], among: Iterable[str]) -> dict[str, str]:
         """For each of the names that one of these parameters fits, that parameter."""
@@ -77,16 +77,16 @@ class Parameters:
 
     def refuse_strangers(self) -> None:
         """End the job if a parameter fits none of the names offered so far."""
-        self.refuse_unreached([parameter for parameter in self.values if fitting(parameter, self._offered)])
+        self.refuse_unreached([parameter for parameter in self.values if fitting(parameter, self.offered)])
 
     def refuse_unreached(self, awaited: Collection[str] = ()) -> None:
         """End the job if a parameter has reached nothing, unless it is among those still awaited somewhere."""
         lost = [parameter for parameter in self.unreached if parameter not in awaited]
         if not lost:
             return
-        if all(fitting(parameter, self._offered) for parameter in lost):
+        if all(fitting(parameter, self.offered) for parameter in lost):
             why = "The code that would take it did not run."
         else:
-            why = alternatives(lost[0], self._offered)
+            why = alternatives(lost[0], self.offered)
         subject = f"parameter {lost[0]} reaches" if len(lost) == 1 else f"parameters {listed(lost)} reach"
         raise Invalid(Code.UNKNOWN_PARAMETER, f"The {subject} nothing. {why}")

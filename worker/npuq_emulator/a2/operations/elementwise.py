@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.a2.numerics import assign, convert, exp, scalar
+from npuq_emulator.a2.numerics import assign, convert, scalar
 from npuq_emulator.a2.operations import table
-from npuq_emulator.a2.operations.table import OPERATIONS, Scalar, operation
+from npuq_emulator.a2.operations.table import Scalar, operation
 from npuq_emulator.a2.tiles import Tile
-from npuq_emulator.interpreter import access, dtypes, expressions, ir
+from npuq_emulator.interpreter import dtypes
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import FLOAT16, Array, widen
+from npuq_emulator.interpreter.elementary import FUNCTIONS, exp, log
 from npuq_emulator.interpreter.faults import Unsupported
 
 tile = partial(table.tile, blockwise=True)
@@ -30,7 +31,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "exp": exp,
-    "ln": np.log,
+    "ln": log,
     "abs": np.abs,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -39,10 +40,8 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "bitwise_not": np.invert,
 }
 _LIBRARY_UNARY: dict[str, Callable[[Any], Any]] = {
-    "sin": np.sin,
-    "cos": np.cos,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "silu": lambda x: x / (1 + np.exp(-x)),
+    **{name: FUNCTIONS[name] for name in ("sin", "cos", "sigmoid")},
+    "silu": lambda x: x / (1 + exp(-x)),
 }
 
 
@@ -89,11 +88,6 @@ def _div(dst: Tile, src0: Tile, src1: Tile | Scalar) -> None:
     else:
         # The chip cannot divide by a scalar, so the adapter multiplies by its rounded reciprocal.
         _map(np.multiply, dst, src0, 1 / scalar(src1, dtypes.FLOAT32))
-
-
-@OPERATIONS.register("tirx.exp", lanewise=True)
-def _exp_of_elements(core: Core, call: ir.Call) -> Any:
-    return access.plain(dtypes.cast(exp(widen(expressions.array(core, call.args[0]))), dtypes.numpy(call.dtype)))
 
 
 @tile("fill")

@@ -18,7 +18,7 @@ from npuq_emulator.ascend950.simd.operands import (
 from npuq_emulator.interpreter import dtypes, ir, registers
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
-from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.elementary import exp, log
 from npuq_emulator.interpreter.scalars import fma
 
 
@@ -36,9 +36,9 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "vabsdif": lambda left, right: np.abs(left - right),
     "vdiv": np.divide,
     "vdup": lambda value: value,
-    "vexp": np.exp,
-    "vexpdif": lambda left, right: np.exp(left - right),
-    "vln": np.log,
+    "vexp": exp,
+    "vexpdif": lambda left, right: exp(left - right),
+    "vln": log,
     "vneg": np.negative,
     "vrelu": lambda values: np.maximum(values, 0),
     "vsqrt": np.sqrt,
@@ -117,10 +117,9 @@ def _multiply_long(core: Core, call: ir.Call) -> tuple[Array, Array]:
 
 @instruction("vci")
 def _ramp(core: Core, call: ir.Call) -> Array:
-    if (order := core.eval(call.args[1])) != "INC_ORDER":
-        raise Unsupported(f"T.simd.vci with {order}")
     dtype = dtypes.numpy(call.dtype)
-    return dtypes.cast(dtypes.widen(operand(core, call.args[0], dtype)) + np.arange(REGISTER // dtype.itemsize), dtype)
+    steps = np.arange(REGISTER // dtype.itemsize) * (1 if core.eval(call.args[1]) == "INC_ORDER" else -1)
+    return dtypes.cast(dtypes.widen(operand(core, call.args[0], dtype)) + steps, dtype)
 
 
 @instruction("vsel", "psel")

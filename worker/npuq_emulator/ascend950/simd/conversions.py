@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npuq_emulator.ascend950.simd.operands import active, instruction, result, spread
+from npuq_emulator.ascend950.simd.operands import active, instruction, result, select, spread
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array, DType
@@ -21,7 +21,14 @@ def _convert(core: Core, call: ir.Call) -> Array:
     part = next((_PARTS[each] for each in controls if each in _PARTS), 0)
     rounding = next((each for each in controls if each.startswith("ROUND_")), "ROUND_R")
     written = active(core, call.args[1], values.itemsize)
-    if (step := dtype.itemsize // values.itemsize) > 1:
+    if dtype is dtypes.FLOAT4:
+        pairs = dtypes.packed(select(written, _rounded(dtypes.widen(values), dtype, rounding, saturates=True)))
+        return result(
+            core, call, spread(pairs, 4, part).view(dtype), spread(written[..., ::2] | written[..., 1::2], 4, part)
+        )
+    if values.dtype is dtypes.FLOAT4:
+        values, written = dtypes.unpacked(values[..., part::4]), written[..., part::4].repeat(2, -1)
+    elif (step := dtype.itemsize // values.itemsize) > 1:
         values, written = values[..., part::step], written[..., part::step]
     converted = _rounded(dtypes.widen(values), dtype, rounding, "RS_ENABLE" in controls)
     if (step := values.itemsize // dtype.itemsize) > 1:

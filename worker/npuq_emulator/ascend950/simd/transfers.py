@@ -19,13 +19,12 @@ from npuq_emulator.ascend950.simd.operands import (
 from npuq_emulator.ascend950.simd.shuffles import interleaved
 from npuq_emulator.interpreter import access, dtypes, ir, lanes
 from npuq_emulator.interpreter.core import Core
-from npuq_emulator.interpreter.dtypes import Array, DType
+from npuq_emulator.interpreter.dtypes import BYTE, Array, DType
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.memory import BLOCK, SLACK, Pointer, Window
 
 OPERATIONS.ignore("tl.simd.mem_bar")
 
-_BYTE = np.dtype("uint8")
 _BLOCKS = REGISTER // BLOCK
 
 _LOADS: dict[str, tuple[Callable[[int], int], Callable[[Array], Array]]] = {
@@ -49,6 +48,9 @@ def _pointer(core: Core, expr: ir.Expr, dtype: DType) -> Pointer:
     pointer = core.eval(expr)
     if not isinstance(pointer, Pointer):
         raise Unsupported("a vector access through a computed address")
+    if pointer.view.dtype is dtypes.FLOAT4:
+        pointer = Pointer(pointer.view.retyped(BYTE), lanes.wide(pointer.address) // 2)
+    dtype = BYTE if dtype is dtypes.FLOAT4 else dtype
     ratio = pointer.view.dtype.itemsize // dtype.itemsize
     return Pointer(pointer.view.retyped(dtype), lanes.multiply(pointer.address, ratio)) if ratio > 1 else pointer
 
@@ -173,7 +175,7 @@ def _gather_elements(core: Core, call: ir.Call) -> Array:
 @instruction("vgatherb")
 def _gather_blocks(core: Core, call: ir.Call) -> Array:
     """The first eight indices are the blocks' offsets in bytes."""
-    pointer = _pointer(core, call.args[0], _BYTE)
+    pointer = _pointer(core, call.args[0], BYTE)
     offsets = core.eval(call.args[1])[..., :_BLOCKS].astype(np.int64)
     written = active(core, call.args[2], 4)[..., :_BLOCKS, None] if len(call.args) > 2 else None
     blocks = _gather(core, _indexed(pointer, offsets, BLOCK), lanes.both(lanes.followed_by(core.mask, 2), written), 2)
@@ -194,11 +196,11 @@ def _scatter(core: Core, call: ir.Call) -> None:
 @instruction("pld")
 def _load_predicate(core: Core, call: ir.Call) -> Array:
     count, lay_out = _LOADS[core.eval(call.args[1])]
-    packed = _fetch(core, _pointer(core, call.args[0], _BYTE), count(REGISTER) // 8, _BYTE)
+    packed = _fetch(core, _pointer(core, call.args[0], BYTE), count(REGISTER) // 8, BYTE)
     return lay_out(np.unpackbits(packed, -1, bitorder="little").astype(bool))
 
 
 @instruction("pst")
 def _store_predicate(core: Core, call: ir.Call) -> None:
     flags = core.eval(call.args[1])[..., :: 2 if core.eval(call.args[2]) == "PK" else 1]
-    _deposit(core, _pointer(core, call.args[0], _BYTE), np.packbits(flags, -1, bitorder="little"))
+    _deposit(core, _pointer(core, call.args[0], BYTE), np.packbits(flags, -1, bitorder="little"))

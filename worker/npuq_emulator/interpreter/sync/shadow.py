@@ -139,6 +139,7 @@ class ShadowMemory:
 
     def _elements(self, window: Window) -> Window:
         """The window in the tensor's own elements, which a view of another type does not share."""
+        window = window.whole_bytes()
         size = window.view.dtype.itemsize
         if size == self._itemsize:
             return window

@@ -1,11 +1,13 @@
 """Turns TileLang's errors into findings at the user's own line."""
 
+import difflib
 import re
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
-from types import FrameType
+from types import FrameType, ModuleType
 
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.languages.tilelang import ir
@@ -19,6 +21,7 @@ _MAX_MESSAGE_CHARACTERS = 1200
 _TRACERS = ("tilelang.language.eager.", "tvm.script.parser.", "npuq_emulator.a2.tracing")
 _SIMPLE = ("Evaluate", "BufferStore", "Bind")
 _MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
+_NAMESPACE = re.compile(r"tilelang(?:\.ascend)?\.language(?:\.(?:ascend_)?(?P<part>tile|simd))?")
 _OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")
 _MISSING_TOOL = re.compile(
     r"Cannot find (?:the bisheng compiler|ld\.lld)|No such file or directory: 'bisheng'"
@@ -79,10 +82,27 @@ def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
     location = _parsed_location(error, reporter)
     if location and error.__context__:
         error = _first(error)  # The adapter's parser raises an error of its own, which says nothing.
-    message = f"TileLang cannot trace the kernel: {type(error).__name__}: {_gist(error)}"
+    message = f"TileLang cannot trace the kernel: {_missing_name(error) or f'{type(error).__name__}: {_gist(error)}'}"
     return Finding(
         Code.TRACING_ERROR, message, location=location or reporter.user_location(error), verdict="compile_error"
     )
+
+
+def _missing_name(error: BaseException) -> str | None:
+    """Which release lacks a name of the language, and what the author may have meant."""
+    if not (isinstance(error, AttributeError) and (name := error.name) and isinstance(error.obj, ModuleType)):
+        return None
+    if not (namespace := _NAMESPACE.fullmatch(error.obj.__name__)):
+        return None
+    language, ascend = sys.modules["tilelang.language"], sys.modules.get("tilelang.ascend.language")
+    if error.obj is language and not hasattr(language, "tile") and hasattr(ascend, name):
+        return f"`tilelang.language` has no T.{name}. For the 950, use `from tilelang.ascend import language as T`."
+    here = f"T.{namespace['part']}" if namespace["part"] else "T"
+    parts = {f"T.{part}": getattr(error.obj, part, None) for part in ("tile", "simd")} | {here: error.obj}
+    offered = {each: f"{prefix}.{each}" for prefix, part in parts.items() for each in dir(part) if each[0] != "_"}
+    near = [f" Did you mean {offered[each]}?" for each in difflib.get_close_matches(name, offered, n=1, cutoff=0.8)]
+    release = getattr(language, "_release", None) or f"TileLang {sys.modules['tilelang'].__version__}"
+    return f"{release} has no {here}.{name}.{''.join(near)}"
 
 
 def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Iterator[tuple[str, int]]:
