@@ -1,12 +1,17 @@
 """Run TileLang kernels on a pool of Ascend NPUs. The names here are the whole public interface."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from npuq._version import __version__
-from npuq.client import Client
 from npuq.errors import InvalidJob, JobFailed, NotFound, NpuqError, Refused, StillRunning, Unauthorized, Unreachable
-from npuq.job import Job
-from npuq.models.job import Result
-from npuq.models.outcome import Verdict
-from npuq.models.request import Options
+
+if TYPE_CHECKING:
+    from npuq.client import Client
+    from npuq.job import Job
+    from npuq.models.job import Result
+    from npuq.models.outcome import Verdict
+    from npuq.models.request import Options
 
 __all__ = [
     "Client",
@@ -24,3 +29,22 @@ __all__ = [
     "Verdict",
     "__version__",
 ]
+
+_MODULES = {
+    "Client": "client",
+    "Job": "job",
+    "Options": "models.request",
+    "Result": "models.job",
+    "Verdict": "models.outcome",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """These load when they are first used, so that the command line can prepare for their imports."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'npuq' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"npuq.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

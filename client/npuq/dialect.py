@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from npuq.models.request import Dialect, File
 from npuq.syntax import nodes
 
-_ADAPTER_NAMES = {"is_npu", "alloc_ub", "alloc_L1", "alloc_L0A", "alloc_L0B", "alloc_L0C", "gemm_v0"}
-_ADAPTER_TARGETS = {"ascendc", "pto"}
+_ADAPTER_NAMES = {"alloc_ub", "alloc_L1", "alloc_L0A", "alloc_L0B", "alloc_L0C", "gemm_v0"}
 # Parsing is slow, and the service does it while a caller waits.
 _WORTH_PARSING = re.compile(rb"ascend|is_npu|\.tile\.|alloc_|gemm_v0|pto")
 _PARSE_BUDGET = 2 * 2**20
@@ -25,23 +24,24 @@ def detect_dialect(files: Iterable[File], path: str | None = None) -> Dialect | 
         if is_python and len(file.content) <= budget and _WORTH_PARSING.search(file.content):
             budget -= len(file.content)
             marks = {_mark(node) for node in nodes(file.content)}
-            if "adapter" in marks:
+            # Both have a target called pto, but it is the adapter's users who name it.
+            if "adapter" in marks or marks == {None, "pto"}:
                 return "adapter"
             if "mainline" in marks:
                 return "mainline"
     return None
 
 
-def _mark(node: ast.AST) -> Dialect | None:
+def _mark(node: ast.AST) -> str | None:
     match node:
-        case ast.keyword(arg=name) | ast.Attribute(attr=name) if name in _ADAPTER_NAMES:
+        case ast.Attribute(attr=name) if name in _ADAPTER_NAMES:
+            return "adapter"
+        case ast.keyword(arg="is_npu"):  # As an attribute it is a tensor's, in either dialect.
             return "adapter"
         case ast.Attribute(value=ast.Attribute(value=ast.Name(id="T"), attr="tile")):
             return "adapter"
-        case ast.keyword(arg="target", value=ast.Constant(value=target)) if target in _ADAPTER_TARGETS:
-            return "adapter"
-        case ast.keyword(arg="target", value=ast.Constant(value="ascend")):
-            return "mainline"
+        case ast.keyword(arg="target", value=ast.Constant(value=str(target))):
+            return {"ascendc": "adapter", "ascend": "mainline", "pto": "pto"}.get(target)
         case ast.Import(names=aliases) if any(_is_mainline(alias.name) for alias in aliases):
             return "mainline"
         case ast.ImportFrom(module=module, names=aliases) if any(_is_mainline(f"{module}.{a.name}") for a in aliases):

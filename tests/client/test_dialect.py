@@ -11,6 +11,8 @@ from npuq.models.request import File
         ("def f():\n    from tilelang.ascend import language as T", "mainline"),
         ("from tilelang import ascend", "mainline"),
         ("tilelang.compile(f, target='ascend')", "mainline"),
+        ("import tilelang.ascend.language as T\nassert x.is_npu", "mainline"),
+        ("import tilelang.ascend.language as T\njit(target='pto')", "mainline"),
         ("with T.Kernel(4, is_npu=True) as (c, v): pass", "adapter"),
         ("T.tile.add(a, b, c)", "adapter"),
         ("\ufeff# 注释\r\nx = T.alloc_L1((1,), 'float')\r\n", "adapter"),

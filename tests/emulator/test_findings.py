@@ -1,5 +1,6 @@
 """What the emulator says about a wrong kernel: the buffer, the index and the user's line."""
 
+import re
 import textwrap
 
 import pytest
@@ -175,12 +176,12 @@ def test_a_result_from_another_core_needs_a_barrier(run_kernel, barrier):
 def test_an_operation_that_the_emulator_lacks_is_named(run_kernel):
     body = """
         with T.SimdVF():
-            T.simd.vsts(row[0], T.simd.vci(T.float32(0), "float32", "DEC_ORDER"))  # here
+            T.simd.vsts(row[0], T.simd.vld2(spare[0], "DINTLV_B32", off=8)[0])  # here
         T.copy(row, B[block, :])
     """
     ran = run_kernel(body)
     assert ran.verdict == "unsupported", ran
-    assert "T.simd.vci with DEC_ORDER" in ran.finding("unsupported").message
+    assert "T.simd.vld2 with an address register" in ran.finding("unsupported").message
     assert ran.finding("unsupported").line == ran.here
 
 
@@ -210,3 +211,35 @@ def test_an_atomic_mode_that_outlives_its_kernel_gets_a_warning(run_kernel):
     """
     ran = run_kernel(body, check="torch.testing.assert_close(b, 2 * a)")
     assert (ran.verdict, ran.finding("atomic_left_on").line) == ("passed", ran.here), ran
+
+
+def test_a_kernel_for_the_950_is_pointed_to_its_language(run_job):
+    ran = run_job((KERNELS / "rmsnorm.py").read_text().replace("tilelang.ascend.language", "tilelang.language"))
+    assert ran.verdict == "compile_error", ran
+    assert "use `from tilelang.ascend import language as T`" in ran.summary
+
+
+def test_bytes_of_a_written_float_that_look_like_poison_are_only_wrong(run_kernel):
+    check = "a.view(torch.uint8)[0, 0] = 0\ntorch.testing.assert_close(b.view(torch.uint8), a.view(torch.uint8))"
+    body = "T.copy(A[block, :], row)\nrow[0] = T.reinterpret(T.int32(0x3F8000A5), 'float32')\nT.copy(row, B[block, :])"
+    ran = run_kernel(body, check=check)
+    assert (ran.verdict, ran.checks[0].unwritten) == ("mismatch", 0), ran
+
+
+def test_a_timeout_says_how_far_the_launch_got_and_what_would_shorten_it(run_job):
+    source = """
+        import tilelang, torch
+        import tilelang.language as T
+        ROWS, WIDTH, UNUSED = 4096, 8, 5000
+
+        @T.prim_func
+        def crawl(A: T.Tensor((ROWS, WIDTH), "int32")):
+            with T.Kernel(1, is_npu=True) as (cid, vid):
+                for i, j in T.grid(ROWS, ROWS):
+                    A[i, vid] = A[i, vid] * 3 + j
+
+        tilelang.compile(crawl)(torch.zeros(ROWS, WIDTH).int().npu())
+    """
+    ran = run_job(source, timeout=4)
+    assert ran.verdict == "timeout", ran
+    assert re.search(r"`crawl` was about \d+% emulated after \d s. A smaller ROWS \(now 4,096\) or WIDTH", ran.summary)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 SUITES = sorted(Path(__file__).with_name("on_device").glob("*.py"))
+FIXTURES = Path(__file__).with_name("on_device") / "conftest.py"
 TESTS = [
     pytest.param(suite, node.name, id=f"{suite.stem} {node.name}")
     for suite in SUITES
@@ -17,7 +18,7 @@ TESTS = [
 
 @pytest.fixture(scope="module")
 def run_suite(run_job):
-    return cache(lambda suite: run_job({f"test_{suite.name}": suite}, pytest=True))
+    return cache(lambda suite: run_job({f"test_{suite.name}": suite, "conftest.py": FIXTURES}, pytest=True))
 
 
 @pytest.mark.parametrize(("suite", "name"), TESTS)

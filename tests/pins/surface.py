@@ -2,7 +2,7 @@
 
 import typer
 
-from npuq.cli import _app
+from npuq.cli.app import _app
 
 
 def of_the_api(document):

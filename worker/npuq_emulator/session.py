@@ -47,9 +47,10 @@ def begin(
     runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
     host.install()
-    # TileLang looked for a device before there was one. Its profiler puts inputs where this says.
+    # TileLang looked for a device before there was one. Its profiler and `T.device_assert` go by these.
     for name, value in {"IS_NPU": True, "IS_CUDA": False, "Event": runtime.Event}.items():
         patching.add(importlib.import_module("tilelang.utils.device"), name, value)
+    patching.replace(importlib.import_module("tilelang.ascend.debug"), "_IS_ASCEND_AVAILABLE", True)
     if dialect == "adapter":
         a2.activate()
 

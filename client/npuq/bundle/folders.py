@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _NEVER_SENT = {".git", ".env", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
-_Rules = list[tuple[Path, GitIgnoreSpec]]
+_Rules = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -36,6 +38,8 @@ def _rules_of(folder: Path) -> _Rules:
     file = folder / ".gitignore"
     if not file.is_file():
         return []
+    from pathspec import GitIgnoreSpec  # Slow to load, and most jobs send no folder.
+
     return [(folder, GitIgnoreSpec.from_lines(file.read_text(encoding="utf-8-sig", errors="replace").splitlines()))]
 
 

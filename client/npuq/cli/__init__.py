@@ -1,50 +1,17 @@
 """The `npuq` command."""
 
-import io
+import gc
+import os
 import sys
-from typing import Annotated
-
-import typer
-
-from npuq._version import __version__
-from npuq.cli import extras, jobs, pool, submit
-from npuq.cli.arguments import JobCommand
-from npuq.cli.console import say
-from npuq.cli.exit_codes import error_code
-from npuq.errors import NpuqError
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        _app(asked_for=sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="npuq")
-    except NpuqError as error:
-        say(f"npuq: {error}")
-        sys.exit(error_code(error))
+    """Starting is most of a short job's time, so this loads no more than it must."""
+    gc.disable()  # Imports make many objects and no garbage.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # Its own command, with click and pygments.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Or it reads every installed package's entry points.
+    from npuq.cli import app
 
-
-def _app(asked_for: str) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback()(_npuq)
-    app.command("submit", cls=JobCommand, help="Run a file on the pool, and report its verdict.")(submit.run_jobs)
-    app.command("run", cls=JobCommand, help="Run a file on this machine, with no server.")(submit.run_jobs)
-    for command in (jobs.jobs, jobs.status, jobs.logs, jobs.cancel, jobs.download, pool.workers, pool.login):
-        app.command()(command)
-    for action, description in pool.ADMIN_ACTIONS.items():
-        app.command(action, help=description)(pool.administer)
-    extras.add_commands(app, asked_for)
-    return app
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"npuq {__version__}")
-        raise typer.Exit
-
-
-def _npuq(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    """Compile, verify and profile TileLang kernels on Ascend NPUs, or on an emulator."""
+    gc.freeze()  # Nor need Python look through them as it exits.
+    gc.enable()
+    app.run()

@@ -1,12 +1,13 @@
 """What is shown while jobs run: one job's stage and output, or a sweep's progress."""
 
 import sys
-from typing import TextIO
-
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from typing import TYPE_CHECKING, TextIO
 
 from npuq.cli.console import console, harmless, say
 from npuq.models.job import Event, Result
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 class Watcher:
@@ -17,27 +18,17 @@ class Watcher:
         self._done = 0
         self._said: set[str] = set()
         self._unfinished_line = ""
-        self._live = sys.stderr.isatty()
-        self._progress = Progress(
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            *([] if self.follows_output else [BarColumn(), MofNCompleteColumn()]),
-            TimeElapsedColumn(),
-            console=console(sys.stderr),
-            transient=True,
-            redirect_stdout=False,
-        )
-        self._task = self._progress.add_task("starting" if self.follows_output else "sweep", total=points)
+        self._progress = _spinner(points) if sys.stderr.isatty() else None
 
     def __enter__(self) -> "Watcher":
-        if self._live:
+        if self._progress:
             self._progress.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._unfinished_line:
             self._write("\n")
-        if self._live:
+        if self._progress:
             self._progress.stop()
 
     def announce(self, job: Result) -> None:
@@ -46,8 +37,9 @@ class Watcher:
 
     def advance(self) -> None:
         self._done += 1
-        self._progress.advance(self._task)
-        if not self._live:
+        if self._progress:
+            self._progress.advance(*self._progress.task_ids)
+        else:
             say(f"{self._done}/{self._points} done")
 
     def show(self, event: Event) -> None:
@@ -61,8 +53,9 @@ class Watcher:
 
     def _stage(self, stage: str, remark: str | None) -> None:
         line = f"{stage}: {remark}" if remark else stage
-        self._progress.update(self._task, description=harmless(line))
-        if not self._live and line not in self._said:
+        if self._progress:
+            self._progress.update(*self._progress.task_ids, description=harmless(line))
+        elif line not in self._said:
             self._said.add(line)
             say(f"[{line}]")
 
@@ -71,7 +64,19 @@ class Watcher:
         lines, newline, self._unfinished_line = (self._unfinished_line + text).rpartition("\n")
         if not newline:
             return
-        if self._live and self._output.isatty():
+        if self._progress and self._output.isatty():
             self._progress.console.print(harmless(lines), soft_wrap=True)
         else:
             print(harmless(lines), file=self._output, flush=True)
+
+
+def _spinner(points: int | None) -> "Progress":
+    from rich import progress  # Slow to load, and of use only on a terminal.
+
+    bar = [] if points is None else [progress.BarColumn(), progress.MofNCompleteColumn()]
+    columns = [progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False), *bar]
+    spinner = progress.Progress(
+        *columns, progress.TimeElapsedColumn(), console=console(sys.stderr), transient=True, redirect_stdout=False
+    )
+    spinner.add_task("starting" if points is None else "sweep", total=points)
+    return spinner

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 class Document(BaseModel):
     """Something the service says. Unknown fields are kept, so an old client can read a newer service."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", defer_build=True)
 
 
 class Word(str, Enum):

@@ -1,5 +1,7 @@
 """What a job learnt about each kernel."""
 
+from pydantic import Field
+
 from npuq.models.base import Document
 
 
@@ -68,7 +70,7 @@ class Kernel(Document):
     synchronisation: str | None = None
     """`checked` if the emulator checked the order of its pipes, `automatic` if the compiler's flags were trusted."""
     outputs: list[Output] = []
-    compile: Compile = Compile()
+    compile: Compile = Field(default_factory=Compile)
     source: str | None = None
     """The name of the artifact that holds the generated code."""
     memory: dict[str, MemoryUse] = {}

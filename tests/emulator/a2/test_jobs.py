@@ -84,3 +84,39 @@ def test_an_autotuner_skips_configurations_that_do_not_fit(run_job, sizes, verdi
     )
     assert ran.verdict == verdict, ran
     assert "over_capacity" in ran.codes
+
+
+@pytest.mark.parametrize(
+    ("statement", "said"),
+    [
+        (
+            "T.add(c_l0, c_l0, c_l0)",
+            "commit 95acbd7, which the emulator follows, has no T.add. Did you mean T.tile.add?",
+        ),
+        ("T.tile.sigmod(c_l0, c_l0)", "has no T.tile.sigmod. Did you mean T.tile.sigmoid?"),
+    ],
+)
+def test_a_name_that_the_adapter_lacks(run_job, statement, said):
+    ran = run_job(GEMM.replace("T.copy(c_l0, C[row, column])", statement))
+    assert (ran.verdict, ran.summary.endswith(said)) == ("compile_error", True), ran
+
+
+def test_nesting_is_no_limit(run_job):
+    branches = "".join(f"\n            elif A[0] == {n}:\n                total = total + {n}" for n in range(1, 40))
+    ran = run_job(f"""
+import tilelang, torch
+import tilelang.language as T
+
+@T.prim_func
+def main(A: T.Tensor((1,), "int32"), B: T.Tensor((2,), "int32")):
+    with T.Kernel(1, is_npu=True) as (cid, vid):
+        total = T.alloc_var("int32", init=5)
+        for _ in T.serial(2):
+            if A[0] == 0:
+                total = 0{branches}
+        B[vid] = total
+
+result = tilelang.compile(main, out_idx=[1])(torch.tensor([37]).int().npu())
+assert torch.equal(result.cpu(), torch.tensor([79, 79]).int())
+""")
+    assert ran.verdict == "passed", ran

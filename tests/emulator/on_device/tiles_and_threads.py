@@ -232,3 +232,204 @@ def test_an_autotuner_keeps_a_configuration_that_works():
 
     a = torch.randn(64, device="npu")
     assert torch.equal(copy(64)(a), a)
+
+
+@T.macro
+def staged(source, target, threads, body):
+    """Runs `body(thread, ub)` between a copy in and a copy out."""
+    tile = T.alloc_shared(source.shape, source.dtype)
+    T.copy(source, tile)
+    with T.SimtVF(threads=threads):
+        body(T.get_thread_binding(), tile)
+    T.copy(tile, target)
+
+
+def in_threads(body, values):
+    dtype = str(values.dtype).removeprefix("torch.")
+
+    @T.prim_func
+    def kernel(A: T.Tensor(values.shape, dtype), B: T.Tensor(values.shape, dtype)):
+        with T.Kernel(1):
+            staged(A, B, len(values), T.macro(body))
+
+    return tilelang.compile(kernel, out_idx=[1])(values.npu()).cpu()
+
+
+def test_a_variable_that_only_one_branch_sets_and_reads():
+    def body(thread, tile):
+        for i in T.Parallel(32):
+            total = T.alloc_var("int32")
+            if tile[i, 0] > 0:
+                total = 0
+                for j in T.unroll(8):
+                    total = total + tile[i, j]
+                tile[i, 0] = total
+
+    x = torch.randint(-3, 4, (32, 8)).int()
+    assert torch.equal(in_threads(body, x)[:, 0], torch.where(x[:, 0] > 0, x.sum(1).int(), x[:, 0]))
+
+
+def test_each_thread_indexes_its_own_array():
+    def body(thread, tile):
+        held = T.alloc_local((8,), "int32")
+        T.copy(tile[thread, :], held)
+        for j in T.serial(8):
+            held[held[j]] = j
+        T.copy(held, tile[thread, :])
+
+    def in_python(held):
+        for j in range(8):
+            held[held[j]] = j
+        return held
+
+    x = torch.randint(8, (32, 8)).int()
+    assert in_threads(body, x).tolist() == [in_python(row) for row in x.tolist()]
+
+
+def test_an_element_of_a_vector():
+    def body(thread, tile):
+        tile[thread, 0] = T.extract_lane(tile[thread, T.Ramp(2, 1, 2)], 1)
+
+    x = torch.randn(32, 8)
+    assert torch.equal(in_threads(body, x)[:, 0], x[:, 3])
+
+
+def test_what_is_not_modelled_counts_only_where_it_runs():
+    def body(thread, tile):
+        if tile[thread] > 100:
+            tile[thread] = T.call_extern("float32", "of_my_own", tile[thread])
+
+    assert in_threads(body, torch.ones(32)).eq(1).all()
+    with pytest.raises(RuntimeError, match="does not model `of_my_own`"):
+        in_threads(body, torch.arange(32.0) * 4)
+
+
+def test_random_words_are_those_of_philox():
+    def body(thread, tile):
+        T.rng_init(0, seq=thread)
+        for j in T.serial(8):
+            tile[thread, j] = T.reinterpret(T.rng_rand(), "int32")
+
+    words = in_threads(body, torch.zeros(32, 8).int()).long() % 2**32
+    assert words[0, :4].tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Random123's known answer
+    assert len(words.unique()) == words.numel()
+
+
+@pytest.mark.parametrize(("distribution", "mean", "deviation"), [("uniform", 0.5, 12**-0.5), ("normal", 0.0, 1.0)])
+def test_random_floats_of_a_parallel_loop(distribution, mean, deviation):
+    def body(thread, tile):
+        T.rng_init(7)
+        for i, j in T.Parallel(64, 128):
+            tile[i, j] = T.rng_rand_float(dist=distribution)
+
+    x = in_threads(body, torch.zeros(64, 128))
+    assert len(x.unique()) > 8150
+    torch.testing.assert_close(torch.stack([x.mean(), x.std()]), torch.tensor([mean, deviation]), rtol=0, atol=0.04)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin"])
+def test_a_kernel_and_the_device_agree_to_the_last_bit(name):
+    def body(thread, tile):
+        for i, j in T.Parallel(32, 128):
+            tile[i, j] = getattr(T, name)(tile[i, j])
+
+    x = torch.rand(32, 128) * 9
+    assert torch.equal(in_threads(body, x), getattr(x.npu(), name)().cpu())
+
+
+def test_tensors_from_a_table_of_pointers():
+    @T.prim_func
+    def kernel(table: T.Tensor((8,), T.ptr), B: T.Tensor((8, 64), "float32")):
+        with T.Kernel(8) as block:
+            row = T.alloc_shared((64,), "float32")
+            source = T.make_tensor(table[block], (64,), "float32")
+            T.copy(source, row)
+            T.copy(row, B[block, :])
+
+    stack, parts = tilelang.compile(kernel, out_idx=[1]), [torch.randn(80, device="npu")[16:] for _ in range(8)]
+    table = torch.tensor([part.data_ptr() for part in parts]).npu()
+    assert torch.equal(stack(table), torch.stack(parts))
+    with pytest.raises(RuntimeError, match="lies outside `source`"):
+        stack(table + 4)
+    with pytest.raises(RuntimeError, match="0x40 leads into no tensor"):
+        stack(torch.full_like(table, 64))
+
+
+def test_fp4_operands_and_their_scales():
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((16, 128), "float4_e2m1fn"), S: T.Tensor((2, 16), "uint16"), C: T.Tensor((16, 16), "float32")
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_l1((16, 128), "float4_e2m1fn"), T.alloc_l1((16, 128), "float4_e2m1fn")
+            a_scales, b_scales = T.alloc_l1((16, 2), "uint16"), T.alloc_l1((16, 2), "uint16")
+            total = T.alloc_l0c((16, 16), "float32")
+            T.copy(A, a)
+            T.copy(A, b)
+            T.copy(S, a_scales, transpose=True)
+            T.copy(S, b_scales, transpose=True)
+            T.gemm_blockscaled(a, b, total, a_scales, b_scales, transpose_B=True, clear_accum=True)
+            T.copy(total, C)
+
+    codes, exponents = (
+        torch.randint(16, (16, 128), dtype=torch.uint8),
+        torch.randint(126, 129, (16, 4), dtype=torch.uint8),
+    )
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes.long() % 8] * torch.where(codes < 8, 1, -1)
+    scaled = values * (2.0 ** (exponents.float() - 127)).repeat_interleave(32, 1)
+    pairs, scales = codes[:, ::2] | codes[:, 1::2] << 4, exponents.view(torch.uint16).T.contiguous()
+    result = tilelang.compile(kernel, out_idx=[2])(pairs.view(torch.float4_e2m1fn_x2).npu(), scales.npu())
+    assert torch.equal(result.cpu(), scaled @ scaled.T)
+
+
+def test_rounding_to_fp4_packs_two_in_a_byte():
+    @T.prim_func
+    def kernel(A: T.Tensor((128,), "bfloat16"), Q: T.Tensor((128,), "float4_e2m1fn"), B: T.Tensor((128,), "bfloat16")):
+        with T.Kernel(1):
+            wide, narrow = T.alloc_shared((128,), "bfloat16"), T.alloc_shared((128,), "float4_e2m1fn")
+            T.copy(A, wide)
+            with T.SimdVF():
+                pairs = T.simd.vcvt(T.simd.vld(wide[0]), "float4_e2m1fn")
+                T.simd.vsts(narrow[0], pairs, dist="PK4_B32")
+                T.simd.vsts(wide[0], T.simd.vcvt(pairs, "bfloat16"))
+            T.copy(narrow, Q)
+            T.copy(wide, B)
+
+    x = torch.tensor([0.25, 0.75, -1.4, 2.5, 3.5, 5, -100, 0.3] * 16).bfloat16().npu()
+    pairs, back = tilelang.compile(kernel, out_idx=[1, 2])(x)
+    assert back.tolist() == [0, 1, -1.5, 2, 4, 4, -6, 0.5] * 16
+    assert pairs.view(torch.uint8).tolist() == [0x20, 0x4B, 0x66, 0x1F] * 16
+
+
+def test_shared_scalars_are_read_by_stage_and_after_both_cores_have_written():
+    @T.prim_func
+    def kernel(A: T.Tensor((16, 16), "float16"), B: T.Tensor((4,), "uint64")):
+        with T.MixedKernel(1) as (_, sid):
+            halves, tile = T.alloc_ss((2,), "uint32"), T.alloc_l1((16, 16), "float16")
+            whole = T.view(halves, shape=(1,), dtype="uint64")
+            T.copy(A, tile)
+            for i in T.Pipelined(4, num_stages=2, annotations={"enable_offset": True}):
+                with T.Stage(1):
+                    B[i] = whole[0]
+                with T.Stage(0):
+                    halves[sid] = T.Cast("uint32", i * 2 + sid)
+
+    result = tilelang.compile(kernel, out_idx=[1])(torch.zeros(16, 16).half().npu())
+    assert result.view(torch.int32).tolist() == list(range(8))
+
+
+def test_a_packed_tile_goes_from_ub_to_l1():
+    @T.prim_func
+    def kernel(A: T.Tensor((2, 512), "float16"), E: T.Tensor((32, 32), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.MixedKernel(1) as (_, sid):
+            packed, total = T.alloc_shared((512,), "float16"), T.alloc_l0c((32, 32), "float32")
+            a, eye = T.alloc_l1((32, 32), "float16"), T.alloc_l1((32, 32), "float16")
+            T.copy(A[sid, :], packed)
+            T.ascend_nd2nz_post_copy(a[sid * 16, 0], packed[0], 16, 32, src_pitch=16, dst_pitch=32, dtype="float16")
+            T.copy(E, eye)
+            T.gemm(a, eye, total, transpose_B=True, clear_accum=True)
+            T.copy(total, C)
+
+    x = torch.randn(32, 32).half().npu()
+    by_column_blocks = x.view(2, 16, 2, 16).transpose(1, 2).reshape(2, 512)
+    assert torch.equal(tilelang.compile(kernel, out_idx=[2])(by_column_blocks, torch.eye(32).half().npu()), x.float())

@@ -1,7 +1,10 @@
 """`torch.npu` and the `npu` device, as scripts use them."""
 
 import copy
+import glob
 import math
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -190,5 +193,65 @@ def test_tokens_go_to_their_experts_and_back():
 
 @pytest.mark.parametrize("namespace", [lambda: torch_npu, lambda: torch.ops.npu])
 def test_a_torch_npu_operator_that_is_lacking_is_named(namespace):
-    with pytest.raises(RuntimeError, match=r"does not model `.*npu_fusion_attention`"):
-        namespace().npu_fusion_attention(torch.ones(1).npu())
+    with pytest.raises(RuntimeError, match=r"does not model `.*npu_ffn`"):
+        namespace().npu_ffn(torch.ones(1).npu())
+
+
+@pytest.mark.parametrize("layout", ["BNSD", "BSND", "BSH"])
+def test_fused_attention_with_shared_heads_and_a_mask(layout):
+    q, k, v = (torch.randn(2, heads, 5, 8) for heads in (4, 2, 2))
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.3, enable_gqa=True)
+
+    def laid_out(x):
+        return (x if layout == "BNSD" else x.transpose(1, 2).flatten(2 if layout == "BSH" else 3)).npu()
+
+    mask = torch.ones(5, 5).triu(1).bool().npu()
+    result = torch_npu.npu_fusion_attention(*map(laid_out, (q, k, v)), 4, layout, atten_mask=mask, scale=0.3, pse=None)
+    torch.testing.assert_close(result[0], laid_out(expected))
+    with pytest.raises(RuntimeError, match="npu_fusion_attention with this keep_prob"):
+        torch_npu.npu_fusion_attention(*map(laid_out, (q, k, v)), 4, layout, keep_prob=0.9)
+
+
+@pytest.mark.parametrize(("mode", "turned"), [("half", [-3, -4, 1, 2]), ("interleave", [-2, 1, -4, 3])])
+def test_a_quarter_turn_of_the_rotary_embedding(mode, turned):
+    x = torch.arange(1.0, 5).npu()
+    assert torch_npu.npu_rotary_mul(x, torch.zeros_like(x), torch.ones_like(x), rotary_mode=mode).tolist() == turned
+
+
+def test_cross_entropy_gives_the_log_probabilities_too():
+    x, target = torch.randn(3, 5).npu(), torch.tensor([4, 0, 2]).int().npu()
+    loss, log_probabilities, _, _ = torch_npu.npu_cross_entropy_loss(x, target, reduction="none")
+    torch.testing.assert_close(loss, x.logsumexp(1) - x[torch.arange(3), target.long()])
+    torch.testing.assert_close(log_probabilities.exp(), x.softmax(1))
+
+
+def test_the_drivers_nodes_are_there_however_one_asks():
+    assert os.path.exists("/dev/davinci_manager")  # noqa: PTH110
+    assert Path("/dev/davinci0").is_char_device()
+    assert os.access("/dev/davinci0", os.R_OK)
+    assert glob.glob("/dev/davinci[0-9]*") == ["/dev/davinci0"]  # noqa: PTH207
+    assert {"null", "devmm_svm"} <= {each.name for each in Path("/dev").iterdir()}
+    assert not Path("/dev/davinci1").exists()
+
+
+def test_torch_finds_the_accelerator():
+    assert torch.accelerator.current_accelerator().type == "npu"
+    torch.accelerator.synchronize()
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.get_memory_info()[1] == torch.npu.get_device_properties().total_memory
+    assert (torch_npu.npu.get_soc_version(), torch.npu.get_device_limit(0)["vector_core_num"]) == (260, 64)
+
+
+def test_pinned_memory():
+    staging = torch.zeros(4, pin_memory=True).copy_(torch.arange(4.0))
+    assert [each.is_pinned() for each in (staging, staging[1:], staging.clone())] == [True, True, False]
+    [batch] = torch.utils.data.DataLoader(staging, batch_size=4, pin_memory=True)
+    assert batch.is_pinned()
+    assert batch.to("npu", non_blocking=True).tolist() == [0, 1, 2, 3]
+    with torch.device("npu"):
+        assert torch.zeros(1).is_npu
+
+
+def test_a_compiled_function_runs_as_it_is_written():
+    doubled = torch.compile(mode="max-autotune")(lambda x: x * 2)
+    assert torch.compile(doubled, backend="npu")(torch.ones(1).npu()).item() == 2

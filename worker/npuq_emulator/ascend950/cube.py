@@ -8,7 +8,7 @@ from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.interpreter.matmul import matrix, multiply
+from npuq_emulator.interpreter.matmul import matrix, multiply, transposed
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.interpreter.product_loop import Load, Product
 
@@ -24,17 +24,17 @@ def classify(call: ir.Call) -> Load | Product | None:
     return Product._make((*call.args[:5], call.args[9])) if call.name == "tl.tileop.gemm" else None
 
 
-@OPERATIONS.register("tl.tileop.gemm", BLOCK_SCALED)
+@OPERATIONS.register("tl.tileop.gemm", BLOCK_SCALED, blockwise=True)
 def _gemm(core: Core, call: ir.Call) -> None:
     transpose_left, transpose_right, clear = (core.integer(call.args[index]) for index in (3, 4, 9))
     pipes, loads_l0 = core.pipes, call.args[0].buffer.scope.startswith("shared.l1")
     pipes.barrier("M")  # On the 950, one product follows another with no barrier.
     pipes.issue("MTE1" if loads_l0 else "M")
     left, right = (matrix(core, region) for region in call.args[:2])
-    left, right = left.T if transpose_left else left, right.T if transpose_right else right
+    left, right = transposed(left, transpose_left), transposed(right, transpose_right)
     if call.name == BLOCK_SCALED:
         left_scales, right_scales = (matrix(core, region) for region in call.args[-3:-1])
-        left, right = _scaled(left, left_scales), _scaled(right.T, right_scales).T
+        left, right = _scaled(left, left_scales), transposed(_scaled(transposed(right), right_scales))
     if loads_l0:
         pipes.hold("M", pipes.completed("MTE1"))
         pipes.issue("M")
@@ -45,7 +45,7 @@ def _gemm(core: Core, call: ir.Call) -> None:
 def _scaled(rows: Array, scales: Array) -> Array:
     """Each byte of the scales is a power of two."""
     factors = dtypes.widen(np.ascontiguousarray(scales).view(dtypes.numpy("float8_e8m0fnu")))
-    factors = factors[: rows.shape[0]].repeat(_SCALED_TOGETHER, -1)[:, : rows.shape[1]]
+    factors = factors[..., : rows.shape[-2], :].repeat(_SCALED_TOGETHER, -1)[..., : rows.shape[-1]]
     if factors.shape != rows.shape:
         raise Fault(
             Code.GEMM_SHAPES, f"Scales of shape {list(scales.shape)} do not cover a tile of {list(rows.shape)}."

@@ -54,12 +54,12 @@ def _unlock(core: Core, call: ir.Call) -> None:
     core.pipes.unlock(_pipe(core.eval(call.args[0])), core.integer(call.args[1]))
 
 
-@OPERATIONS.register("tl.ascend_cross_core_set_flag")
+@OPERATIONS.register("tl.ascend_cross_core_set_flag", blockwise=True)
 def _set_cross_flag(core: Core, call: ir.Call) -> None:
     cross_core.set_flag(core, core.integer(call.args[0]), _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 
 
-@OPERATIONS.register("tl.ascend_cross_core_wait_flag")
+@OPERATIONS.register("tl.ascend_cross_core_wait_flag", blockwise=True)
 def _wait_cross_flag(core: Core, call: ir.Call) -> Steps:
     return cross_core.wait_flag(core, _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 
@@ -81,7 +81,7 @@ def _set_pad_value(core: Core, call: ir.Call) -> None:
         raise Unsupported("a padding value that differs by lane")
 
 
-@OPERATIONS.register("tl.ascend_set_hf32_mode")
+@OPERATIONS.register("tl.ascend_set_hf32_mode", lanewise=True)
 def _set_hf32_mode(core: Core, call: ir.Call) -> None:
     if core.integer(call.args[0]):
         core.warn(Code.HF32_NOT_MODELLED, "The emulator multiplies in full float32. In HF32 mode an NPU is less exact.")

@@ -21,8 +21,8 @@ from npuq_emulator.interpreter.loops import Run
 
 _MOST_BLOCKS = 65_535
 _SMALLEST_GROUP = 4
-GROUP_BYTES = 4 << 20
-"""Of one core's on-chip memory, over all blocks of a group. With more, the work no longer fits the CPU's cache."""
+GROUP_BYTES = 8 << 20
+"""Of on-chip memory, over all blocks of a group. With more, the work no longer fits the CPU's cache."""
 
 
 def run(host: Core, nest: list[ir.Thread], run_statement: Run) -> None:
@@ -67,9 +67,11 @@ def sparing_idle_blocks(core: Core, call: ir.Call) -> Iterator[None]:
             raise Unsupported(f"{call.name} in some blocks of a group only")
         for region in regions:
             if region.direction & ir.WRITE:
-                storage = core.view(region.buffer).storage
-                copies = storage.data.reshape(storage.copies, -1)
-                kept += [(copies, copies[~core.mask])] if storage.copies > 1 else []
+                is_for_vectors = core.kind == "cube" and region.buffer.scope in ("shared", "shared.dyn")
+                owners = core.block.vectors if is_for_vectors else [core]
+                for storage in {each.view(region.buffer).storage for each in owners}:
+                    copies = storage.data.reshape(storage.copies, -1)
+                    kept += [(copies, copies[~core.mask])] if storage.copies > 1 else []
     try:
         yield
     finally:
@@ -92,8 +94,6 @@ def _run_in_groups(launch: Launch, groups: list[range], run_together: Any) -> ra
         try:
             run_together([group])
         except Fault:
-            if group is groups[0]:
-                raise
             launch.findings, launch.memory = findings, tensors
             for storage, data, shadow in saved:
                 storage.data[:], storage.shadow = data, shadow
@@ -107,11 +107,7 @@ def _largest_group(launch: Launch, body: ir.Stmt) -> int:
         return 1
     size = 1
     for buffer in buffers:
-        if (
-            buffer.scope.startswith(dialect.shared_scopes)
-            or buffer.address
-            or not (shape := ir.constants(buffer.shape))
-        ):
+        if buffer.address or not (shape := ir.constants(buffer.shape)):
             return 1
         size += math.prod(shape) * dtypes.numpy(buffer.dtype).itemsize + memory.SLACK
     return GROUP_BYTES // size

@@ -114,7 +114,7 @@ def is_multiple(value: Any, unit: int) -> bool:
     """Whether an integer value is one in every lane."""
     if isinstance(value, Affine):
         return value.base % unit == 0 and all(stride % unit == 0 for stride, _ in value.terms.values())
-    return not np.any(value % unit)
+    return not (value % unit if type(value) is int else (value % unit).any())
 
 
 def both(mask: Any, other: Any) -> Any:

@@ -191,13 +191,19 @@ def _trial(
         for key, pointer in entry.items():
             registers.put(core, key, pointer)
         yield from run(core, loop.body)
-        steady = all(_distance(entry[key].address, core.registers[key].address) == strides[key] for key in entry)
+        steady = all(_moves_by(strides[key], entry[key], core.registers[key], len(outer)) for key in entry)
         kept = steady and log.independent(notes.proven)
     finally:
         core.undo_logs.pop()
         core.axes = outer
         (log.commit if kept else log.undo)(core)
     return kept
+
+
+def _moves_by(stride: int, before: Pointer, after: Pointer, axis: int) -> bool:
+    """Whether each iteration leaves the pointer where the next was guessed to find it. The last may do as it likes."""
+    distances = lanes.wide(lanes.add(after.address, lanes.multiply(before.address, -1)))
+    return bool(np.all((distances[:-1] if np.ndim(distances) > axis and len(distances) > 1 else distances) == stride))
 
 
 def _distance(before: Any, after: Any) -> int | None:

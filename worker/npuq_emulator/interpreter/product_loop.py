@@ -5,7 +5,7 @@ memory. That is several times quicker than its steps, and sums in the same order
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.lanes import Affine
-from npuq_emulator.interpreter.matmul import multiply
+from npuq_emulator.interpreter.matmul import multiply, transposed
 from npuq_emulator.interpreter.memory import Tile, Window
 from npuq_emulator.interpreter.operations import Table
 
@@ -106,11 +106,12 @@ def _is_whole(region: ir.Region) -> bool:
     return region.buffer.base is None and ir.constants(region.starts + region.extents) == [0, 0, *(shape or [])]
 
 
-@OPERATIONS.register(_NAME)
+@OPERATIONS.register(_NAME, lanewise=True, repeatable=False, blockwise=True)
 def _run(core: Core, call: ir.Call) -> Steps:
     loop, fused = call.args
-    start, count = core.integer(loop.start), core.integer(loop.extent)
-    if not (count > 1 and core.integer(loop.step) == 1 and (products := _plan(core, fused, start, count))):
+    start, count = (core.by_block(core.eval(each)) for each in (loop.start, loop.extent))
+    is_plain = core.mask is None and type(start) is type(count) is int and count > 1 and core.integer(loop.step) == 1
+    if not (is_plain and (products := _plan(core, fused, start, count))):
         yield from statements.run(core, loop)
         return
     # The first step and the last show every hazard, in a step and from one step to the next.
@@ -119,11 +120,24 @@ def _run(core: Core, call: ir.Call) -> Steps:
     core.location = loop.location
     core.pipes.issue("MTE2")
     for product in products:
-        left, right = (core.read(window).squeeze() for window in product.strips)
-        left, right = left.T if product.downwards[0] else left, right if product.downwards[1] else right.T
-        multiply(left, right, product.total, product.clear)
+        totals = product.total if core.shape else [product.total]
+        for left, right, total in zip(*(_of_each_block(core, strip) for strip in product.strips), totals, strict=True):
+            multiply(
+                transposed(left, product.downwards[0]),
+                transposed(right, not product.downwards[1]),
+                total,
+                product.clear,
+            )
     if core.pipes.is_checked or fused.keeps_tiles:
         yield from _step_without_effect(core, loop, start + count - 1, products)
+
+
+def _of_each_block(core: Core, strip: Window) -> Iterable[Array]:
+    """Strips are long, so those of a tensor that nothing writes are not gathered into one array."""
+    if strip.is_gathered and not strip.view.buffer.owner.is_written:
+        return (Window(strip.view, offset, strip.extents, strip.strides).get() for offset in strip.offset.tolist())
+    values = core.read(strip)
+    return values if strip.is_gathered else [values] * core.block.count
 
 
 def _step_without_effect(core: Core, loop: ir.For, counter: int, products: list[_Planned]) -> Steps:
@@ -136,7 +150,7 @@ def _step_without_effect(core: Core, loop: ir.For, counter: int, products: list[
 
 def _plan(core: Core, fused: _Fused, start: int, count: int) -> list[_Planned]:
     """Evaluates the loop's indices for all steps at once. Empty unless they are those of whole products."""
-    core.env[fused.loop.var] = Affine(start, {0: (1, count)})
+    core.env[fused.loop.var] = Affine(start, {len(core.axes): (1, count)})
     planned = []
     try:
         for stmt in fused.steps:
@@ -146,29 +160,35 @@ def _plan(core: Core, fused: _Fused, start: int, count: int) -> list[_Planned]:
             downwards = bool(core.integer(product.transpose_left)), not core.integer(product.transpose_right)
             tiles = product.left.buffer, product.right.buffer
             strips = [_strip(core, fused.sources[t], t, count, down) for t, down in zip(tiles, downwards, strict=True)]
-            clears = np.broadcast_to(lanes.wide(core.eval(product.clear)), count)
+            clears = _by_step(core, product.clear, count)
             if None in strips or clears[1:].any():
                 return []
-            total = core.tile(product.total)
-            planned.append(
-                _Planned(strips, downwards, total.window().get().reshape(total.extents[-2:]), bool(clears[0]))
-            )
+            total = core.tile(product.total).window()
+            totals = total.in_each_copy(len(total.shape)).get().reshape(core.shape + total.shape[-2:])
+            planned.append(_Planned(strips, downwards, totals, bool(lanes.uniform(clears[0]))))
     except Fault:
         return []
     return planned
 
 
+def _by_step(core: Core, expr: ir.Expr, count: int) -> Array:
+    return np.broadcast_to(lanes.wide(core.eval(expr)), (count, *core.shape))
+
+
 def _strip(core: Core, source: ir.Region, tile: ir.Buffer, count: int, downwards: bool) -> Any:
     """All that the loop reads into a tile, if each step takes up along K where the last left off."""
-    starts = [core.eval(each) for each in source.starts]
+    starts = [_by_step(core, each, count) for each in source.starts]
     extents = [1] * (len(starts) - len(source.extents)) + [core.integer(each) for each in source.extents]
     axes = [axis for axis, extent in enumerate(extents) if extent != 1]
     is_matrix = [extents[axis] for axis in axes] == ir.constants(tile.shape) and extents[-1] != 1
     if not is_matrix or source.buffer.dtype != tile.dtype:
         return None
-    moving = starts[axis := axes[0 if downwards else 1]]
-    if not isinstance(moving, Affine) or moving.terms != {0: (extents[axis], count)}:
-        return None
-    starts[axis], extents[axis] = moving.base, extents[axis] * count
-    is_steady = all(isinstance(each, int) for each in starts)
-    return Tile(core.view(source.buffer), tuple(starts), tuple(extents)).window() if is_steady else None
+    moving = axes[0 if downwards else 1]
+    for axis, start in enumerate(starts):
+        if (start[1:] - start[:-1] != (extents[axis] if axis == moving else 0)).any():
+            return None
+    extents[moving] *= count
+    strip = Tile(core.view(source.buffer), tuple(core.by_block(each[0]) for each in starts), tuple(extents)).window()
+    return Window.at(
+        strip.view, strip.offset, *(tuple(each[axis] for axis in axes) for each in (extents, strip.strides))
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import access, grid, ir, loops, registers
+from npuq_emulator.interpreter import access, grid, ir, lanes, loops, registers
 from npuq_emulator.interpreter.core import Core, Steps, Wait
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Axis, Diverges
@@ -109,6 +109,11 @@ def _on_cube(core: Core, stmt: ir.OnCube) -> Steps:
     block, cube = core.block, core.block.cube
     assert cube is not None
     block.arrived += 1
+    if (block.arrived - 1) % len(block.vectors) and not (
+        lanes.covers(cube.mask, core.mask) and lanes.covers(core.mask, cube.mask)
+    ):
+        raise Unsupported("cube work that the vector cores come to in different blocks of a group")
+    cube.mask = core.mask
     if block.arrived % len(block.vectors):
         ticket = block.arrived
         yield Wait(lambda: block.served >= ticket, "the cube core", implicit=True)

@@ -227,7 +227,9 @@ class Provenance(TorchFunctionMode):
             return run() if self.paused else self._follow(name, operands, run)
 
         def converting(convert: Callable[..., Any], *args: Any, **options: Any) -> Any:
-            return follow("to", args[:1], partial(convert, *args, **options))
+            if self.paused:
+                return convert(*args, **options)
+            return self._follow("to", args[:1], partial(convert, *args, **options))
 
         if not self._follows_numpy:
             self._follows_numpy, arrays.array.follow = True, follow

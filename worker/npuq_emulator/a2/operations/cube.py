@@ -8,21 +8,20 @@ from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
-from npuq_emulator.interpreter.matmul import multiply
+from npuq_emulator.interpreter.matmul import multiply, transposed
 from npuq_emulator.interpreter.product_loop import Barrier, Load, Product
 
 _FRACTALS_THAT_NEED_NO_BARRIER = 10
 """With fewer in its result, a product can overtake the one before it."""
 
 
-def _operand(tile: Tile, rows: int, columns: int, transposed: bool) -> Array:
-    if transposed:
+def _operand(tile: Tile, rows: int, columns: int, is_transposed: bool) -> Array:
+    if is_transposed:
         rows, columns = columns, rows
     if rows != tile.shape[-2] and not tile.is_pto:
         # The fractal layout depends on the height, so the chip would find other elements than these rows.
         raise Unsupported(f"a matrix product over {rows} of the {tile.shape[-2]} rows of {tile.name}")
-    values = tile.matrix(rows, columns)
-    return values.T if transposed else values
+    return transposed(tile.matrix(rows, columns), is_transposed)
 
 
 def _total(tile: Tile, init: bool) -> Array:
@@ -30,7 +29,7 @@ def _total(tile: Tile, init: bool) -> Array:
     return tile.matrix(*tile.extents[-2:])
 
 
-@operation("gemm_v0")
+@operation("gemm_v0", blockwise=True)
 def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
     """The template moves its operands to L0 and multiplies them, with flags of its own on either side."""
     pipes = c.core.pipes
@@ -44,7 +43,7 @@ def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init:
     pipes.order(("M", "MTE1"), ("MTE1", "MTE2"), ("M", "FIX"))
 
 
-@operation("mma")
+@operation("mma", blockwise=True)
 def _mma(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
     m, n = c.extents[-2:]
     if -(-m // FRACTAL) * -(-n // FRACTAL) >= _FRACTALS_THAT_NEED_NO_BARRIER:

@@ -44,7 +44,7 @@ def _wait_flag(core: Core, source: str, target: str, event: int) -> None:
     core.pipes.wait(Flag(source, target, event))
 
 
-@operation("set_cross_flag", takes_core=True)
+@operation("set_cross_flag", takes_core=True, blockwise=True)
 def _set_cross_flag(core: Core, pipe: str, flag: int | str, mode: int) -> Steps:
     if flag in _BARRIER_FLAGS and f"{PREFIX}sync_all" in core.launch.calls:
         core.warn(Code.FLAG_OUT_OF_RANGE, f"T.sync_all uses the cross-core flags 11 to 14 itself, {flag} among them.")
@@ -57,7 +57,7 @@ def _set_cross_flag(core: Core, pipe: str, flag: int | str, mode: int) -> Steps:
         core.fail_later(Code.FLAG_SET_TWICE, f"{message} The chip's counter overflows.")
 
 
-@operation("wait_cross_flag", takes_core=True)
+@operation("wait_cross_flag", takes_core=True, blockwise=True)
 def _wait_cross_flag(core: Core, flag: int | str) -> Steps:
     return cross_core.wait_flag(core, ALL, flag)
 

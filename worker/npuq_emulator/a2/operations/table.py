@@ -30,7 +30,7 @@ def operation(
 
     def register(run: Function) -> Function:
         parameters = list(inspect.signature(run).parameters.values())[takes_core:]
-        counts = {position for position, each in enumerate(parameters) if each.annotation in (int, bool)}
+        counts = {position for position, each in enumerate(parameters) if each.annotation in (int, bool, int | str)}
 
         @OPERATIONS.register(PREFIX + name, pipe=pipe, blockwise=blockwise)
         def handler(core: Core, call: ir.Call) -> Any:

@@ -30,7 +30,7 @@ def route_name(name: str, source: Memory, target: Memory) -> str:
 def _route(name: str, source: Memory, *targets: Memory) -> Callable[[Function], Function]:
     def register(run: Function) -> Function:
         for target in targets:
-            blockwise = name == "copy" and Memory.UB in (source, target)
+            blockwise = name == "copy"
             operation(route_name(name, source, target), pipe=_PIPES.get((source, target)), blockwise=blockwise)(run)
         return run
 
@@ -126,7 +126,9 @@ def _load_l1(src: Tile, dst: Tile, *options: Scalar) -> None:
 def _load_l0(src: Tile, dst: Tile, relu: bool, transpose: bool, pad_value: Scalar) -> None:
     _require_one_type(src, dst)
     rows, columns = dst.shape[-2:]
-    dst.matrix(rows, columns)[...] = src.matrix(columns, rows).T if transpose else src.matrix(rows, columns)
+    dst.matrix(rows, columns)[...] = (
+        src.matrix(columns, rows).swapaxes(-1, -2) if transpose else src.matrix(rows, columns)
+    )
 
 
 def _l0c_matrix(src: Tile, dst: Tile, relu: bool) -> Array:

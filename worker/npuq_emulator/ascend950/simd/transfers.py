@@ -144,12 +144,12 @@ def _store_blocks(core: Core, call: ir.Call) -> Pointer | None:
     pointer = _pointer(core, call.args[1], source.dtype)
     _require_aligned(core, pointer, BLOCK)
     values = grouped(reinterpreted(source, pointer.view.dtype), BLOCK // pointer.view.dtype.itemsize)
-    stride, advance = (values.shape[-1] * each for each in divmod(core.integer(call.args[2]) % 2**32, 2**16))
+    stride, advance = (values.shape[-1] * each for each in divmod(lanes.wide(core.eval(call.args[2])) % 2**32, 2**16))
     updates = len(call.args) == 5
     start = pointer if updates else pointer.moved(advance)
     flags = active(core, call.args[3], source.itemsize)
     written = None if flags.all() else grouped(flags.repeat(_elements(pointer, 1, source.dtype), -1), values.shape[-1])
-    window = Window.at(pointer.view, start.address, values.shape[-2:], (stride, 1))
+    window = Window.at(pointer.view, start.address, values.shape[-2:], (lanes.uniform(stride), 1))
     access.scatter(core, window, values, lanes.both(lanes.followed_by(core.mask, 2), written), 2)
     return pointer.moved(advance) if updates else None
 

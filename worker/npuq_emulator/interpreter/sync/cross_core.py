@@ -47,6 +47,8 @@ def everyone(core: Core) -> list[Core]:
             f"and starts no other until one ends. Launch at most {at_once} blocks, and loop over the rest of the work."
         )
         raise Fault(Code.DEADLOCK, message)
+    if len(launch.blocks) < launch.block_count:
+        raise Unsupported("a barrier between blocks that run in groups")
     return [each for block in launch.blocks for each in (block.cube, *block.vectors) if each]
 
 
