@@ -4,7 +4,7 @@
 
 A file is run if it defines a kernel, or if `cases/*.json` names it. A case maps the end of a path to the job's
 `params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run. `from` is the
-folder, relative to the file's, that the job is submitted from.
+folder, relative to the file's, that the job is submitted from, and `through` the file beside it that runs it.
 """
 
 import argparse
@@ -75,7 +75,8 @@ def run(sandbox, file, name, dialect, timeout):
     params = case.pop("params", {})
     is_test = file.name.startswith("test_") and bool(_TEST.search(file.read_bytes()))
     folder = (file.parent / case.pop("from", ".")).resolve()
-    bundle = packed(file, folder, Options(**{"pytest": is_test} | case))
+    timeout = max(timeout, case.pop("timeout", 0))
+    bundle = packed(file.with_name(case.pop("through", file.name)), folder, Options(**{"pytest": is_test} | case))
     dialect = dialect or detect_dialect(bundle["files"], bundle["path"])
     recorder, start = Recorder(), time.monotonic()
     task = Task(kind="emulator", user="conformance", dialect=dialect, params=params, timeout=timeout, **bundle)

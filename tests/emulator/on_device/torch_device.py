@@ -255,3 +255,23 @@ def test_pinned_memory():
 def test_a_compiled_function_runs_as_it_is_written():
     doubled = torch.compile(mode="max-autotune")(lambda x: x * 2)
     assert torch.compile(doubled, backend="npu")(torch.ones(1).npu()).item() == 2
+
+
+def test_sparse_attention_over_a_paged_cache():
+    query, cache = torch.randn(1, 3, 8).npu(), torch.randn(2, 4, 1, 8).npu()
+    listed, pages, one, seven = (torch.tensor(each).int().npu() for each in ([[[0, 5, 7, -1]]], [[1, 0]], [1], [7]))
+    result, _, _ = torch_npu.npu_sparse_flash_attention(
+        query,
+        cache,
+        cache,
+        listed,
+        0.5,
+        block_table=pages,
+        actual_seq_lengths_query=one,
+        actual_seq_lengths_kv=seven,
+        layout_query="TND",
+        layout_kv="PA_BSND",
+        sparse_mode=0,
+    )
+    seen = torch.cat([cache[1, 0], cache[0, 1]])
+    torch.testing.assert_close(result, (query @ seen.T * 0.5).softmax(-1) @ seen)

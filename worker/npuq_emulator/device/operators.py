@@ -117,6 +117,41 @@ def npu_fusion_attention(
     return result.to(query.dtype), *[None] * 6
 
 
+def npu_sparse_flash_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    sparse_indices: torch.Tensor,
+    scale_value: float,
+    *,
+    block_table: torch.Tensor,
+    actual_seq_lengths_query: torch.Tensor,
+    actual_seq_lengths_kv: torch.Tensor,
+    query_rope: torch.Tensor | None = None,
+    key_rope: torch.Tensor | None = None,
+    sparse_block_size: int = 1,
+    layout_query: str = "BSND",
+    layout_kv: str = "BSND",
+    sparse_mode: int = 3,
+    attention_mode: int = 0,
+    **others: Any,
+) -> tuple[Any, ...]:
+    """Each token attends to the positions that it lists, in a paged cache with one head."""
+    name, is_paged = "npu_sparse_flash_attention", (layout_query, layout_kv) == ("TND", "PA_BSND")
+    _require_plain(
+        name, layout=not is_paged, sparse_mode=sparse_mode, sparse_block_size=sparse_block_size - 1, **others
+    )
+    if query_rope is not None and key_rope is not None:
+        query, key = torch.cat([query, query_rope], -1), torch.cat([key, key_rope], -1)
+    tokens = torch.arange(len(query), device=query.device)
+    sequence, listed = torch.bucketize(tokens, actual_seq_lengths_query, right=True), sparse_indices[:, 0].long()
+    is_valid = (listed >= 0) & (listed < actual_seq_lengths_kv[sequence, None])
+    positions = listed * is_valid
+    cached = block_table[sequence].long().gather(1, positions // key.shape[1]), positions % key.shape[1], 0
+    scores = (query.float() @ key[cached].float().mT * scale_value).masked_fill(~is_valid[:, None], -torch.inf)
+    return (scores.softmax(-1) @ value[cached].float()).to(query.dtype), None, None
+
+
 def _require_plain(operator: str, **options: Any) -> None:
     for name, value in options.items():
         if isinstance(value, torch.Tensor) or value:
