@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from npuq.models.job import Result
     from npuq.models.outcome import Verdict
     from npuq.models.request import Options
+    from npuq.search import best, read_points
 
 __all__ = [
     "Client",
@@ -28,6 +29,8 @@ __all__ = [
     "Unreachable",
     "Verdict",
     "__version__",
+    "best",
+    "read_points",
 ]
 
 _MODULES = {
@@ -36,6 +39,8 @@ _MODULES = {
     "Options": "models.request",
     "Result": "models.job",
     "Verdict": "models.outcome",
+    "best": "search",
+    "read_points": "search",
 }
 
 

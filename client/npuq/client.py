@@ -7,11 +7,13 @@ from typing import Any
 
 from npuq.bundle.pack import Limits, TooLarge
 from npuq.bundle.submission import build_submission
+from npuq.errors import Refused
 from npuq.job import Job, job_route
+from npuq.labels import git_labels
 from npuq.login import find_login
 from npuq.models.job import JobPage, Result
 from npuq.models.pool import Worker, WorkerList
-from npuq.models.request import Options
+from npuq.models.request import MAX_LABELS, Options
 from npuq.transport import Transport
 
 _PAGE_SIZE = 100
@@ -51,7 +53,10 @@ class Client:
         return self._send(path, options, params, axes=None)[0]
 
     def sweep(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> list[Job]:
-        """Queue one job for each combination. A list, tuple, range or array is an axis; any other value is fixed."""
+        """Queue one job for each combination. A list, tuple, range or array is an axis; any other value is fixed.
+
+        With `Options(points=[{"m": 256}, ...])`, each combination is tried at each point. `npuq.best` ranks them.
+        """
         axes = {name: values for name, values in params.items() if _is_axis(values)}
         return self._send(path, options, {name: params[name] for name in params if name not in axes}, axes)
 
@@ -67,11 +72,13 @@ class Client:
         device: str | None = None,
         path: str | None = None,
         sweep: str | None = None,
+        label: Mapping[str, str] | None = None,
         limit: int = 50,
     ) -> list[Job]:
         """The newest jobs that pass every filter given."""
         filters = {"user": user, "verdict": verdict, "state": state, "device": device, "path": path, "sweep": sweep}
-        query = {name: str(value) for name, value in filters.items() if value is not None}
+        query: dict[str, Any] = {name: str(value) for name, value in filters.items() if value is not None}
+        query["label"] = [f"{key}={value}" for key, value in (label or {}).items()]
         found: list[Result] = []
         while len(found) < limit:
             size = min(limit - len(found), _PAGE_SIZE)
@@ -93,6 +100,17 @@ class Client:
         axes: Mapping[str, Any] | None,
     ) -> list[Job]:
         options = options or Options()
+        automatic = git_labels(path) if len(options.label) <= MAX_LABELS - 3 else {}
+        try:
+            return self._post(path, options.model_copy(update={"label": automatic | options.label}), params, axes)
+        except Refused as refusal:
+            if options.label or not automatic or "options.label: is not a known field" not in str(refusal):
+                raise
+        return self._post(path, options, params, axes)  # The service is older than labels.
+
+    def _post(
+        self, path: str | os.PathLike[str], options: Options, params: Mapping[str, Any], axes: Mapping[str, Any] | None
+    ) -> list[Job]:
         try:
             submission = build_submission(path, options, params, axes, Limits())
         except TooLarge:

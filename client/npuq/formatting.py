@@ -1,5 +1,6 @@
 """Figures in words, the same in the terminal, on the pages and in errors."""
 
+from npuq.models.kernel import Kernel, Work
 from npuq.models.outcome import Outcome
 
 SYNCHRONISATION = {
@@ -28,5 +29,60 @@ def count(how_many: int, noun: str, ending: str = "s") -> str:
 def latency_of(job: Outcome) -> float | None:
     """In microseconds: a model's or a graph's time where there is one, else the sum over the timed kernels."""
     medians = [comparison.latency.median_us for comparison in job.comparisons]
-    medians = medians or [kernel.latency.median_us for kernel in job.kernels if kernel.latency]
+    medians = medians or [kernel.latency.median_us for kernel in used_kernels(job) if kernel.latency]
     return sum(medians) if medians else None
+
+
+def estimate_of(job: Outcome) -> tuple[float, float] | None:
+    """The low and the high end in microseconds, if each kernel that ran has them."""
+    estimates = [kernel.estimate for kernel in used_kernels(job) if kernel.launches]
+    ranges = [(each.low_us, each.high_us) for each in estimates if each and each.low_us is not None and each.high_us]
+    if not ranges or len(ranges) < len(estimates):
+        return None
+    return sum(low for low, _ in ranges), sum(high for _, high in ranges)
+
+
+def used_kernels(job: Outcome) -> list[Kernel]:
+    """All but those that an autotuner tried and dropped."""
+    return [kernel for kernel in job.kernels if kernel.tuning in (None, "chosen")]
+
+
+def soc_of(job: Outcome) -> str | None:
+    """The real chip, else the emulated one."""
+    return (job.ran_on and job.ran_on.soc) or next((kernel.work.soc for kernel in job.kernels if kernel.work), None)
+
+
+def traffic_of(work: Work | None) -> int | None:
+    if work is None or work.global_read_bytes is None or work.global_write_bytes is None:
+        return None
+    return work.global_read_bytes + work.global_write_bytes
+
+
+def memory_share(job: Outcome) -> float | None:
+    """The percentage in use of the fullest on-chip memory. It passes 100 where a kernel does not fit."""
+    uses = [use for kernel in used_kernels(job) for use in kernel.memory.values()]
+    return max((100 * use.used / use.limit for use in uses if use.limit > 0 and 0 <= use.used < 2**63), default=None)
+
+
+def shapes(tensors: list[list[int | str]]) -> str:
+    return ", ".join("x".join(map(str, shape)) or "scalar" for shape in tensors)
+
+
+def work_in_words(work: Work) -> str:
+    facts = []
+    if work.blocks is not None:
+        waves = f" in {count(work.waves, 'wave')} of {work.cores}" if work.waves else ""
+        facts.append(
+            count(work.blocks, "block") + waves + (f" (the last {work.last_wave_fill:.0%} full)" if waves else "")
+        )
+    if work.flops:
+        unit, scale = next(each for each in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("", 1)) if work.flops >= each[1])
+        facts.append(
+            f"{work.flops / scale:.4g} {unit}FLOP" + (f" ({work.padding:.0%} padding)" if work.padding else "")
+        )
+    if traffic_of(work):
+        ratio = f" ({work.traffic_ratio:.3g} times the tensors)" if work.traffic_ratio else ""
+        facts.append(
+            f"{size(work.global_read_bytes or 0)} read and {size(work.global_write_bytes or 0)} written{ratio}"
+        )
+    return ", ".join(facts)

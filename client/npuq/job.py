@@ -82,6 +82,9 @@ class Job:
             for artifact in self.result().artifacts
         ]
 
+    def _baseline(self, label: str) -> Result:
+        return self._transport.document(Result, "POST", f"{self._route}/baseline", params={"label": label})
+
     def _artifact(self, name: str) -> bytes:
         return self._transport.request("GET", f"{self._route}/artifacts/{quote(name)}").content
 

@@ -8,7 +8,8 @@ from pydantic import BaseModel, JsonValue
 
 from npuq.dialect import detect_dialect
 from npuq.formatting import size
-from npuq.models.request import Options, Submission, SweepSubmission
+from npuq.models.request import POOL_OPTIONS, Options, Submission, SweepSubmission
+from npuq_base import chips
 from npuq_base.findings import Code
 from npuq_pool.errors import Rejected, TooLarge
 from npuq_pool.settings import Settings
@@ -23,7 +24,13 @@ class JobSpec(BaseModel):
     dialect: str | None = None
     seed: int = 0
     sweep: str | None = None
+    point: dict[str, JsonValue] = {}
+    labels: dict[str, str] = {}
     timeout: float
+
+    @property
+    def device(self) -> str:
+        return str(self.options.get("device", "auto"))
 
 
 def new_id() -> str:
@@ -37,18 +44,31 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
     if unknown := sorted(set(options.ignore) - set(map(str, Code))):
         alike = "".join(f" Did you mean {code}?" for code in get_close_matches(unknown[0], list(map(str, Code)), 1))
         raise Rejected(f"`ignore` takes the codes of findings, and {unknown[0][:60]!r} is none.{alike}")
-    sweep, points = None, [submission.params]
-    if isinstance(submission, SweepSubmission):
-        sweep, points = new_id(), list(submission.points())
+    dialect = options.dialect or detect_dialect(submission.all_files(), submission.path)
+    if options.soc:
+        options = options.model_copy(update={"soc": _soc(options.soc, dialect), "device": "emulator"})
+    is_sweep = isinstance(submission, SweepSubmission)
+    if options.points and not is_sweep:
+        raise Rejected("`points` makes several jobs, so it goes with a sweep.")
+    jobs = submission.jobs() if isinstance(submission, SweepSubmission) else [({}, submission.params)]
     spec = JobSpec(
         path=submission.path,
-        options=options.model_dump(mode="json", exclude_defaults=True),
-        dialect=options.dialect or detect_dialect(submission.all_files(), submission.path),
+        options=options.model_dump(mode="json", exclude_defaults=True, exclude=POOL_OPTIONS),
+        dialect=dialect,
         seed=options.seed or 0,
-        sweep=sweep,
+        sweep=new_id() if is_sweep else None,
+        labels=options.label,
         timeout=_timeout_of(options, settings),
     )
-    return [spec.model_copy(update={"params": params}) for params in points]
+    return [spec.model_copy(update={"point": point, "params": params}) for point, params in jobs]
+
+
+def _soc(name: str, dialect: str | None) -> str:
+    if not (soc := chips.full_name(name)) or not (family := chips.family_of(soc)):
+        raise Rejected(f"There is no SoC {name[:60]!r}. Some are 910B1, 910B4, 910_9391, 950PR_9589 and 950DT_9582.")
+    if dialect and dialect not in family.dialects:
+        raise Rejected(f"This job is in the {dialect} dialect, which does not run on {soc} (see --dialect).")
+    return soc
 
 
 def _timeout_of(options: Options, settings: Settings) -> float:
@@ -72,7 +92,7 @@ def _check_limits(submission: Submission, settings: Settings) -> None:
         raise Rejected(
             f"A timeout of {timeout:g} s is above the limit of {settings.max_timeout:g} s (NPUQ_MAX_TIMEOUT)."
         )
-    if isinstance(submission, SweepSubmission) and submission.count_points() > settings.max_sweep_points:
+    if isinstance(submission, SweepSubmission) and submission.count_jobs() > settings.max_sweep_points:
         raise Rejected(
             f"The sweep has more than the limit of {settings.max_sweep_points:,} points (NPUQ_MAX_SWEEP_POINTS)."
         )

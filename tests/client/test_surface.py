@@ -17,7 +17,17 @@ def public(thing):
 
 def test_public_names():
     errors = "InvalidJob JobFailed NotFound NpuqError Refused StillRunning Unauthorized Unreachable"
-    assert set(npuq.__all__) == {"Client", "Job", "Options", "Result", "Verdict", "__version__", *errors.split()}
+    assert set(npuq.__all__) == {
+        "Client",
+        "Job",
+        "Options",
+        "Result",
+        "Verdict",
+        "__version__",
+        "best",
+        "read_points",
+        *errors.split(),
+    }
     assert public(npuq.Client) == {"submit", "sweep", "job", "jobs", "workers", "close"}
     assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download"}
 

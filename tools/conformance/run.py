@@ -5,6 +5,7 @@
 A file is run if it defines a kernel, or if `cases/*.json` names it. A case maps the end of a path to the job's
 `params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run. `from` is the
 folder, relative to the file's, that the job is submitted from, and `through` the file beside it that runs it.
+`replace` edits the file, where its sizes are out of a parameter's reach.
 """
 
 import argparse
@@ -75,8 +76,12 @@ def run(sandbox, file, name, dialect, timeout):
     params = case.pop("params", {})
     is_test = file.name.startswith("test_") and bool(_TEST.search(file.read_bytes()))
     folder = (file.parent / case.pop("from", ".")).resolve()
+    edits = case.pop("replace", {})
     timeout = max(timeout, case.pop("timeout", 0))
     bundle = packed(file.with_name(case.pop("through", file.name)), folder, Options(**{"pytest": is_test} | case))
+    for main in (each for each in bundle["files"] if each.path == bundle["path"]):
+        for old, new in edits.items():
+            main.content = main.content.replace(old.encode(), new.encode())
     dialect = dialect or detect_dialect(bundle["files"], bundle["path"])
     recorder, start = Recorder(), time.monotonic()
     task = Task(kind="emulator", user="conformance", dialect=dialect, params=params, timeout=timeout, **bundle)

@@ -17,6 +17,9 @@ from npuq_base.findings import Code, Finding, SourceLocation
 _DECORATORS = ("prim_func", "macro")
 _warned_files: set[str] = set()
 
+listeners: list[Callable[[Any, FrameType], None]] = []
+"""Each hears what a decorator made, and the frame in which it stands."""
+
 
 def install() -> None:
     """Wrap the decorators of the TileLang that is imported, under each name that they go by. Safe to repeat."""
@@ -41,7 +44,10 @@ def resolving(decorator: Callable[..., Any]) -> Callable[..., Any]:
             return resolving(decorator(*args, **options))
         if isinstance(function, FunctionType):
             _resolve(function)
-        return decorator(*args, **options)
+        traced = decorator(*args, **options)
+        for listener in listeners:
+            listener(traced, sys._getframe(1))
+        return traced
 
     wrapper.resolves_annotations = True  # type: ignore[attr-defined]
     return wrapper

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _CUBE_OPERATIONS_PER_CYCLE = 8192
 """In 16-bit floats: a 16 x 16 x 16 product, as multiplications and additions."""
+_HBM_BYTES_PER_CYCLE = {"950DT": 80.0, "950PR": 31.0, "910": 36.5}
+"""For each cube core."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,12 @@ class Soc:
 
     @property
     def tflops(self) -> float:
-        return round(self.cube_cores * _CUBE_OPERATIONS_PER_CYCLE * self.megahertz / 1e6, 1)
+        return round(self.cube_cores * cube_operations(16) * self.megahertz / 1e6, 1)
+
+
+def cube_operations(bits: int) -> float:
+    """The most that a cube core does in a cycle, on operands of that width."""
+    return _CUBE_OPERATIONS_PER_CYCLE * 16 / bits
 
 
 _A2_CAPACITIES = {"ub": 192 * KIB, "l1": 512 * KIB, "l0a": 64 * KIB, "l0b": 64 * KIB, "l0c": 128 * KIB}
@@ -85,6 +92,16 @@ def family_of(soc: str | None) -> Family | None:
 
 def find_soc(name: str | None) -> Soc | None:
     return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names.split()), None)
+
+
+def full_name(name: str) -> str | None:
+    """A known SoC's name as the runtime spells it, from one in any case, with or without `Ascend`."""
+    known = (each for names in _SOCS for each in names.split())
+    return next((f"Ascend{each}" for each in known if each.lower() == name.lower().removeprefix("ascend")), None)
+
+
+def hbm_bytes_per_cycle(name: str) -> float:
+    return next(rate for prefix, rate in _HBM_BYTES_PER_CYCLE.items() if name.removeprefix("Ascend").startswith(prefix))
 
 
 def flush_bytes(name: str | None) -> int:

@@ -106,6 +106,7 @@ class Options:
     setup: str | None = None
     compile_only: bool = False
     profile: bool = False
+    soc: str | None = None
     strict: bool = False
     ignore: list[str] = field(default_factory=list)
     rtol: float | None = None

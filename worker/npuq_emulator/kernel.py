@@ -10,12 +10,16 @@ from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 
 from npuq_base import capacity, diagnostics
+from npuq_base.schedule import Schedule
 from npuq_emulator import arguments
 from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
 from npuq_emulator.interpreter.core import Dialect, Launch
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.progress import Progress
+from npuq_emulator.timeline import Timeline
+
+records_timelines = False
 
 
 class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
@@ -28,6 +32,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         reached: str = "traced",
         source: str = "",
         memory: capacity.Usage | None = None,
+        schedule: Schedule | None = None,
         cached: bool = False,
         workspace_idx: Sequence[int] = (),
     ) -> None:
@@ -39,6 +44,9 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         self.reached = reached
         self.source = source
         self.memory = memory or {}
+        self.schedule = schedule or {}
+        self.timelines: list[Timeline] = []
+        """With `--profile`, that of the first launch."""
         self.cached = cached
         self.workspace_idx = [index % len(func.params) for index in workspace_idx]
         super().__init__(None, extrac_params(func), out_idx)
@@ -77,6 +85,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
 
         cores = runtime.emulated_soc().cube_cores
         call = Launch(self.dialect, self.program.calls, cores, tensor.allocation_at, Progress(show))
+        call.instructions = [] if records_timelines and not self.timelines else None
         try:
             # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
             with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
@@ -88,6 +97,8 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
             if call.progress.has_told:
                 diagnostics.show(None)
         self.written.update(call.written)
+        if call.instructions:
+            self.timelines.append(Timeline(call, runtime.soc_name, self.schedule))
         for finding in findings:
             diagnostics.report(finding)
 

@@ -16,9 +16,9 @@ import tilelang
 from tilelang import tvm
 from tilelang.engine.lower import lower_with_context
 
-from npuq_base import capacity, notes
+from npuq_base import capacity, notes, schedule
 
-FORMAT = 1
+FORMAT = 2
 """Of a cache entry. Raise it when an entry's fields, or the way that they are worked out, change."""
 
 _stderr_lock = threading.Lock()
@@ -28,6 +28,7 @@ _stderr_lock = threading.Lock()
 class Lowered:
     source: str
     memory: capacity.Usage
+    schedule: schedule.Schedule
     cached: bool
 
 
@@ -36,16 +37,18 @@ def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | N
     path = cache / f"{key(func, context.target, pass_configs)}.json" if cache else None
     if entry := notes.read(path) if path else {}:
         os.write(2, entry["log"].encode())
-        return Lowered(entry["source"], {name: tuple(pair) for name, pair in entry["memory"].items()}, cached=True)
+        memory = {name: tuple(pair) for name, pair in entry["memory"].items()}
+        return Lowered(entry["source"], memory, entry["schedule"], cached=True)
+    schedule.take()  # A kernel that failed may have left one.
     with _copy_of_stderr() as log:
         with tvm.transform.PassContext(opt_level=3, config=pass_configs), context.target:
             artifact = lower_with_context(func, context)
-        lowered = Lowered(str(artifact.kernel_source), capacity.measure(artifact.device_mod), cached=False)
+        lowered = Lowered(
+            str(artifact.kernel_source), capacity.measure(artifact.device_mod), schedule.take(), cached=False
+        )
         if path:
             log.seek(0)
-            notes.write(
-                path, {"source": lowered.source, "memory": lowered.memory, "log": log.read().decode(errors="replace")}
-            )
+            notes.write(path, vars(lowered) | {"log": log.read().decode(errors="replace")})
     return lowered
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npuq_base import capacity, chips, diagnostics, patching
+from npuq_base import capacity, chips, diagnostics, patching, schedule
 
 _lowering_cache: Path | None = None
 
@@ -27,6 +27,7 @@ def install() -> None:
 
     for module in ("a2", "ascend950", "kernel", "lowering", "timers"):
         importlib.import_module(f"npuq_emulator.{module}")
+    schedule.install()
     patching.wrap(JITKernel, "_compile_and_create_adapter", _emulate)
     caches = importlib.import_module("tilelang.cache")
     for name in ("_ascend_dispatch_map", "_pto_dispatch_map"):
@@ -34,15 +35,20 @@ def install() -> None:
 
 
 def begin(
-    *, dialect: str | None = None, soc: str | None = None, cache: Path | None = None, rehearse: bool = False
-) -> None:
-    """Lowered kernels are kept under `cache`. A rehearsal compiles, but neither runs kernels nor multiplies."""
+    *,
+    dialect: str | None = None,
+    soc: str | None = None,
+    cache: Path | None = None,
+    rehearse: bool = False,
+    profile: bool = False,
+) -> str:
+    """Gives the emulated SoC. Lowered kernels are kept under `cache`. A rehearsal compiles, and computes nothing."""
     global _lowering_cache
-    from npuq_emulator import a2, timers
+    from npuq_emulator import a2, kernel, timers
     from npuq_emulator.device import host, runtime, tensor
 
     _lowering_cache = cache and cache / "lowered"
-    tensor.skip_arithmetic = rehearse
+    tensor.skip_arithmetic, kernel.records_timelines = rehearse, profile
     family = chips.A2 if dialect == "adapter" else chips.ASCEND_950
     runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
@@ -53,6 +59,7 @@ def begin(
     patching.replace(importlib.import_module("tilelang.ascend.debug"), "_IS_ASCEND_AVAILABLE", True)
     if dialect == "adapter":
         a2.activate()
+    return runtime.soc_name
 
 
 class _NoKernelCache:
@@ -82,6 +89,4 @@ def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, o
     if finding := capacity.overflow(func, lowered.memory):
         diagnostics.fail(finding)
     dialect = ascend950.dialect(pass_configs)
-    return EmulatedKernel(
-        func, out_idx, dialect, reached="lowered", source=lowered.source, memory=lowered.memory, cached=lowered.cached
-    )
+    return EmulatedKernel(func, out_idx, dialect, reached="lowered", **vars(lowered))

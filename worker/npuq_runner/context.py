@@ -13,6 +13,7 @@ from npuq_runner.parameters import shrinking
 from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import Loader
+from npuq_runner.tuning import tuning
 
 
 class Job:
@@ -28,6 +29,7 @@ class Job:
         self.parameters = Parameters(request.params)
         self.loader = Loader(reporter.root)
         self.checks = CheckLog(reporter, self.kernels, may_compile=lambda: self.loader.mentions(b"tilelang") > 0)
+        self.language.tuning = lambda: tuning(reporter, self.launches, self.checks, self.kernels)
         diagnostics.progress_listeners.append(self._tell_progress)
 
     def _tell_progress(self, progress: diagnostics.Progress | None) -> None:

@@ -2,19 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from npuq_base.findings import SourceLocation
 from npuq_runner.reporter import Reporter
+from npuq_runner.work import Work
 
 Call = Callable[[], Any]
 Role = Literal["passed", "output", "workspace"]
 Shapes = tuple[tuple[int | str, ...], ...]
 
 MAX_LOG_CHARACTERS = 32_000
+CHOSEN = "chosen"
 
 
 class RehearsalOver(BaseException):
@@ -67,6 +69,7 @@ class Case:
     """Those of the first launch, if they were kept for timing."""
     seconds: float = 0.0
     """How long that launch took, with everything around it: only good for planning."""
+    work: Work | None = None
     measured: dict[str, Any] = field(default_factory=dict)
     """Fields of the wire document: latency, throughput and so on."""
 
@@ -84,12 +87,24 @@ class KernelRecord:
     location: SourceLocation | None
     target: str = "ascend"
     reached: str = "traced"
-    failed: bool = False
+    failure: str | None = None
+    """Why it did not compile."""
     seconds: float = 0.0
     cached: bool = False
     log: str = ""
     source: str | None = None
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)
+    soc: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    buffers: list[dict[str, Any]] = field(default_factory=list)
+    work: Work | None = None
+    """As far as it is known without a launch."""
+    count_work: Callable[[Mapping[str, Any]], Work | None] = lambda values: None
+    """Given each parameter by name: the shape of a tensor, or a scalar."""
+    timelines: list[Any] = field(default_factory=list)
+    """The emulator's, under `--profile`."""
+    tuning: str | None = None
+    """What an autotuner made of it."""
     launches: int = 0
     checked: bool = False
     synchronisation: str | None = None
@@ -126,7 +141,7 @@ class KernelRecord:
 
     def publish(self) -> None:
         declared = tuple(parameter.shape for parameter in self.parameters if parameter.shape is not None)
-        first, *others = self.cases.values() or [Case(declared)]
+        first, *others = self.cases.values() or [Case(declared, work=self.work)]
         kernel = {
             "name": self.name,
             "shapes": first.shapes,
@@ -140,9 +155,16 @@ class KernelRecord:
                 "cached": self.cached,
                 "log": _shortened(self.log),
             },
+            "arguments": self.arguments,
+            "tuning": self.tuning,
+            "work": first.work and first.work.document(self.soc) | {"buffers": self.buffers},
             "source": self.source,
             "memory": {name: {"used": used, "limit": limit} for name, (used, limit) in self.memory.items()},
-            "other_shapes": [{"shapes": case.shapes, "launches": case.launches, **case.measured} for case in others],
+            "other_shapes": [
+                {"shapes": case.shapes, "launches": case.launches, "work": case.work and case.work.document(self.soc)}
+                | case.measured
+                for case in others
+            ],
             **first.measured,
         }
         self.reporter.send("kernel", index=self.index, kernel=kernel)

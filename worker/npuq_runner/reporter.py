@@ -60,11 +60,16 @@ class Reporter:
         if finding in self.findings:
             return
         self.findings.append(finding)
-        document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
-        if location := finding.location:
-            source = linecache.getline(str(self.root / location.file), location.line or 0).rstrip()
-            document |= location._asdict() | {"source": source or None}
-        self.send("finding", finding=document)
+        document = {"code": finding.code, "severity": finding.severity, "message": finding.message}
+        self.send("finding", finding=document | self.describe(finding.location))
+
+    def describe(self, location: SourceLocation | None) -> dict[str, Any]:
+        """The file, the line and its text."""
+        if not location:
+            return {}
+        location = self.location(*location) or location
+        source = linecache.getline(str(self.root / location.file), location.line or 0).rstrip()
+        return location._asdict() | {"source": source or None}
 
     def location(self, file: str | None, line: int | None) -> SourceLocation | None:
         """That line, if the file is one of the user's."""

@@ -50,7 +50,7 @@ def of_compiles(job: Job) -> Ending:
     kernels = job.kernels
     if not kernels:
         return Ending("unverified", "No kernel was compiled.")
-    if failed := [kernel.name for kernel in kernels if kernel.failed]:
+    if failed := [kernel.name for kernel in kernels if kernel.failure and not kernel.tuning]:
         return Ending("compile_error", f"{listed(failed)} did not compile, and the script carried on.")
     if traced := [kernel.name for kernel in kernels if kernel.reached == "traced"]:
         return Ending("unverified", f"Only traced, and seen by no Ascend compiler: {listed(traced)}.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from npuq._version import __version__
-from npuq.cli import extras, jobs, pool, submit
+from npuq.cli import compare, extras, jobs, pool, submit
 from npuq.cli.arguments import JobCommand
 from npuq.cli.console import say
 from npuq.cli.exit_codes import error_code
@@ -30,7 +30,16 @@ def _app(asked_for: str) -> typer.Typer:
     app.callback()(_npuq)
     app.command("submit", cls=JobCommand, help="Run a file on the pool, and report its verdict.")(submit.run_jobs)
     app.command("run", cls=JobCommand, help="Run a file on this machine, with no server.")(submit.run_jobs)
-    for command in (jobs.jobs, jobs.status, jobs.logs, jobs.cancel, jobs.download, pool.workers, pool.login):
+    for command in (
+        jobs.jobs,
+        jobs.status,
+        jobs.logs,
+        jobs.cancel,
+        jobs.download,
+        compare.compare,
+        pool.workers,
+        pool.login,
+    ):
         app.command()(command)
     for action, description in pool.ADMIN_ACTIONS.items():
         app.command(action, help=description)(pool.administer)

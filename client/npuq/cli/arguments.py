@@ -7,11 +7,12 @@ from typing import Any
 from typer.core import TyperCommand, TyperOption
 
 from npuq.cli.console import say
-from npuq.models.request import LATER_OPTIONS
+from npuq.models.request import LATER_OPTIONS, POOL_OPTIONS
 from npuq.params import expand_parameters
 from npuq.syntax import parameter_names
 
 SCRIPT_ARGS = "npuq.script_args"
+_LATER_FLAGS = {*LATER_OPTIONS, *POOL_OPTIONS, "baseline", "fail_over", "save_best", "sort"}
 
 
 class JobCommand(TyperCommand):
@@ -33,7 +34,7 @@ class JobCommand(TyperCommand):
 def _point_out_shadowed(args: list[str]) -> None:
     """Before npuq had an option, its flag set the job's parameter of that name."""
     flags = {word.partition("=")[0][2:].replace("-", "_") for word in args if word.startswith("--")}
-    if not (later := flags & LATER_OPTIONS.keys()):
+    if not (later := flags & _LATER_FLAGS):
         return
     for file in (word for word in args if word.endswith(".py") and os.access(word, os.R_OK) and Path(word).is_file()):
         for name in sorted(later & parameter_names(Path(file).read_bytes())):

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from npuq.bundle.submission import build_submission
 from npuq.cli import extras
 from npuq.cli.console import say
+from npuq.cli.tables import sweep_name
 from npuq.cli.watch import Watcher
 from npuq.client import Client
 from npuq.errors import StillRunning
@@ -35,8 +36,8 @@ class Order:
     wants_artifacts: bool
 
     @property
-    def points(self) -> int:
-        return math.prod(map(len, (self.axes or {}).values()))
+    def count(self) -> int:
+        return max(len(self.options.points), 1) * math.prod(map(len, (self.axes or {}).values()))
 
 
 def submit_only(order: Order) -> list[Result]:
@@ -77,6 +78,8 @@ def _submit(order: Order) -> list[Job]:
 
 
 def _watch(jobs: list[Job], watcher: Watcher) -> None:
+    if not watcher.follows_output:
+        say(sweep_name(jobs[0].snapshot))
     for job in jobs:
         if watcher.follows_output:
             watcher.announce(job.snapshot)

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,10 +10,16 @@ from typer import Argument, Option
 from npuq.cli.console import AsJson, console, harmless, print_json, say
 from npuq.cli.exit_codes import exit_code
 from npuq.cli.report import report
-from npuq.cli.tables import jobs_table
+from npuq.cli.tables import jobs_table, sweep_table
 from npuq.client import Client
+from npuq.errors import NotFound
+from npuq.job import Job
+from npuq.params import parse_assignments
+from npuq.search import without_misfits
 
 Id = Annotated[str, Argument(help="The job's id.")]
+JobOrSweep = Annotated[str, Argument(help="The id of a job or of a sweep.")]
+Sort = Annotated[Literal["latency", "estimate", "memory", "traffic"] | None, Option(help="Sort a sweep's table.")]
 
 
 def jobs(
@@ -23,11 +29,15 @@ def jobs(
     device: Annotated[str | None, Option(help="Only those on this kind of device.")] = None,
     path: Annotated[str | None, Option(help="Only those of this file.")] = None,
     sweep: Annotated[str | None, Option(help="Only the points of this sweep.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only those with this label.")] = None,
     limit: Annotated[int, Option(min=1, help="How many at most.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    found = Client().jobs(user=user, verdict=verdict, state=state, device=device, path=path, sweep=sweep, limit=limit)
+    labels = parse_assignments(label, str, "--label KEY=VALUE")
+    found = Client().jobs(
+        user=user, verdict=verdict, state=state, device=device, path=path, sweep=sweep, label=labels, limit=limit
+    )
     snapshots = [job.snapshot for job in found]
     if as_json:
         print_json(snapshots)
@@ -36,18 +46,19 @@ def jobs(
 
 
 def status(
-    id: Id,
+    id: JobOrSweep,
     wait: Annotated[bool, Option("--wait", help="Wait for the verdict, and exit with its code.")] = False,
+    sort: Sort = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a job's report."""
-    job = Client().job(id)
-    result = job.result() if wait else job.snapshot
+    """Show a job's report, or a sweep's table."""
+    results = [job.result() if wait else job.snapshot for job in _named(id)]
+    is_sweep = results[0].id != id
     if as_json:
-        print_json(result)
+        print_json(results if is_sweep else results[0])
     else:
-        console(sys.stdout).print(report(result))
-    raise typer.Exit(exit_code([result]) if wait else 0)
+        console(sys.stdout).print(sweep_table(results, sort) if is_sweep else report(results[0]))
+    raise typer.Exit(exit_code(without_misfits(results) if results[0].point else results) if wait else 0)
 
 
 def logs(id: Id, follow: Annotated[bool, Option("-f", "--follow", help="Go on until the job ends.")] = False) -> None:
@@ -57,15 +68,27 @@ def logs(id: Id, follow: Annotated[bool, Option("-f", "--follow", help="Go on un
         print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
-def cancel(id: Id, as_json: AsJson = False) -> None:
-    """End a job, and wait until it has."""
-    job = Client().job(id)
-    job.cancel()
-    result = job.result()
+def cancel(id: JobOrSweep, as_json: AsJson = False) -> None:
+    """End a job or a sweep, and wait until it has."""
+    found = _named(id)
+    for job in reversed(found):  # The waiting ones first, or each would start in its turn.
+        job.cancel()
+    results = [job.result() for job in found]
     if as_json:
-        print_json(result)
+        print_json(results[0] if results[0].id == id else results)
     else:
-        say(f"Job {job.id} ended as {result.verdict}.")
+        say("\n".join(f"Job {result.id} ended as {result.verdict}." for result in results))
+
+
+def _named(id: str) -> list[Job]:
+    """The job with that id, or a sweep's jobs in their order."""
+    client = Client()
+    try:
+        return [client.job(id)]
+    except NotFound:
+        if not (found := client.jobs(sweep=id, limit=sys.maxsize) if id else []):
+            raise
+        return found[::-1]
 
 
 def download(id: Id, folder: Annotated[Path, Argument(help="Where to save them.")] = Path()) -> None:

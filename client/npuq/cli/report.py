@@ -8,10 +8,11 @@ from rich.text import Text
 
 from npuq.cli.console import harmless
 from npuq.cli.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
-from npuq.formatting import SYNCHRONISATION, count, latency
+from npuq.formatting import SYNCHRONISATION, count, latency, shapes, work_in_words
 from npuq.models.job import Result
 from npuq.models.kernel import Comparison, Kernel, Latency
 from npuq.models.outcome import Check, Finding, RanOn, TestCase
+from npuq.params import format_params
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
 _MOST_CHECKS = 8
@@ -61,8 +62,11 @@ def _where(ran_on: RanOn) -> str:
 
 
 def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
-    shapes = ", ".join("x".join(map(str, shape)) or "scalar" for shape in kernel.shapes)
-    yield line((kernel.name, "cyan"), f"  {shapes}")
+    yield line((kernel.name, "cyan"), f"  {shapes(kernel.shapes)}  {format_params(kernel.arguments)}".rstrip())
+    if kernel.tuning:
+        yield line("  autotuner: ", (kernel.tuning, "green" if kernel.tuning == "chosen" else "dim"))
+        if kernel.tuning != "chosen" and not kernel.latency:
+            return
     built = kernel.compile
     facts = [
         f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
@@ -81,7 +85,10 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
             f"{name.upper()} {use.used / 1024:.4g}/{use.limit / 1024:.4g} KiB" for name, use in kernel.memory.items()
         )
         yield line("  ", ", ".join(uses))
+    if kernel.work and (work := work_in_words(kernel.work)):
+        yield line("  ", work)
     yield from _speed(kernel)
+    yield from _estimate(kernel)
     if failed_to_compile and built.reached != "binary":
         yield from (line(("  | " + each, "dim")) for each in built.log.strip().splitlines()[-_LOG_LINES:])
 
@@ -100,6 +107,24 @@ def _speed(kernel: Kernel) -> Iterator[Text]:
                 yield line(f"  {rate:.4g} {unit}", f", {rate / peak:.0%} of peak" if peak else "")
     if kernel.pipes:
         yield line("  pipes ", ", ".join(f"{pipe} {share:.0%}" for pipe, share in kernel.pipes.items()))
+
+
+def _estimate(kernel: Kernel) -> Iterator[Text]:
+    if not (estimate := kernel.estimate):
+        return
+    bound = latency(estimate.bound_us)
+    if kernel.latency:
+        yield line(
+            f"  {estimate.bound_us / kernel.latency.median_us:.0%} of the speed of the roofline, which is {bound}"
+        )
+    elif estimate.low_us is not None and estimate.high_us is not None:
+        ends = f"{latency(estimate.low_us)} to {latency(estimate.high_us)}"
+        yield line(("  Estimate, not a measurement: ", "yellow"), f"{ends}, and no less than {bound}")
+        busy = ", ".join(f"{pipe} {share:.0%}" for pipe, share in estimate.pipes.items() if share >= 0.005)
+        yield line(f"    bottleneck {estimate.bottleneck}; busy: {busy}")
+        for wait in (each for each in estimate.waits if each.share >= 0.005):
+            cause = f"{wait.for_pipe} at line {wait.for_line}"
+            yield line(f"    {wait.pipe} at line {wait.line} waits {wait.share:.0%} of the time for {cause}")
 
 
 def _spread(timed: Latency) -> str:

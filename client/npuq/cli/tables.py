@@ -1,33 +1,84 @@
 """Tables of several things: a sweep's points, jobs, and the pool's devices."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
 from npuq.cli.report import headline, line, verdict_style
-from npuq.formatting import latency, latency_of
+from npuq.formatting import estimate_of, latency, latency_of, memory_share, size, traffic_of, used_kernels
 from npuq.models.job import Result
 from npuq.models.pool import Worker
 from npuq.params import format_params, format_value
+from npuq.search import by_point, winner
 
 
-def sweep_table(points: list[Result], axes: list[str]) -> Group:
-    times = {point.id: time for point in points if point.verdict == "passed" and (time := latency_of(point))}
-    fastest = min(times, key=times.__getitem__, default=None)
+def _traffic(job: Result) -> int | None:
+    moved = [traffic_of(kernel.work) for kernel in used_kernels(job)]
+    return sum(filter(None, moved)) if moved and None not in moved else None
 
-    def row(point: Result) -> Iterator[str | Text]:
-        yield from (format_value(point.params.get(axis)) for axis in axes)
-        yield _verdict(point)
-        yield latency(times[point.id]) + (" fastest" if point.id == fastest else "") if point.id in times else ""
-        yield point.ran_on.kind if point.ran_on else ""
-        yield point.id if point.url else ""
-        yield "" if point.verdict == "passed" else point.summary
 
-    passed = sum(point.verdict in ("passed", "compiled") for point in points)
-    table = _table([*axes, "verdict", "latency", "ran on", "job", "reason"], map(row, points))
-    return Group(Text(), table, Text(f"\n{passed} of {len(points)} succeeded."))
+SORT_KEYS: dict[str, Callable[[Result], float | None]] = {
+    "latency": latency_of,
+    "estimate": lambda job: (ends := estimate_of(job)) and ends[1],
+    "memory": memory_share,
+    "traffic": _traffic,
+}
+
+
+def sweep_table(jobs: list[Result], sort: str | None = None) -> Group:
+    """The jobs of each point stay together, and are sorted among themselves."""
+    names = dict.fromkeys(name for job in jobs for name in job.params)
+    axes = [name for name in names if len({format_value(job.params.get(name)) for job in jobs}) > 1] or [*names]
+    groups = [tried for _, tried in by_point(jobs)]
+    winners = {job.id for tried in groups if len(tried) > 1 and (job := winner(tried))}
+    if sort:
+        groups = [sorted(tried, key=lambda job: SORT_KEYS[sort](job) or math.inf) for tried in groups]
+
+    def row(job: Result) -> Iterator[str | Text]:
+        works = [kernel.work for kernel in used_kernels(job) if kernel.work]
+        time, ends, share, traffic = latency_of(job), estimate_of(job), memory_share(job), _traffic(job)
+        yield from (format_value(job.params[axis]) if axis in job.params else "" for axis in axes)
+        yield _verdict(job)
+        yield "" if share is None else f"{share:.0f}%"
+        yield "+".join(f"{work.blocks:,}" for work in works if work.blocks)
+        yield "" if traffic is None else size(traffic)
+        yield f"{padding:.0%}" if (padding := max((work.padding or 0 for work in works), default=0)) else ""
+        yield latency(time) + " fastest" * (job.id in winners) if time else ""
+        yield f"{latency(ends[0])} to {latency(ends[1])}" + " best estimate" * (job.id in winners) if ends else ""
+        yield job.ran_on.kind if job.ran_on else ""
+        yield job.id if job.url else ""
+        yield "" if job.verdict in ("passed", "compiled") else headline(job)
+
+    titles = [
+        *axes,
+        "verdict",
+        "memory",
+        "blocks",
+        "traffic",
+        "padding",
+        "latency",
+        "estimate",
+        "ran on",
+        "job",
+        "reason",
+    ]
+    tally = f"{sum(job.verdict in ('passed', 'compiled') for job in jobs)} of {len(jobs)} succeeded."
+    if waiting := sum(job.state != "done" for job in jobs):
+        tally += f" Not yet done: {waiting}."
+    return Group(
+        Text(),
+        table(titles, (row(job) for tried in groups for job in tried)),
+        Text(f"\n{tally}"),
+        line(sweep_name(jobs[0])),
+    )
+
+
+def sweep_name(job: Result) -> str:
+    """Its id and its page. One that `npuq run` made has neither."""
+    return f"Sweep {job.sweep}  {job.url.rpartition('/jobs/')[0]}/sweeps/{job.sweep}" if job.url else ""
 
 
 def jobs_table(jobs: list[Result]) -> Table:
@@ -37,13 +88,14 @@ def jobs_table(jobs: list[Result]) -> Table:
             f"{job.submitted_at.astimezone():%b %d %H:%M}",
             job.user,
             f"{job.path} {format_params(job.params)}",
+            " ".join(f"{key}={value[:12] if key == 'commit' else value}" for key, value in job.labels.items()),
             _verdict(job),
             job.ran_on.kind if job.ran_on else "",
             "" if job.verdict else headline(job),
         ]
         for job in jobs
     )
-    return _table(["job", "submitted", "user", "file", "verdict", "ran on", "waiting"], rows)
+    return table(["job", "submitted", "user", "file", "labels", "verdict", "ran on", "waiting"], rows)
 
 
 def workers_table(workers: list[Worker]) -> Table:
@@ -62,20 +114,20 @@ def workers_table(workers: list[Worker]) -> Table:
         for worker in workers
         for device in worker.devices
     )
-    return _table(["worker", "device", "soc", "state", "job", "toolchains", "sandbox", "version", "reason"], rows)
+    return table(["worker", "device", "soc", "state", "job", "toolchains", "sandbox", "version", "reason"], rows)
 
 
 def _verdict(job: Result) -> Text:
     return line((str(job.verdict or job.state), verdict_style(job)))
 
 
-def _table(titles: Sequence[str], rows: Iterable[Iterable[str | Text]]) -> Table:
+def table(titles: Sequence[str], rows: Iterable[Iterable[str | Text]]) -> Table:
     """Columns with nothing in them are left out."""
     cells = [[line(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     used = [index for index in range(len(titles)) if any(row[index] for row in cells)]
-    table = Table(box=None, pad_edge=False)
+    laid_out = Table(box=None, pad_edge=False)
     for index in used:
-        table.add_column(line(titles[index]), overflow="fold", no_wrap=titles[index] in ("job", "verdict"))
+        laid_out.add_column(line(titles[index]), overflow="fold", no_wrap=titles[index] in ("job", "verdict"))
     for row in cells:
-        table.add_row(*(row[index] for index in used))
-    return table
+        laid_out.add_row(*(row[index] for index in used))
+    return laid_out

@@ -30,6 +30,9 @@ class Result(Outcome):
     dialect: str | None = None
     seed: int = 0
     sweep: str | None = None
+    point: dict[str, JsonValue] = {}
+    """Those of the parameters that came from a sweep's `points`."""
+    labels: dict[str, str] = {}
     state: str = "queued"
     """`queued`, `compiling`, `running` or `done`."""
     waiting: Waiting | None = None

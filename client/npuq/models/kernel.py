@@ -1,6 +1,6 @@
 """What a job learnt about each kernel."""
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from npuq.models.base import Document
 
@@ -40,11 +40,68 @@ class Throughput(Document):
     peak_gb_per_s: float | None = None
 
 
+class Buffer(Document):
+    name: str
+    memory: str
+    bytes: int
+    """Of one version."""
+    versions: int | None = None
+
+
+class Work(Document):
+    """Exact counts for one launch. One that the data decides is null."""
+
+    soc: str | None = None
+    """The chip that the job ran on, or that was emulated."""
+    blocks: int | None = None
+    cores: int | None = None
+    """How many blocks the chip runs at once."""
+    waves: int | None = None
+    last_wave_fill: float | None = None
+    flops: int | None = None
+    """In matrix products, their padding included."""
+    padding: float | None = None
+    """The share of those that is on padding."""
+    global_read_bytes: int | None = None
+    global_write_bytes: int | None = None
+    unique_bytes: int | None = None
+    """The traffic if no element moved twice in one direction."""
+    traffic_ratio: float | None = None
+    buffers: list[Buffer] = []
+
+
+class Wait(Document):
+    """Time for which the busiest pipe stands still, as a share of the block's."""
+
+    pipe: str
+    line: int | None = None
+    for_pipe: str
+    for_line: int | None = None
+    share: float
+
+
+class Estimate(Document):
+    """Worked out, and never measured. On a card it holds only the bound."""
+
+    bound_us: float
+    """The roofline, which no run can beat."""
+    low_us: float | None = None
+    high_us: float | None = None
+    block_us: float | None = None
+    bottleneck: str | None = None
+    pipes: dict[str, float] = {}
+    """The share of a block's time for which each is busy."""
+    waits: list[Wait] = []
+    timeline: str | None = None
+    """The name of its artifact."""
+
+
 class ShapeCase(Document):
     """A kernel's launches with one set of shapes."""
 
     shapes: list[list[int | str]]
     launches: int = 0
+    work: Work | None = None
     latency: Latency | None = None
     throughput: Throughput | None = None
 
@@ -69,6 +126,12 @@ class Kernel(Document):
     checked: bool = False
     synchronisation: str | None = None
     """`checked` if the emulator checked the order of its pipes, `automatic` if the compiler's flags were trusted."""
+    arguments: dict[str, JsonValue] = {}
+    """The values that it was built with."""
+    tuning: str | None = None
+    """What an autotuner made of it: `chosen`, `not chosen`, or `skipped: ` and why."""
+    work: Work | None = None
+    estimate: Estimate | None = None
     outputs: list[Output] = []
     compile: Compile = Field(default_factory=Compile)
     source: str | None = None

@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 MAX_NESTING = 16
+MAX_LABELS = 16
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 1024
 MAX_DESCRIPTION_BYTES = 256 * 1024
@@ -85,6 +86,8 @@ Seconds = Annotated[float, Field(gt=0)]
 Tolerance = Annotated[float, Field(ge=0)]
 Text = Annotated[str, AfterValidator(_check_text)]
 Name = Annotated[str, Field(min_length=1), AfterValidator(_check_text)]
+LabelKey = Annotated[str, Field(pattern=r"^[^=\x00-\x1f]{1,64}$"), AfterValidator(_check_text)]
+LabelValue = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_check_text)]
 Value = Annotated[JsonValue, BeforeValidator(_check_value)]
 Base64 = Annotated[
     bytes,
@@ -124,7 +127,13 @@ class Options(Request):
     compile_only: bool = False
     """Compile the kernels, and launch none."""
     profile: bool = False
-    """Also profile each kernel, on an NPU."""
+    """Also profile each kernel: measured on an NPU, and estimated on the emulator."""
+    soc: Name | None = None
+    """The chip to emulate, such as `910B3` or `950DT_9582`. It implies `device="emulator"`."""
+    points: list[dict[Name, Value]] = []
+    """For a sweep: the parameters of each shape, at which every combination of the axes is tried."""
+    label: Annotated[dict[LabelKey, LabelValue], Field(max_length=MAX_LABELS)] = {}
+    """To find the job by. The client adds `commit` and `branch`, and `dirty` if the files differ from that commit."""
     sanitize: bool = False
     """Before an NPU runs the job, look for races and misused flags on the emulator."""
     strict: bool = False
@@ -157,10 +166,14 @@ class Options(Request):
         for name in ("profile", "sanitize"):
             if self.compile_only and getattr(self, name):
                 raise ValueError(f"`{name}` needs the kernel to run, which `compile_only` prevents")
+        if self.soc and self.device not in ("auto", "emulator"):
+            raise ValueError(f"`soc` picks the emulated chip, so it does not go with the device {self.device}")
         return self
 
 
-LATER_OPTIONS = {"strict": 2, "ignore": 2, "sanitize": 2}
+POOL_OPTIONS = {"points", "label"}
+"""The service deals with these, and no worker sees them."""
+LATER_OPTIONS = {"strict": 2, "ignore": 2, "sanitize": 2, "soc": 2}
 """The edition that added each option that the first release lacks. A release with new options is a new edition."""
 EDITION = max(LATER_OPTIONS.values())
 
@@ -216,22 +229,27 @@ class Submission(Request):
 
 
 class SweepSubmission(Submission):
-    """The body of `POST /api/v1/sweeps`: one job for each combination of the axes' values."""
+    """The body of `POST /api/v1/sweeps`: one job for each combination of the axes' values, at each of the points."""
 
-    axes: Annotated[dict[Name, Annotated[list[Value], Field(min_length=1)]], Field(min_length=1)]
+    axes: Annotated[dict[Name, Annotated[list[Value], Field(min_length=1)]], Field(default_factory=dict)]
 
-    def count_points(self) -> int:
-        return math.prod(len(values) for values in self.axes.values())
+    def count_jobs(self) -> int:
+        return max(len(self.options.points), 1) * math.prod(len(values) for values in self.axes.values())
 
-    def points(self) -> Iterator[dict[str, JsonValue]]:
-        """Each job's parameters, the last axis changing fastest."""
-        for values in itertools.product(*self.axes.values()):
-            yield self.params | dict(zip(self.axes, values, strict=True))
+    def jobs(self) -> Iterator[tuple[dict[str, JsonValue], dict[str, JsonValue]]]:
+        """Each job's point and all its parameters, the last axis changing fastest."""
+        for point in self.options.points or [{}]:
+            for values in itertools.product(*self.axes.values()):
+                yield point, self.params | point | dict(zip(self.axes, values, strict=True))
 
     @model_validator(mode="after")
     def _check_axes(self) -> "SweepSubmission":
         if both := sorted(self.axes.keys() & self.params.keys()):
             raise ValueError(f"{both[0]!r} is both a parameter and an axis of the sweep")
+        if both := sorted({name for point in self.options.points for name in point} & {*self.axes, *self.params}):
+            raise ValueError(f"{both[0]!r} is set by the points, so it cannot also be a parameter or an axis")
+        if not (self.axes or self.options.points):
+            raise ValueError("a sweep needs `axes` or `points`")
         return self
 
 

@@ -19,7 +19,7 @@ from npuq_pool.settings import MIB, Settings
 FORMAT = "1"
 """The version of what is stored. A release that changes the layout must migrate the old one."""
 
-_LIBRARIES = ("base", "queue", "wakeups", "lifecycle", "view", "output", "pool")
+_LIBRARIES = ("base", "queue", "wakeups", "lifecycle", "view", "search", "output", "pool")
 _KEEPALIVE_SECONDS = 15
 _PASSES_BY_ITSELF = re.compile(r"ReadOnlyError|MasterDownError|\b(READONLY|MISCONF|BUSY|LOADING|NOREPLICAS)\b")
 """Errors of a server that is failing over, loading or short of disk."""

@@ -6,10 +6,11 @@ import builtins
 import logging
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from npuq.comparison import is_baseline_for, same_chip
 from npuq.models.job import Event, JobPage, Result, Waiting
 from npuq.models.request import File, Options, Submission, SweepSubmission
 from npuq_pool.errors import Missing, Rejected
@@ -20,9 +21,12 @@ from npuq_pool.store import submitting
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection, key
 from npuq_pool.store.pool import Pool
-from npuq_pool.store.records import Record, make_result, path_tag, unpack_event
+from npuq_pool.store.records import Record, label_tag, make_result, path_tag, series_tag, unpack_event
 
 logger = logging.getLogger(__name__)
+
+_BASELINE_SECONDS = 366 * 24 * 3600
+_BASELINES_TRIED = 100
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Jobs:
         device: str | None = None,
         path: str | None = None,
         sweep: str | None = None,
+        label: Sequence[str] = (),
         limit: int = 50,
         cursor: str | None = None,
     ) -> JobPage:
@@ -77,7 +82,30 @@ class Jobs:
         tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
         if user and verdict:
             tags[:2] = ["/".join(tags[:2])]
+        return self._list([*tags, *map(label_tag, label)], limit, cursor)
 
+    def baseline(self, job_id: str, label: str) -> Result:
+        """The newest earlier job that passed with that label, on the same file, kind of device and shapes.
+
+        From now on, the newest such jobs do not expire.
+        """
+        job = self.get(job_id)
+        with self._connection.client() as client:
+            client.set(key(f"baseline:{label_tag(label)}"), 1, ex=_BASELINE_SECONDS)
+            earlier = str(int(client.zscore(key("index:all"), job_id) or 1) - 1)
+        tags = [label_tag(label), "verdict:passed", f"device:{job.ran_on.kind if job.ran_on else ''}"]
+        # Those with the same parameters come first: in a sweep, many have the same shapes.
+        for tag in (series_tag(job.path, job.params), path_tag(job.path)):
+            found = [
+                each
+                for each in self._list([tag, *tags], _BASELINES_TRIED, earlier).jobs
+                if is_baseline_for(each, job, label)
+            ]
+            if found:
+                return next((each for each in found if same_chip(each, job)), found[0])
+        raise Missing(f"No earlier job with the label {label[:400]} passed on this file, device and shapes.")
+
+    def _list(self, tags: builtins.list[str], limit: int, cursor: str | None) -> JobPage:
         jobs: builtins.list[Result] = []
         position = int(cursor) if cursor else None
         while True:  # the script bounds its own work, so as not to hold Redis up

@@ -1,10 +1,11 @@
 """The stored forms of a job, and the job document made from them."""
 
 import hashlib
+import json
 import zlib
 from datetime import datetime, timezone
 
-from pydantic import BaseModel, Json
+from pydantic import BaseModel, Json, JsonValue
 
 from npuq.models.job import Event, Result, Waiting
 from npuq.models.outcome import Finding, Outcome
@@ -36,7 +37,25 @@ class Record(BaseModel):
 
 
 def path_tag(path: str) -> str:
-    return "path:" + hashlib.sha256(path.encode(errors="replace")).hexdigest()[:16]
+    return _tag("path", path)
+
+
+def labels(spec: JobSpec) -> list[str]:
+    return [f"{key}={value}" for key, value in spec.labels.items()]
+
+
+def label_tag(label: str) -> str:
+    """`label` is KEY=VALUE."""
+    return _tag("label", label)
+
+
+def series_tag(path: str, params: dict[str, JsonValue]) -> str:
+    """The labelled jobs that ran one file with the same parameters."""
+    return _tag("series", json.dumps([path, params], sort_keys=True))
+
+
+def _tag(kind: str, text: str) -> str:
+    return f"{kind}:{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"
 
 
 def moment(milliseconds: int) -> datetime:

@@ -12,7 +12,7 @@ from npuq_pool.plan import JobSpec, new_id, plan
 from npuq_pool.routing import EMULATOR, route_for, with_edition
 from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import pack
-from npuq_pool.store.records import path_tag
+from npuq_pool.store.records import label_tag, labels, path_tag, series_tag
 
 _IDEMPOTENCY_SECONDS = 24 * 3600
 _LONGEST_QUEUE_TIMEOUT = 1e9
@@ -33,8 +33,9 @@ def prepare(
     arguments = {
         "ids": [new_id() for _ in specs],
         "job": job,
-        "with_npu": _route(options.device, specs[0], knows_npu=True),
-        "without_npu": _route(options.device, specs[0], knows_npu=False),
+        "series": [series_tag(spec.path, spec.params) for spec in specs if spec.labels],
+        "with_npu": _route(specs[0], knows_npu=True),
+        "without_npu": _route(specs[0], knows_npu=False),
         "max_jobs": settings.max_waiting_jobs,
         "max_user_bytes": settings.max_user_waiting_bytes,
         "max_pool_bytes": settings.max_pool_waiting_bytes,
@@ -49,11 +50,17 @@ def prepare(
     return [bundle, *(spec.model_dump_json(exclude_defaults=True).encode() for spec in specs)], arguments
 
 
-def _route(device: str, spec: JobSpec, knows_npu: bool) -> dict[str, object]:
+def _route(spec: JobSpec, knows_npu: bool) -> dict[str, object]:
     """A route, with the tags under which a job that takes it is listed."""
+    device = spec.device
     route = route_for(device, spec.dialect, knows_npu)
     kind = "cpu" if device == "cpu" else EMULATOR if route == EMULATOR else "npu"
-    tags = {f"device:{kind}", path_tag(spec.path), path_tag(PurePosixPath(spec.path).name)}
+    tags = {
+        f"device:{kind}",
+        path_tag(spec.path),
+        path_tag(PurePosixPath(spec.path).name),
+        *map(label_tag, labels(spec)),
+    }
     if device in FAMILIES:
         tags.add(f"device:{device}")
     if spec.sweep:

@@ -3,13 +3,14 @@
 import io
 import time
 from pathlib import PurePosixPath
+from typing import Annotated
 
 from flask import Blueprint, Response, request, send_file
 from pydantic import Field
 from werkzeug.exceptions import NotFound
 
 from npuq.models.job import JobPage, Result
-from npuq.models.request import Submission, SweepSubmission
+from npuq.models.request import MAX_LABELS, Submission, SweepSubmission
 from npuq_service.api import access, bodies
 from npuq_service.api.context import public_url, service
 from npuq_service.api.operations import Operation, Query
@@ -20,6 +21,9 @@ MAX_WAIT_SECONDS = 60
 _IDEMPOTENCY = {"Idempotency-Key": "Any text. For a day, a repeat with the same key returns what the first made."}
 
 
+Label = Annotated[str, Field(pattern="^[^=]+=.")]
+
+
 class Filters(Query):
     user: str | None = None
     verdict: str | None = None
@@ -27,8 +31,13 @@ class Filters(Query):
     device: str | None = Field(None, description="`npu`, `a2`, `a3`, `950`, `emulator` or `cpu`.")
     path: str | None = Field(None, description="A job's whole path, or its file's name.")
     sweep: str | None = None
+    label: list[Label] = Field([], max_length=MAX_LABELS, description="KEY=VALUE. It may be given several times.")
     limit: int = Field(50, ge=1, le=500)
     cursor: str | None = Field(None, description="The `next` of the page before.")
+
+
+class Baseline(Query):
+    label: Label = Field(description="KEY=VALUE.")
 
 
 class Wait(Query):
@@ -51,7 +60,7 @@ def submit_job() -> Result:
 @routes.post("/sweeps")
 @Operation(JobPage, 201, problems=[409, 429], body=SweepSubmission, headers=_IDEMPOTENCY)
 def submit_sweep() -> JobPage:
-    """Queue a job for each combination of the axes' values, all or none."""
+    """Queue a job for each combination of the axes' values, at each point, all or none."""
     sweep = bodies.read_json(SweepSubmission)
     jobs = service.store.jobs.sweep(access.caller().user, sweep, request.headers.get("Idempotency-Key"))
     return JobPage(jobs=[with_url(job) for job in jobs])
@@ -94,6 +103,16 @@ def cancel_job(id: str) -> Result:
     A job that has started is done once its processes are dead. One that has ended keeps its verdict.
     """
     return with_url(access.cancel_as_caller(id))
+
+
+@routes.post("/jobs/<id>/baseline")
+@Operation(Result)
+def find_baseline(id: str, query: Baseline) -> Result:
+    """Find the newest earlier job that passed with a label, on the same file, kind of device and shapes.
+
+    For a year from this call, the newest such jobs of that label do not expire.
+    """
+    return with_url(service.store.jobs.baseline(id, query.label))
 
 
 @routes.get("/jobs/<id>/log")

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_origin
 
 from flask import Response, request
 from pydantic import BaseModel, ValidationError
@@ -51,10 +51,11 @@ def query_of(view: Callable[..., Any]) -> type[Query]:
 
 
 def _read_query(model: type[Query]) -> Query:
+    lists = {name for name, field in model.model_fields.items() if get_origin(field.annotation) is list}
     for name, values in request.args.lists():
-        if len(values) > 1:
+        if len(values) > 1 and name not in lists:
             raise UnprocessableEntity(f"In the query: {name[:60]}: is given more than once")
     try:
-        return model.model_validate(request.args.to_dict())
+        return model.model_validate(request.args.to_dict() | {name: request.args.getlist(name) for name in lists})
     except ValidationError as error:
         raise UnprocessableEntity(f"In the query: {explain(error)}") from error

@@ -8,7 +8,7 @@ from npuq.params import format_params, format_value
 from npuq_service.api import access
 from npuq_service.api.context import public_url
 from npuq_service.api.problems import headers_of, problem_of
-from npuq_service.pages import charts, compare, job, lists, signin, submit, sweeps, wording
+from npuq_service.pages import charts, compare, job, lists, signin, submit, wording
 
 _FILTERS = (
     *(wording.ago, wording.command, wording.duration, wording.number, wording.ranges),
@@ -17,7 +17,7 @@ _FILTERS = (
 )
 _FUNCTIONS = (
     *(charts.draw_error_map, charts.draw_latencies, charts.draw_timeline, charts.percent),
-    *(formatting.latency_of, sweeps.memory_share, signin.csrf_field, public_url),
+    *(formatting.latency_of, formatting.memory_share, signin.csrf_field, public_url),
 )
 
 

@@ -4,35 +4,29 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from npuq.formatting import latency_of
+from npuq.formatting import latency_of, memory_share
 from npuq.models.job import Result
-from npuq.models.outcome import Verdict
 from npuq.params import format_params, format_value
+from npuq.search import by_point, winner
 from npuq_service.pages.charts import axis_ticks, percent
 from npuq_service.pages.wording import status
 
 MAX_AXIS_LABELS = 8
 
 
-def memory_share(job: Result) -> float | None:
-    """The percentage in use of the fullest on-chip memory. It passes 100 where a kernel does not fit."""
-    uses = [use for kernel in job.kernels for use in kernel.memory.values()]
-    return max((100 * use.used / use.limit for use in uses if use.limit > 0 and 0 <= use.used < 2**63), default=None)
-
-
 class Sweep:
     def __init__(self, jobs: list[Result]) -> None:
         """`jobs` are in the order of their points."""
         self.jobs = jobs
-        values = {name: list(dict.fromkeys(format_value(job.params[name]) for job in jobs)) for name in jobs[0].params}
+        names = dict.fromkeys(name for job in jobs for name in job.params)
+        values = {name: list(dict.fromkeys(format_value(job.params.get(name)) for job in jobs)) for name in names}
         self.axes = {name: seen for name, seen in values.items() if len(seen) > 1}
         self.fixed = {name: value for name, value in jobs[0].params.items() if name not in self.axes}
         self.tally = Counter(map(status, jobs))
         self.is_done = all(job.state == "done" for job in jobs)
         self.is_emulated = any(job.ran_on and job.ran_on.kind == "emulator" for job in jobs)
         self.has_memory = any(memory_share(job) is not None for job in jobs)
-        timed = [job for job in jobs if job.verdict == Verdict.PASSED and latency_of(job)]
-        self.fastest = min(timed, key=lambda job: latency_of(job) or math.inf, default=None)
+        self.winners = {job.id for _, tried in by_point(jobs) if len(tried) > 1 and (job := winner(tried))}
 
 
 @dataclass(frozen=True)
@@ -69,7 +63,7 @@ def draw_plot(sweep: Sweep) -> Plot | None:
     y_ticks = axis_ticks(max(0 if is_latency else 100, *(figure for _, figure in figures)))
     traces = defaultdict(list)
     for job, figure in figures:
-        others = format_params({name: job.params[name] for name in sweep.axes if name != axis})
-        traces[others].append(Dot(job, positions[format_value(job.params[axis])], percent(figure, y_ticks[100.0])))
+        others = format_params({name: job.params.get(name) for name in sweep.axes if name != axis})
+        traces[others].append(Dot(job, positions[format_value(job.params.get(axis))], percent(figure, y_ticks[100.0])))
     x_ticks = {positions[label]: label for label in labels[:: math.ceil(len(labels) / MAX_AXIS_LABELS)]}
     return Plot(is_latency, axis, x_ticks, y_ticks, [Trace(label, dots) for label, dots in traces.items()])

@@ -89,8 +89,8 @@ def test_a_tuple_is_a_list():
 
 def test_a_sweep_has_a_point_for_each_combination():
     sweep = SweepSubmission(path="k.py", source="", params={"k": 8}, axes={"m": [1, 2], "n": ["a", "b"]})
-    assert sweep.count_points() == 4
-    assert list(sweep.points()) == [{"k": 8, "m": m, "n": n} for m in (1, 2) for n in "ab"]
+    assert sweep.count_jobs() == 4
+    assert [params for _, params in sweep.jobs()] == [{"k": 8, "m": m, "n": n} for m in (1, 2) for n in "ab"]
 
 
 def test_a_sweep_needs_axes_of_its_own():

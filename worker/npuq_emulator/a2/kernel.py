@@ -70,7 +70,7 @@ class Kernel(EmulatedKernel):
         values, short = arguments.as_declared(self.program, dict(zip(positions, given, strict=False)), DIALECT)
         if short not in self._variants:
             self._variants[short] = Kernel(self.prim_func, self.result_idx, short)
-            self._variants[short].written = self.written
+            self._variants[short].written, self._variants[short].timelines = self.written, self.timelines
         return EmulatedKernel._launch(self._variants[short], *values, **options)
 
     def _run(self, *arguments: Any) -> None:

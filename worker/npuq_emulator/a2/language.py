@@ -67,7 +67,7 @@ def Parallel(*extents: Any, coalesced_width: int | None = None) -> Any:
 
 def Pipelined(start: Any, stop: Any = None, num_stages: int = 0, *schedule: Any, **options: Any) -> Any:
     """Pipelining overlaps iterations without changing what they compute."""
-    return tir.serial(0, start) if stop is None else tir.serial(start, stop)
+    return tir.serial(*((0, start) if stop is None else (start, stop)), annotations={"num_stages": num_stages})
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> tracing.Loop:

@@ -79,3 +79,11 @@ def _reducer_update(core: Core, call: ir.Call) -> None:
 @OPERATIONS.register("tl.tileop.finalize_reducer_v2", blockwise=True, pipe="V")
 def _finalize_reducer(core: Core, call: ir.Call) -> None:
     core.write(_window(core, call.args[1]), core.read(_window(core, call.args[0])))
+
+
+@OPERATIONS.register("npuq.next_version")
+def _next_version(core: Core, call: ir.Call) -> None:
+    storage = core.view(call.args[0].buffer).storage
+    storage.other_versions.append(storage.data.copy())
+    if len(storage.other_versions) == core.integer(call.args[1]):
+        storage.data[:] = storage.other_versions.pop(0)

@@ -14,6 +14,7 @@ from npuq_emulator.interpreter import access, dtypes, ir, lanes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
 from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
+from npuq_emulator.interpreter.instructions import MOST, Instruction, Operand
 from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
@@ -107,6 +108,8 @@ class Launch:
     loops: dict[tuple[ir.For, int], "LoopNotes"] = field(default_factory=dict)
     signals: dict[Hashable, defaultdict["Core", deque[Signal]]] = field(default_factory=dict)
     """For each cross-core flag, the sets that still wait for those of the other senders."""
+    instructions: list[Instruction] | None = None
+    """Only if a timeline is wanted."""
     history: History = field(default_factory=History)
     findings: dict[Hashable, Finding] = field(default_factory=dict)
     written: dict[str, int] = field(default_factory=dict)
@@ -116,6 +119,8 @@ class Launch:
     def begin_grid(self, block_count: int) -> None:
         self.grid += 1
         self.block_count, self.history = block_count, History()
+        if self.instructions:
+            self.instructions = None  # A timeline is of one grid.
         self.progress.begin(block_count)
 
     def storage_at(self, address: int, itemsize: int) -> tuple[Storage, int]:
@@ -189,6 +194,10 @@ class Core:
         is_sampled = kind != "host" and block.index in (0, self.launch.block_count - 1)
         dialect = self.launch.dialect
         self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
+        self.is_recorded = is_sampled and self.launch.instructions is not None
+        self.operation = ""
+        """The name of the latest."""
+        self._instruction: Instruction | None = None
         self.axes: tuple[Axis, ...] = (Axis("block", block.count),) if block.count > 1 else ()
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
@@ -263,6 +272,12 @@ class Core:
     def touch(self, window: Window, direction: int, by_element: bool = False, is_atomic: bool = False) -> None:
         """Every access to memory comes through here. One `by_element` is the scalar pipe's, outside a vector block."""
         pipes = self.pipes
+        if self.is_recorded:
+            if is_scalar := by_element and not pipes.in_vector_block:
+                self.operation = "scalar access"
+                self.record("S")
+            if self._instruction:
+                self._instruction.operands.append(Operand.of(window, direction, math.prod(self.shape) * is_scalar))
         if not pipes.is_checked or not window.view.buffer.owner.is_written:
             return
         pipe = pipes.current
@@ -270,6 +285,14 @@ class Core:
             pipes.issued[pipe := "S"] += 1
         when = pipes.issued[pipe], self.clock[self.name]
         self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when))
+
+    def record(self, pipe: str) -> None:
+        instructions, pipes = self.launch.instructions, self.pipes
+        self._instruction = None
+        if instructions is not None and len(instructions) <= MOST:
+            waits_for = dict(pipes.clocks[pipe])
+            self._instruction = Instruction(self, pipe, pipes.issued[pipe], self.operation, self.location, waits_for)
+            instructions.append(self._instruction)
 
     def claim(self, window: Window, mask: Any, depth: int) -> None:
         shadow = window.view.storage.shadow

@@ -44,6 +44,7 @@ def run(host: Core, nest: list[ir.Thread], run_statement: Run) -> None:
             return
         # The blocks that failed go early, so that a real fault is soon found again.
         order = list(dict.fromkeys([0, *failed, *order]))
+        launch.instructions = None if launch.instructions is None else []
         launch.begin_grid(count)
     run_together([range(index, index + 1) for index in order])
 

@@ -110,7 +110,13 @@ def _is_whole(region: ir.Region) -> bool:
 def _run(core: Core, call: ir.Call) -> Steps:
     loop, fused = call.args
     start, count = (core.by_block(core.eval(each)) for each in (loop.start, loop.extent))
-    is_plain = core.mask is None and type(start) is type(count) is int and count > 1 and core.integer(loop.step) == 1
+    is_plain = (
+        core.mask is None
+        and not core.is_recorded
+        and type(start) is type(count) is int
+        and count > 1
+        and core.integer(loop.step) == 1
+    )
     if not (is_plain and (products := _plan(core, fused, start, count))):
         yield from statements.run(core, loop)
         return

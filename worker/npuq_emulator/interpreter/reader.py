@@ -41,6 +41,8 @@ class _Reader:
         self.buffers: dict[Any, ir.Buffer] = {}
         self.owners: dict[Any, ir.Buffer] = {}
         self.layouts: dict[Any, Any] = {}
+        self.versions: dict[Any, Any] = {}
+        self.scales_of: dict[Any, Any] = {}
         self.reducers: dict[Any, str] = {}
         self.location: SourceLocation | None = None
 
@@ -200,7 +202,17 @@ class _Reader:
         step = _ONE if node.step is None else self.expr(node.step)
         parallel = int(node.kind) == int(tirx.ForKind.PARALLEL)
         start, body = self.expr(node.min), self.stmt(node.body)
+        if turns := [self.next_version(each) for each in (node.annotations or {}).get("multi_buffer_eligible", ())]:
+            body = ir.Seq(body.location, (body, *filter(None, turns)))
         return ir.For(self.location, var, start, extent, step, "parallel" if parallel else "serial", body)
+
+    def next_version(self, node: Any) -> ir.Stmt | None:
+        """A kernel that names both the versions of a buffer and the loop that turns them may count on older ones."""
+        data = getattr(node, "data", node)
+        buffer, versions = self.owners[data], self.versions.get(self.scales_of.get(data, data), 1)
+        region = ir.Region("handle", buffer, (), (), ir.WRITE)
+        call = ir.Call("void", "npuq.next_version", (region, ir.Const("int32", int(versions))))
+        return ir.Evaluate(self.location, call) if int(versions) > 1 else None
 
     def _AttrStmt(self, node: Any) -> ir.Stmt:
         value = self.expr(node.value)
@@ -217,6 +229,8 @@ class _Reader:
             raise Unsupported("a block with its own axes or matched buffers", self.location)
         annotations = node.annotations or {}
         self.layouts.update(annotations.get("layout_map", {}).items())
+        self.versions.update(annotations.get("tl.buffer_versions_map", {}).items())
+        self.scales_of.update(annotations.get("tl.l0_sf_bindings", {}).items())
         for data, reducer in {**annotations.get("reducer_info", {}), **annotations.get("reducer_info_v2", {})}.items():
             self.reducers[data] = str(self.expr(reducer["op"]).value)
         allocated = tuple(self.buffer(each) for each in node.alloc_buffers)

@@ -26,7 +26,8 @@ def run(core: Core, stmt: Any) -> Steps:
         elif kind is ir.Store:
             access.store(core, each.buffer, each.indices, core.eval(each.value))
         elif kind is ir.Evaluate:
-            operation = core.operations[each.call.name]
+            core.operation = each.call.name
+            operation = core.operations[core.operation]
             if operation.pipe:
                 core.pipes.issue(operation.pipe)
             is_collective = core.axes and not (operation.lanewise or registers.holds_any(core, each.call))
@@ -70,6 +71,7 @@ def _scope(core: Core, stmt: ir.Scope) -> Steps:
 
 def _vector_block(core: Core, stmt: ir.Scope) -> Steps:
     pipes, was_inside = core.pipes, core.pipes.in_vector_block
+    core.operation = "vector block"
     pipes.issue("V")
     pipes.in_vector_block = True
     try:

@@ -72,6 +72,8 @@ class CheckLog:
         self._thorough, self._any = Coverage(), Coverage()
         self._doubts: dict[SourceLocation | None, tuple[Finding, Parts, bool]] = {}
         self.note = reporter.note
+        self.on_trial: Callable[[Finding], object] | None = None
+        """While an autotuner runs, this takes the failed checks."""
         self.veto: str | None = None
         """Why the job is unverified, whatever other checks passed."""
         self.discounted: str | None = None
@@ -154,7 +156,9 @@ class CheckLog:
             self.discounted = self.discounted or "its checks compared nothing that a kernel had written"
 
     def _report(self, check: Check) -> None:
-        if not check.passed and self._held_back is not None:
+        if not check.passed and self.on_trial:
+            self.on_trial(check.finding())
+        elif not check.passed and self._held_back is not None:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
         elif self._list(check) and not check.passed and (check.name, check.location) not in self._failed_at:
             self._failed_at.add((check.name, check.location))

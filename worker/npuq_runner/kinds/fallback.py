@@ -24,7 +24,9 @@ class Fallbacks:
         """A kernel may fail in one configuration and run in another, as under a tuner."""
         job, running = self._job, {kernel.name for kernel in launched}
         has_kernels = job.kernels or job.loader.mentions(b".Kernel(")
-        if (has_kernels and not launched) or any(k.failed and k.name not in running for k in job.kernels):
+        if (has_kernels and not launched) or any(
+            k.failure and not k.tuning and k.name not in running for k in job.kernels
+        ):
             job.checks.veto = "its result came from torch: a TileLang kernel of the solution never ran"
             if self._caught:
                 cause = explain(self._caught, job)

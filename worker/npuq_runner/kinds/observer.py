@@ -10,6 +10,7 @@ from npuq_runner.checks.log import Check
 from npuq_runner.checks.trace import UNTRACED
 from npuq_runner.context import Job
 from npuq_runner.observing.files import Files
+from npuq_runner.records import CHOSEN
 
 
 class ComparisonObserver:
@@ -47,7 +48,7 @@ class ComparisonObserver:
         for kernel in self._job.kernels:
             for finding in coverage.gaps(kernel) if kernel.checked else ():
                 self._job.reporter.finding(finding)
-            if kernel.checked or kernel.failed:
+            if kernel.checked or kernel.failure or kernel.tuning not in (None, CHOSEN):
                 continue
             if not kernel.launches:
                 code, what = Code.KERNEL_NOT_LAUNCHED, "was compiled but never launched"

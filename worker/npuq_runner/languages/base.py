@@ -1,8 +1,8 @@
 """What the runner asks of a kernel language."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from npuq_base.findings import Finding
 from npuq_base.protocol import Request
@@ -12,18 +12,11 @@ from npuq_runner.reporter import Reporter
 from npuq_runner.targets.base import Target
 
 
-class Work(NamedTuple):
-    flops: int | None
-    """Multiplications and additions in matrix products. Vector arithmetic is not counted."""
-    bytes: int | None
-    """The least that must cross to and from memory: a tensor counts at most once each way."""
-    half_precision: bool
-    """Whether every product takes 16-bit floats, for which the chips' peaks are stated."""
-
-
 class Language(ABC):
     def __init__(self, request: Request, reporter: Reporter, target: Target, launches: Launches) -> None:
         self.kernels: list[KernelRecord] = []
+        self.tuning: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered while an autotuner tries its configurations."""
         self._request = request
         self._reporter = reporter
         self._target = target
@@ -48,7 +41,3 @@ class Language(ABC):
     @abstractmethod
     def explain(self, error: BaseException) -> Finding | None:
         """What the error means, if it came from the compiler."""
-
-    @abstractmethod
-    def count_work(self, kernel: KernelRecord, values: Mapping[str, Any]) -> Work:
-        """`values` holds each parameter by name: the shape of a tensor, or a scalar."""

@@ -14,6 +14,7 @@ from npuq_base.findings import Code, SourceLocation
 from npuq_base.protocol import Request, Stage
 from npuq_runner.languages.base import Language
 from npuq_runner.measuring import timing
+from npuq_runner.measuring.estimate import estimate
 from npuq_runner.measuring.timing import Latency
 from npuq_runner.observing.launches import Launches
 from npuq_runner.records import Call, Case, KernelRecord
@@ -59,8 +60,11 @@ class Measurer:
         if kernels != launched:
             message = "A kernel for the CPU target ran on the host's CPU. `--device cpu` times it."
             self._reporter.note(Code.NOT_TIMED, message)
-        if self._request.options.profile and not target.profiles:
-            self._reporter.note(Code.NOT_PROFILED, "Nothing was profiled: `--profile` needs an NPU.")
+        if self._request.options.profile and not target.has_clock:
+            for kernel in kernels:
+                self._estimate(kernel)
+        elif self._request.options.profile and not target.profiles:
+            self._reporter.note(Code.NOT_PROFILED, "Nothing was profiled: `--profile` needs an NPU or the emulator.")
         elif self._request.options.profile:
             with self._measuring("profiling"):
                 for kernel in kernels:
@@ -79,7 +83,9 @@ class Measurer:
                 launch = _Relaunch(kernel, case)
                 latency = self._time(launch, case.seconds, prepare=launch.restore)
                 case.measured["latency"] = asdict(latency)
-                case.measured["throughput"] = self._throughput(kernel, case, latency)
+                case.measured["throughput"] = self._throughput(case, latency)
+                if number == 0 and case.work and (bound := case.work.bound_us(kernel.soc)):
+                    case.measured["estimate"] = {"bound_us": _rounded(bound)}
             if reference and number == 0 and "latency" in case.measured:
                 with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.location):
                     baseline = self._time_callable(reference, whole_call=False)
@@ -95,6 +101,18 @@ class Measurer:
                 slower = self._time_callable(run_baseline, whole_call=True)
                 comparison |= {"baseline_latency": asdict(slower), "speedup": _speedup(latency, slower)}
             self._reporter.send("comparison", comparison=comparison)
+
+    def _estimate(self, kernel: KernelRecord) -> None:
+        case, timeline = next(iter(kernel.cases.values())), next(iter(kernel.timelines), None)
+        if not (timeline and timeline.is_whole and case.work and case.work.blocks and kernel.soc):
+            message = f"`{kernel.name}` has no estimate: that needs one T.Kernel, whose blocks are not too long."
+            self._reporter.note(Code.NOT_PROFILED, message, kernel.location)
+            return
+        trace = timeline.trace(self._reporter.describe)
+        case.measured["estimate"] = estimate(timeline, case.work, kernel.soc) | {
+            "timeline": kernel.save_artifact(".timeline.json", trace, self._request.out)
+        }
+        kernel.publish()
 
     def _profile(self, kernel: KernelRecord) -> None:
         with self._attempt(f"`{kernel.name}` was not profiled", kernel.location, code=Code.NOT_PROFILED):
@@ -145,19 +163,15 @@ class Measurer:
             reason = str(error) if isinstance(error, _Skipped) else f"{type(error).__name__}: {str(error)[:300]}"
             self._reporter.note(code, f"{failure}: {reason}.", location)
 
-    def _throughput(self, kernel: KernelRecord, case: Case, latency: Latency) -> dict[str, float | None] | None:
-        scalars = dict(zip((parameter.name for parameter in kernel.passed), case.arguments or (), strict=False))
-        tensors = (parameter.name for parameter in kernel.parameters if parameter.shape is not None)
-        values: Mapping[str, Any] = scalars | dict(zip(tensors, case.shapes, strict=True))
-        counted = self._language.count_work(kernel, values)
-        if not latency.median_us or not (counted.flops or counted.bytes):
+    def _throughput(self, case: Case, latency: Latency) -> dict[str, float | None] | None:
+        work, soc = case.work, chips.find_soc(self._target.soc)
+        if not (latency.median_us and work and (work.flops or work.unique_bytes)):
             return None
-        soc = chips.find_soc(self._target.soc)
         return {
-            "tflops": counted.flops and _rounded(counted.flops / latency.median_us / 1e6),
-            "peak_tflops": soc.tflops if soc and counted.flops and counted.half_precision else None,
-            "gb_per_s": counted.bytes and _rounded(counted.bytes / latency.median_us / 1e3),
-            "peak_gb_per_s": soc.gb_per_s if soc and counted.bytes else None,
+            "tflops": _rounded(work.flops / latency.median_us / 1e6) if work.flops else None,
+            "peak_tflops": soc.tflops if soc and work.flops and work.operand_bits == 16 else None,
+            "gb_per_s": _rounded(work.unique_bytes / latency.median_us / 1e3) if work.unique_bytes else None,
+            "peak_gb_per_s": soc.gb_per_s if soc and work.unique_bytes else None,
         }
 
 

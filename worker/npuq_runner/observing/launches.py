@@ -16,6 +16,7 @@ from npuq_runner.records import Call, Case, KernelRecord, Launch, OutputRecord, 
 from npuq_runner.reporter import Reporter
 from npuq_runner.targets.base import Target
 from npuq_runner.targets.poisoning import PoisonAllocations
+from npuq_runner.work import Work
 
 MAX_CASES = 16
 """How many sets of shapes are told apart for one kernel."""
@@ -28,6 +29,7 @@ class Launches:
         """Entered around all that happens in a launch, the listeners included."""
         self.timers: list[str] = []
         """The script's own timers that are running."""
+        self.latest: KernelRecord | None = None
         self._reporter = reporter
         self._target = target
         self._ours = False
@@ -53,6 +55,7 @@ class Launches:
     def _launch(self, record: KernelRecord, repeats: Repeats, *args: Any, **options: Any) -> Any:
         assert record.call is not None
         call = functools.partial(record.call, *args, **options)
+        self.latest = record
         if self._ours:
             return call()
         with self.around(), self._target.launching(record, call):
@@ -91,7 +94,9 @@ class Launches:
         with self._lock:
             record.launches += 1
             if shapes not in record.cases and len(record.cases) < MAX_CASES:
-                record.cases[shapes] = Case(shapes, arguments=self._kept(args), seconds=seconds)
+                record.cases[shapes] = Case(
+                    shapes, arguments=self._kept(args), seconds=seconds, work=_work(launch, shapes)
+                )
             if case := record.cases.get(shapes):
                 case.launches += 1
         if record.launches <= 16 or record.launches.bit_count() == 1:
@@ -136,6 +141,14 @@ def _make_outputs(kernel: KernelRecord, device: str, *args: Any, **options: Any)
             raise RehearsalOver(f"only a launch can make `{output.name}`")
         outputs.append(torch.zeros(shape, dtype=getattr(torch, output.dtype), device=device))
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _work(launch: Launch, shapes: Shapes) -> Work | None:
+    kernel = launch.kernel
+    if all(each.shape is not None and all(isinstance(size, int) for size in each.shape) for each in kernel.parameters):
+        return kernel.work
+    tensors = (each.name for each in kernel.parameters if each.shape is not None)
+    return kernel.count_work(launch.arguments | dict(zip(tensors, shapes, strict=True)))
 
 
 def _shapes(launch: Launch) -> Shapes:

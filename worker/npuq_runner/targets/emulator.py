@@ -13,5 +13,11 @@ class Emulator(Target):
         session.install()
 
     def begin(self) -> None:
-        request = self._request
-        session.begin(dialect=request.dialect, soc=self.soc, cache=request.cache, rehearse=not self.computes)
+        request, soc = self._request, self._request.options.soc or self.soc
+        self.soc = session.begin(
+            dialect=request.dialect,
+            soc=soc,
+            cache=request.cache,
+            rehearse=not self.computes,
+            profile=request.options.profile,
+        )

@@ -48,7 +48,7 @@ def run_locally(
     host = Host(settings, "run")
     if not host.devices:
         raise no_devices(settings)
-    fitting = host.place(options.device, specs[0].dialect)
+    fitting = host.place(specs[0].device, specs[0].dialect)
 
     emulator = host.place("emulator", None)[0] if options.sanitize and fitting[0].kind == "npu" else None
 

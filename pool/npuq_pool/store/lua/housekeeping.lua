@@ -38,14 +38,40 @@ local function oldest(list)
   return load_job(call('LINDEX', list, 0) or '')
 end
 
+-- Whether it is the newest job of its file and parameters to pass under a label that serves as a baseline.
+local function is_baseline(job)
+  local series, found = nil, false
+  for _, tag in ipairs(job.tags) do
+    series = string.match(tag, '^series:.*') or series
+  end
+  for _, tag in ipairs(series and job.verdict == 'passed' and job.tags or {}) do
+    if call('EXISTS', 'baseline:' .. tag) == 1 then
+      search({ series, tag, 'verdict:passed' }, nil, function(id)
+        found = found or id == job.id
+        return true
+      end)
+    end
+  end
+  return found
+end
+
+local function expire(job)
+  if not is_baseline(job) then
+    return delete(job)
+  end
+  job.spared = now
+  save(job)
+  call('RPUSH', 'finished', call('LPOP', 'finished'))
+end
+
 -- Over budget, logs and artifacts go first, until they take half of it. Returns whether anything went.
 local function expire_one()
   local job = oldest('finished')
   local is_over_budget = count('counters', 'finished_bytes') > keep_bytes
   if is_over_budget and count('counters', 'bulky_bytes') > keep_bytes / 2 then
     drop_output(oldest('bulky'))
-  elseif job and now - job.finished >= (is_over_budget and math.min(GRACE_MS, args.keep) or args.keep) then
-    delete(job)
+  elseif job and now - (job.spared or job.finished) >= (is_over_budget and math.min(GRACE_MS, args.keep) or args.keep) then
+    expire(job)
   else
     return false
   end

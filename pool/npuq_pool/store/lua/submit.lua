@@ -57,7 +57,8 @@ call('SADD', 'users', args.job.user)
 call('HINCRBY', user, 'open', #args.ids)
 call('HINCRBY', 'counters', 'submitted', #args.ids)
 for position, id in ipairs(args.ids) do
-  local job = { id = id, route = route.name, tags = route.tags, lanes = route.sanitizer and { route.sanitizer } }
+  local job = { id = id, route = route.name, tags = { unpack(route.tags) }, lanes = route.sanitizer and { route.sanitizer } }
+  job.tags[#job.tags + 1] = args.series[position]
   for field, value in pairs(args.job) do
     job[field] = value
   end

@@ -11,22 +11,25 @@ import sys
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from npuq_base import annotations, capacity, diagnostics, patching
+from npuq_base import annotations, capacity, diagnostics, patching, schedule
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.patching import answering, wrap
-from npuq_runner.languages.base import Language, Work
+from npuq_runner.languages.base import Language
 from npuq_runner.languages.tilelang import blame, do_bench, ir, transcript, work
+from npuq_runner.languages.tilelang.arguments import Arguments
+from npuq_runner.languages.tilelang.buffers import Buffers
 from npuq_runner.languages.tilelang.cache import BuildCache
 from npuq_runner.languages.tilelang.signature import parameters_of
-from npuq_runner.records import KernelRecord
+from npuq_runner.records import CHOSEN, KernelRecord
 from npuq_runner.targets.rehearsal import Inert
 
+_TUNERS = {"tilelang.autotuner.tuner": "AutoTuner", "npuq_emulator.a2.autotuner": "Tuner"}
 _SETTINGS = ("out_idx", "workspace_idx", "target", "execution_backend", "pass_configs", "compile_flags", "platform")
 
 
@@ -38,6 +41,7 @@ class TileLang(Language):
         self._cache = BuildCache(self._request, self._target.versions(), self._use_cache)
         self._lock = threading.Lock()
         self._under_way = 0
+        self._arguments = Arguments(self._reporter.is_users)
         self._compiled: dict[str, KernelRecord] = {}
 
     @abstractmethod
@@ -74,6 +78,11 @@ class TileLang(Language):
         kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
         wrap(kernel_class, "__init__", self._compile)
         wrap(kernel_class, "from_database", self._load)
+        wrap(kernel_class, "update_tuner_result", _note_winner)
+        self._arguments.install()
+        for module, name in _TUNERS.items():
+            if module in sys.modules:
+                wrap(getattr(sys.modules[module], name), "run", self._tune)
 
     def close(self) -> None:
         # A script may expect a kernel not to compile, as an autotuner does.
@@ -93,8 +102,12 @@ class TileLang(Language):
             return replace(finding, message=f"{finding.message}\n{blame.WRONG_TARGET}")
         return finding
 
-    def count_work(self, kernel: KernelRecord, values: Mapping[str, Any]) -> Work:
-        return work.count(kernel.function, values)
+    def _tune(self, run: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        earlier = len(self._failures)
+        with self.tuning():
+            result = run(*args, **options)
+        del self._failures[earlier:]  # With a winner, they are only outcomes of their configurations.
+        return result
 
     def _hear(self, finding: Finding) -> None:
         if finding.verdict == "compile_error" and transcript.current():
@@ -104,6 +117,7 @@ class TileLang(Language):
     def _adopt(self, kernel: Any, record: KernelRecord) -> None:
         kernel.npuq_record = record
         record.count_written = getattr(kernel.adapter, "written", {}).get
+        record.timelines = record.timelines or getattr(kernel.adapter, "timelines", [])
         # TileLang's profiler goes to the adapter directly, so both routes are hooked.
         kernel.adapter.func = kernel.torch_function = self._launches.observed(record, kernel.adapter.func)
 
@@ -131,6 +145,7 @@ class TileLang(Language):
                     raise diagnostics.KernelError(overflow)
             except Exception as error:
                 self._describe_failure(record, heard, error)
+                record.failure = self._failures[-1][1].message
                 raise
         self._compiled[identity] = record
         self._adopt(kernel, record)
@@ -160,6 +175,7 @@ class TileLang(Language):
         with self._lock:
             record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
             self.kernels.append(record)
+        record.soc, record.arguments = self._target.soc, self._arguments.of(function)
         return record
 
     def _location(self, function: ir.Node) -> SourceLocation | None:
@@ -193,19 +209,24 @@ class TileLang(Language):
         source = adapter.get_kernel_source(kernel_only=True) if record.reached != "traced" else ""
         self._save_source(record, source)
         if record.reached != "binary":
-            record.cached, record.memory = adapter.cached, dict(adapter.memory)
+            record.cached, record.memory, scheduled = adapter.cached, dict(adapter.memory), adapter.schedule
             record.synchronisation = adapter.synchronisation
             record.log = "\n".join([*log, f"The kernel was {record.reached}; the emulator runs no device compiler."])
         elif record.cached:
             notes = self._cache.recall(source)
             record.log, record.memory = notes.get("log", ""), notes.get("memory", {})
+            scheduled = notes.get("schedule", {})
         else:
             record.log = "\n".join(log)
             record.memory = self._measure_memory(kernel) if record.target == "ascend" else {}
-            self._cache.remember(source, {"log": record.log, "memory": record.memory})
+            scheduled = schedule.take()
+            self._cache.remember(source, {"log": record.log, "memory": record.memory, "schedule": scheduled})
+        buffers = Buffers(record.function)
+        record.buffers = buffers.describe(scheduled, source or "")
+        record.count_work = lambda values: work.count(record.function, values, buffers.of_the_cube)
+        record.work = record.count_work({})
 
     def _describe_failure(self, record: KernelRecord, heard: transcript.Transcript, error: Exception) -> None:
-        record.failed = True
         if run := heard.failure:
             record.reached = "lowered"
             record.log = "\n".join(heard.lines)
@@ -222,3 +243,9 @@ class TileLang(Language):
     def _save_source(self, record: KernelRecord, source: str | None) -> None:
         if source:
             record.source = record.save_artifact(".cpp", source.encode(), self._request.out)
+
+
+def _note_winner(update: Callable[..., Any], kernel: Any, *args: Any, **options: Any) -> Any:
+    if record := getattr(kernel, "npuq_record", None):
+        record.tuning = CHOSEN
+    return update(kernel, *args, **options)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from npuq_base import capacity
+from npuq_base import capacity, schedule
 from npuq_base.findings import Finding
 from npuq_base.patching import wrap
 from npuq_runner.languages.tilelang import cache, do_bench
@@ -19,6 +19,7 @@ class Mainline(TileLang):
         super().load()
         cache.protect("_get_write_cache_path")
         importlib.import_module("tilelang.ascend.callback")
+        schedule.install()
 
     def begin(self) -> None:
         super().begin()

@@ -1,220 +1,211 @@
-"""Counts a launch's matrix arithmetic and memory traffic from the traced kernel, where the data does not decide them.
-
-Each loop variable is an array along an axis of its own, so one pass over the tree covers every iteration.
-"""
+"""Counts a launch's blocks, matrix arithmetic and memory traffic from the traced kernel."""
 
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from npuq_runner.languages.base import Work
 from npuq_runner.languages.tilelang import ir
 from npuq_runner.languages.tilelang.ir import READ, WRITE, Node
-
-_MAX_POINTS = 2**22
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "FloorDiv": operator.floordiv,
-    "FloorMod": operator.mod,
-    "Div": lambda a, b: (a - np.fmod(a, b)) // b,
-    "Mod": np.fmod,
-    "Min": np.minimum,
-    "Max": np.maximum,
-    "EQ": operator.eq,
-    "NE": operator.ne,
-    "LT": operator.lt,
-    "LE": operator.le,
-    "GT": operator.gt,
-    "GE": operator.ge,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-}
+from npuq_runner.languages.tilelang.iterations import Integers, Iterations, Unknown, apply
+from npuq_runner.work import Work
 
 
-class _Unknown(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Iterations:
-    """The iterations of the enclosing loops, outermost first, in which a statement runs."""
-
-    loops: tuple[int, ...] = ()
-    mask: Any = True
-
-    def total(self, amount: Any) -> int:
-        each = _apply(operator.mul, self.mask, amount)
-        shape = (1,) * (len(self.loops) - each.ndim) + each.shape
-        unspanned = (length for length, spanned in zip(reversed(self.loops), shape, strict=True) if spanned == 1)
-        return int(each.sum()) * math.prod(unspanned)
-
-
-def count(function: Node, values: Mapping[str, Any]) -> Work:
-    tally = _Tally(function, values)
-    tally.visit(function.body, _Iterations())
-    return Work(tally.flops or None, tally.traffic() or None, tally.operand_types <= {"float16", "bfloat16"})
+def count(function: Node, values: Mapping[str, Any], cube_buffers: set[Node]) -> Work:
+    """`values` holds each parameter by name: the shape of a tensor, or a scalar."""
+    tally = _Tally(function, values, cube_buffers)
+    tally.visit(function.body, Iterations())
+    is_one_vector_core = not (cube_buffers or tally.vector_cores)
+    read, written, unique = tally.traffic()
+    useful = tally.useful_flops if tally.flops is not None else None
+    bits = min(tally.operand_bits, default=None)
+    return Work(tally.blocks, is_one_vector_core, tally.flops, useful, bits, read, written, unique)
 
 
 class _Tally:
     """Where the data decides how often a statement runs, its iterations are None."""
 
-    def __init__(self, function: Node, values: Mapping[str, Any]) -> None:
+    def __init__(self, function: Node, values: Mapping[str, Any], cube_buffers: set[Node]) -> None:
+        self.blocks: int | None = 0
         self.flops: int | None = 0
-        self.operand_types: set[str] = set()
-        self._elements: Counter[tuple[Node, int]] | None = Counter()
-        self._tensors = {buffer.data: buffer for buffer in function.buffer_map.values()}
-        self._bound: dict[Node, Node] = {}
-        self._ranges: dict[Node, tuple[Any, int, int, int]] = {}
+        self.useful_flops: int | None = 0
+        self.operand_bits: set[int] = set()
+        self.vector_cores: list[Node] = []
         self._threads: list[Node] = []
-        self._vector_cores: list[Node] = []
-        self._values = {variable: values.get(str(variable.name)) for variable in function.params}
+        self._cube_buffers = cube_buffers
+        self._bits: Counter[tuple[Node, int]] | None = Counter()
+        self._tensors = {buffer.data: buffer for buffer in function.buffer_map.values()}
+        self._filled: dict[Node, tuple[tuple[int, ...], list[Any]] | None] = {}
+        """Of each tile that a load has left partly empty: in which loops, and the rows and columns that hold data."""
+        given = {variable: values.get(str(variable.name)) for variable in function.params}
         for buffer in self._tensors.values():
-            self._values |= dict(zip(buffer.shape, values.get(str(buffer.name), ()), strict=False))
+            given |= dict(zip(buffer.shape, values.get(str(buffer.name), ()), strict=False))
+        self._integers = Integers(given)
+        self._value = self._integers.value
 
-    def traffic(self) -> int:
-        bits = 0
-        for (data, _), elements in (self._elements or {}).items():
-            tensor = self._tensors[data]
-            try:
-                bits += min(elements, int(math.prod(map(self._value, tensor.shape)))) * ir.bits(tensor.dtype)
-            except _Unknown:
-                return 0
-        return bits // 8
+    def traffic(self) -> tuple[int | None, ...]:
+        """The bytes that are read, those that are written, and those that would be if none moved twice."""
+        if self._bits is None:
+            return None, None, None
+        read, written = (
+            sum(bits for (_, way), bits in self._bits.items() if way == each) // 8 for each in (READ, WRITE)
+        )
+        try:
+            sizes = {
+                data: math.prod(map(self._value, each.shape)) * ir.bits(each.dtype)
+                for data, each in self._tensors.items()
+            }
+        except Unknown:
+            return read, written, None
+        return read, written, sum(min(bits, int(sizes[data])) for (data, _), bits in self._bits.items()) // 8
 
-    def visit(self, node: Node, iterations: _Iterations | None) -> None:
+    def visit(self, node: Node, iterations: Iterations | None) -> Iterations | None:
+        """Gives the iterations that go on to the next statement, which are fewer after a `break`."""
         kind = ir.kind(node)
         if kind in ("Evaluate", "BufferStore", "Bind", "LetStmt"):
             self._statement(node, iterations)
         if kind == "SeqStmt":
             for child in node.seq:
-                self.visit(child, iterations)
+                iterations = self.visit(child, iterations)
         elif kind == "For":
-            if node.thread_binding is not None:
-                self._note_lane(node.loop_var, node.thread_binding.thread_tag, "blockIdx")
-            if node.kind == ir.tir().ForKind.PARALLEL:
-                iterations = self._in_first(self._threads, iterations)
-            self._loop(node.loop_var, node.min, node.extent, getattr(node, "step", None), node.body, iterations)
+            inner = self._in_first(self._threads, iterations) if node.kind == ir.tir().ForKind.PARALLEL else iterations
+            tag = node.thread_binding.thread_tag if node.thread_binding is not None else ""
+            self._loop(node.loop_var, tag, node.min, node.extent, getattr(node, "step", None), node.body, inner)
         elif kind == "AttrStmt" and node.attr_key == "thread_extent":
-            self._note_lane(node.node.var, node.node.thread_tag, "blockIdx.x")
-            self._loop(node.node.var, 0, node.value, None, node.body, iterations)
+            self._loop(node.node.var, node.node.thread_tag, 0, node.value, None, node.body, iterations)
         elif kind == "IfThenElse":
-            for branch, taken in ((node.then_case, True), (node.else_case, False)):
-                self.visit(branch, self._where(node.condition, taken, iterations))
+            return self._branch(node, iterations)
         elif kind.endswith("BlockRealize"):
-            self.visit(node.block, iterations)
+            return self.visit(node.block, iterations)
+        elif kind == "While":
+            self.visit(node.body, None)
         elif hasattr(node, "body"):
-            self.visit(node.body, None if kind == "While" else iterations)
+            return self.visit(node.body, iterations)
+        return None if kind == "Evaluate" and ir.leaves_loop(node.value) else iterations
+
+    def _branch(self, node: Node, outer: Iterations | None) -> Iterations | None:
+        try:
+            holds = np.asarray(self._value(node.condition), dtype=bool)
+            branches = [outer and outer.where(holds), outer and outer.where(~holds)]
+        except Unknown:
+            branches = [None, None]
+        if outer and branches[0] and ir.is_break(node.then_case) and node.else_case is None:
+            has_left = np.logical_or.accumulate(holds) if holds.ndim == len(outer.loops) else holds
+            return outer.where(~has_left)
+        for body, inner in zip((node.then_case, node.else_case), branches, strict=True):
+            if body is not None and (self.visit(body, inner) is not inner or (inner is None and ir.may_leave(body))):
+                outer = None
+        return outer
 
     def _loop(
-        self, variable: Node, start: Node, extent: Node, step: Node, body: Node, outer: _Iterations | None
+        self, variable: Node, tag: str, start: Node, extent: Node, step: Node, body: Node, outer: Iterations | None
     ) -> None:
-        try:
-            if outer is None or any(map(ir.leaves_loop, ir.nodes(body))):
-                raise _Unknown
-            stride = 1 if step is None else int(np.max(self._value(step)))
-            lengths = -(-np.asarray(self._value(extent)) // stride)
-            longest, depth = max(0, int(lengths.max())), len(outer.loops)
-            self._ranges[variable] = (self._value(start), stride, longest, depth)
-            mask = True if lengths.min() == longest else _apply(operator.lt, _axis(longest, depth), lengths)
-            inner = _Iterations((*outer.loops, longest), _apply(np.logical_and, outer.mask, mask))
-        except _Unknown:
-            inner = None
-        self.visit(body, inner)
-        self._ranges.pop(variable, None)
+        inner = None
+        with suppress(Unknown):
+            inner = outer and self._integers.enter(variable, start, extent, step, outer)
+        if tag == "blockIdx.x":
+            self.blocks = None if inner is None or self.blocks is None else self.blocks + inner.total([])
+        elif tag:  # The adapter calls the two vector cores of a block `blockIdx.y`.
+            (self._threads if tag.startswith("threadIdx") else self.vector_cores).append(variable)
+        # What a loop leaves early, where the data says so, may or may not have run before.
+        if self.visit(body, inner) is None and inner is not None:
+            self.visit(body, None)
+        self._integers.leave(variable)
 
-    def _note_lane(self, variable: Node, tag: str, grid: str) -> None:
-        """The adapter calls the two vector cores of a block `blockIdx.y`; elsewhere that is an axis of the grid."""
-        if not tag.startswith(grid):
-            (self._threads if tag.startswith("threadIdx") else self._vector_cores).append(variable)
-
-    def _in_first(self, lanes: list[Node], iterations: _Iterations | None) -> _Iterations | None:
+    def _in_first(self, lanes: list[Node], iterations: Iterations | None) -> Iterations | None:
         """For work that the threads, or the vector cores, of a block do once between them."""
-        for variable in lanes:
-            if variable in self._ranges:
-                iterations = self._where(ir.tir().EQ(variable, ir.tir().const(0, variable.dtype)), True, iterations)
+        for variable in filter(self._integers.is_running, lanes):
+            iterations = iterations and iterations.where(apply(operator.eq, self._value(variable), 0))
         return iterations
 
-    def _where(self, condition: Node, taken: bool, outer: _Iterations | None) -> _Iterations | None:
-        try:
-            holds = np.asarray(self._value(condition), dtype=bool) == taken
-            return outer and _Iterations(outer.loops, _apply(np.logical_and, outer.mask, holds))
-        except _Unknown:
-            return None
-
-    def _statement(self, statement: Node, iterations: _Iterations | None) -> None:
+    def _statement(self, statement: Node, iterations: Iterations | None) -> None:
         if hasattr(statement, "var"):
-            self._bound[statement.var] = statement.value
+            self._integers.bound[statement.var] = statement.value
         if ir.kind(statement) == "BufferStore":
-            self._move(statement.buffer.data, WRITE, [], iterations)
+            self._move(ir.Access(statement.buffer, WRITE, []), [], iterations)
         nodes = ir.nodes(statement.value)
-        corners = {node.args[0] for node in nodes if ir.access(node)}
+        accesses = {node: access for node in nodes if (access := ir.access(node))}
+        corners = {node.args[0] for node in accesses}
         for node in nodes:
-            if access := ir.access(node):
-                self._move(access.data, access.mask, access.extents, self._in_first(self._threads, iterations))
-            elif ir.kind(node) == "BufferLoad" and node not in corners:
-                self._move(node.buffer.data, READ, [], iterations)
-            elif ir.kind(node) == "Call" and (product := ir.product(node)):
-                self._multiply(product, self._in_first(self._threads + self._vector_cores, iterations))
+            if ir.kind(node) == "BufferLoad" and node not in corners:
+                self._move(ir.Access(node.buffer, READ, []), [], iterations)
+        if not accesses:
+            return
+        is_once = ir.is_shared_by_cores(statement.value) or any(e.data in self._cube_buffers for e in accesses.values())
+        iterations = self._in_first(self._threads + (self.vector_cores if is_once else []), iterations)
+        if product := ir.product(statement.value):
+            self._multiply(product, iterations)
+            return
+        operands = list(accesses.values())
+        for access in operands:
+            self._move(access, self._within(access, iterations), iterations)
+        if len(operands) == 2 and operands[1].data in self._cube_buffers:
+            self._fill(operands[0], operands[1], iterations)
 
-    def _move(self, data: Node, mask: int, extents: list[Node], iterations: _Iterations | None) -> None:
-        if data not in self._tensors or self._elements is None:
+    def _within(self, access: ir.Access, iterations: Iterations | None) -> list[Any] | None:
+        """How much of each of its axes holds data: a tensor's edges cut it, and so does a tile's padding."""
+        try:
+            extents = [self._value(each) for each in access.extents]
+            limits = [
+                self._value(each) for each in access.buffer.shape if access.corner and access.data in self._tensors
+            ]
+        except Unknown:
+            return None
+        if access.data in self._filled:
+            loops, limits = self._filled[access.data] or ((), [])
+            if not (limits and access.corner and iterations and iterations.loops[: len(loops)] == loops):
+                return None
+        for axis in range(-min(len(limits), len(extents)), 0):
+            with suppress(Unknown):  # A corner that the data chooses is taken to lie inside.
+                room = apply(operator.sub, limits[axis], self._value(access.corner[axis]))
+                extents[axis] = apply(np.maximum, apply(np.minimum, extents[axis], room), 0)
+        return extents
+
+    def _fill(self, source: ir.Access, tile: ir.Access, iterations: Iterations | None) -> None:
+        self._filled.pop(tile.data, None)
+        if source.data not in self._tensors and source.data not in self._filled:
+            return
+        valid = self._within(source, iterations)
+        if valid is None or iterations is None:
+            self._filled[tile.data] = None
+        elif any(np.any(each != self._value(extent)) for each, extent in zip(valid, source.extents, strict=True)):
+            matrix = [each for each, extent in zip(valid, source.extents, strict=True) if not ir.is_one(extent)]
+            self._filled[tile.data] = (iterations.loops, matrix) if ir.is_same_matrix(source, tile) else None
+
+    def _move(self, access: ir.Access, extents: list[Any] | None, iterations: Iterations | None) -> None:
+        if access.data not in self._tensors or self._bits is None:
             return
         try:
+            if extents is None or iterations is None:
+                raise Unknown
             for direction in (READ, WRITE):
-                if mask & direction:
-                    self._elements[data, direction] += self._total(extents, iterations)
-        except _Unknown:
-            self._elements = None
+                if access.mask & direction:
+                    self._bits[access.data, direction] += iterations.total(extents) * ir.bits(access.buffer.dtype)
+        except Unknown:
+            self._bits = None
 
-    def _multiply(self, product: ir.Product, iterations: _Iterations | None) -> None:
-        self.operand_types.add(product.dtype)
+    def _multiply(self, product: ir.Product, iterations: Iterations | None) -> None:
+        self.operand_bits.add(product.bits)
         try:
-            if self.flops is not None:
-                self.flops += 2 * self._total(product.sizes, iterations)
-        except _Unknown:
+            if iterations is None or self.flops is None:
+                raise Unknown
+            flops = 2 * iterations.total(map(self._value, product.sizes))
+            self.flops += flops
+        except Unknown:
             self.flops = None
-
-    def _total(self, factors: list[Node], iterations: _Iterations | None) -> int:
-        if iterations is None:
-            raise _Unknown
-        amount = 1
-        for factor in factors:
-            amount = _apply(operator.mul, amount, self._value(factor))
-        return iterations.total(amount)
-
-    def _value(self, node: Node) -> Any:
-        kind = ir.kind(node)
-        if kind in ("int", "IntImm"):
-            return int(node)
-        if kind in _OPERATORS:
-            return _apply(_OPERATORS[kind], self._value(node.a), self._value(node.b))
-        if kind == "Cast":
-            return self._value(node.value)
-        if node in self._ranges:
-            start, stride, length, depth = self._ranges[node]
-            return _apply(operator.add, start, stride * _axis(length, depth))
-        if node in self._bound:
-            return self._value(self._bound[node])
-        if isinstance(self._values.get(node), int):
-            return self._values[node]
-        raise _Unknown
-
-
-def _axis(length: int, depth: int) -> Any:
-    if length > _MAX_POINTS or depth >= 32:
-        raise _Unknown
-    return np.arange(length).reshape((length,) + (1,) * depth)
-
-
-def _apply(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    if math.prod(np.broadcast_shapes(np.shape(left), np.shape(right))) > _MAX_POINTS:
-        raise _Unknown
-    with np.errstate(all="ignore"):
-        return np.asarray(operation(left, right))
+            return
+        is_whole = not any(each.data in self._filled for each in product.operands)
+        left, right = (self._within(each, iterations) for each in product.operands)
+        if self.useful_flops is not None and is_whole:
+            self.useful_flops += flops
+        elif self.useful_flops is not None and left and right and product.transposed:
+            (m, k), (depth, n) = (
+                e[-2:][:: -1 if t else 1] for e, t in zip((left, right), product.transposed, strict=True)
+            )
+            self.useful_flops += 2 * iterations.total([m, n, apply(np.minimum, k, depth)])
+        else:
+            self.useful_flops = None

@@ -21,6 +21,7 @@
 --   user:NAME, users            each user's counts, bytes and device time
 --   tokens, counters            hashes
 --   idempotency:USER/KEY        JSON: the jobs that a request made
+--   baseline:TAG                exists while that label serves as a baseline
 --   sequence, tended            the last job's number; when housekeeping last ran
 
 local args = cjson.decode(ARGV[1])
