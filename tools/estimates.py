@@ -85,8 +85,8 @@ CASES = [
     gdn("chunk_cumsum", 1.93, [1, 48, 1024, 128], _CHUNKS / 16, is_fitted=True),
     gdn("chunk_scaled_dot_kkt", 8.76, [1, 6, 512, 128, 128], _CHUNKS, is_fitted=True),
     gdn("wy_fast", 9.92, [1, 6, 512, 128, 128, 128], _CHUNKS, is_fitted=True),
-    gdn("solve_tril", 24.89, [1, 6, 512, 128, 128], _CHUNKS),
-    gdn("chunk_o", 13.19, [1, 6, 512, 128, 128, 128], _CHUNKS),
+    gdn("solve_tril", 24.89, [1, 6, 512, 128, 128], _CHUNKS, is_fitted=True),
+    gdn("chunk_o", 13.19, [1, 6, 512, 128, 128, 128], _CHUNKS, is_fitted=True),
     gdn("chunk_h", 9.38, [1, 24, 2048, 128, 128, 128], 11 * 8),
     *(
         Case(f"Attention, S {length}K", milliseconds * 1000, _ATTENTION, (length / 2) ** 2, length / 2)
@@ -99,11 +99,11 @@ CASES = [
     Case("GEMM 1K³", 9.7, gemm(1024, 1024, 1024), is_fitted=True),
     Case("GEMM 4K³", 323, gemm(4096, 4096, 4096), is_fitted=True),
     Case("GEMM 8K³", 2549, gemm(4096, 4096, 4096), 8, 4),
-    Case("GEMM 4K×7K×2K", 283, gemm(4096, 7168, 2048)),
-    cast("1K×4K", 1024, 4096, 2316, is_fitted=True),
-    cast("4K×4K", 4096, 4096, 3042),
-    cast("4K×8K", 4096, 4096, 3206, scale=2),
-    cast("8K×8K", 4096, 4096, 3295, scale=4),
+    Case("GEMM 4K x 7K x 2K", 283, gemm(4096, 7168, 2048)),
+    cast("1K x 4K", 1024, 4096, 2316, is_fitted=True),
+    cast("4K x 4K", 4096, 4096, 3042),
+    cast("4K x 8K", 4096, 4096, 3206, scale=2),
+    cast("8K x 8K", 4096, 4096, 3295, scale=4),
 ]
 
 

@@ -40,4 +40,5 @@ def tuning(reporter: Reporter, launches: Launches, checks: CheckLog, kernels: Se
                 del heard[kernel]
             kernel.publish()
         for finding in (each for findings in heard.values() for each in findings):
-            reporter.finding(finding)
+            # With no winner, the tuner's own error says less than these.
+            (reporter.finding if has_winner else reporter.publish)(finding)

@@ -433,3 +433,24 @@ def test_a_packed_tile_goes_from_ub_to_l1():
     x = torch.randn(32, 32).half().npu()
     by_column_blocks = x.view(2, 16, 2, 16).transpose(1, 2).reshape(2, 512)
     assert torch.equal(tilelang.compile(kernel, out_idx=[2])(by_column_blocks, torch.eye(32).half().npu()), x.float())
+
+
+def test_a_loop_that_turns_a_buffers_versions_finds_the_older_ones():
+    @T.prim_func
+    def kernel(A: T.Tensor((16, 32), "float16"), C: T.Tensor((2, 16, 16), "float32")):
+        with T.Kernel(1):
+            staged, total = T.alloc_l1((16, 32), "float16"), T.alloc_l0c((2, 16, 16), "float32")
+            a, b = T.alloc_l0a((16, 16), "float16"), T.alloc_l0b((16, 16), "float16")
+            T.annotate_buffer_versions({a: 2, b: 2})
+            T.copy(A, staged)
+            for turn in T.unroll(2, explicit=True):
+                for k in T.serial(2, annotations={"multi_buffer_eligible": [a, b]}):
+                    if turn == 0:
+                        T.copy(staged[:, k * 16 : k * 16 + 16], a)
+                    T.copy(staged[:, k * 16 : k * 16 + 16], b)
+                    T.gemm(a, b, total[turn, :, :], transpose_B=True, clear_accum=k == 0)
+            for turn in T.serial(2):
+                T.copy(total[turn, :, :], C[turn, :, :])
+
+    x = torch.randint(-3, 4, (16, 32)).half().npu()
+    assert torch.equal(tilelang.compile(kernel, out_idx=[1])(x), (x @ x.T).float().expand(2, -1, -1))

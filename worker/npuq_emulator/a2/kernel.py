@@ -24,6 +24,7 @@ DIALECT = Dialect(
     plan.plan,
     flags.remedy,
     shared_scopes=(Memory.HANDOVER.value,),
+    orders_whole_buffers=True,
     orders_scalar_pipe=True,
 )
 

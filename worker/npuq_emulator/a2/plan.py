@@ -63,7 +63,8 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     is_checked = not settings.synchronises_pipes or ordering.sets_cross_flags(body)
     body = cross_core_copies.stage_copies(body if is_checked else ordering.without_barriers(body))
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
-    vector = ordering.as_generated(vector, settings.is_pto) if is_checked else vector
+    vector = ordering.as_generated(vector, settings.is_pto)
+    vector = vector if is_checked else ordering.without_barriers(vector)
     if settings.synchronises_cores:
         cube, vector = cross_core_copies.synchronise(cube, vector)
     kernel.body = Cores(

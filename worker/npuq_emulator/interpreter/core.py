@@ -14,7 +14,7 @@ from npuq_emulator.interpreter import access, dtypes, ir, lanes, memory
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.expressions import evaluate
 from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
-from npuq_emulator.interpreter.instructions import MOST, Instruction, Operand
+from npuq_emulator.interpreter.instructions import Instruction, Recorder
 from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
@@ -70,6 +70,8 @@ class Dialect:
     """The kernel orders its pipes itself. Otherwise the compiler's flags do, which the emulator does not see."""
     checks_cross_flags: bool = False
     """The compiler orders each core's pipes, but the kernel chooses those of its cross-core flags."""
+    orders_whole_buffers: bool = False
+    """The compiler's flags order two accesses to a buffer, even if they are to different parts of it."""
     orders_scalar_pipe: bool = False
     """On a vector core, the device compiler orders the scalar pipe against the others."""
 
@@ -194,10 +196,9 @@ class Core:
         is_sampled = kind != "host" and block.index in (0, self.launch.block_count - 1)
         dialect = self.launch.dialect
         self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
-        self.is_recorded = is_sampled and self.launch.instructions is not None
+        self.recorder = Recorder(self) if is_sampled and self.launch.instructions is not None else None
         self.operation = ""
         """The name of the latest."""
-        self._instruction: Instruction | None = None
         self.axes: tuple[Axis, ...] = (Axis("block", block.count),) if block.count > 1 else ()
         """The loops that are running as lanes, from the outermost."""
         self.mask: Any = None
@@ -272,12 +273,8 @@ class Core:
     def touch(self, window: Window, direction: int, by_element: bool = False, is_atomic: bool = False) -> None:
         """Every access to memory comes through here. One `by_element` is the scalar pipe's, outside a vector block."""
         pipes = self.pipes
-        if self.is_recorded:
-            if is_scalar := by_element and not pipes.in_vector_block:
-                self.operation = "scalar access"
-                self.record("S")
-            if self._instruction:
-                self._instruction.operands.append(Operand.of(window, direction, math.prod(self.shape) * is_scalar))
+        if self.recorder:
+            self.recorder.access(window, direction, is_scalar=by_element and not pipes.in_vector_block)
         if not pipes.is_checked or not window.view.buffer.owner.is_written:
             return
         pipe = pipes.current
@@ -285,14 +282,6 @@ class Core:
             pipes.issued[pipe := "S"] += 1
         when = pipes.issued[pipe], self.clock[self.name]
         self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when))
-
-    def record(self, pipe: str) -> None:
-        instructions, pipes = self.launch.instructions, self.pipes
-        self._instruction = None
-        if instructions is not None and len(instructions) <= MOST:
-            waits_for = dict(pipes.clocks[pipe])
-            self._instruction = Instruction(self, pipe, pipes.issued[pipe], self.operation, self.location, waits_for)
-            instructions.append(self._instruction)
 
     def claim(self, window: Window, mask: Any, depth: int) -> None:
         shadow = window.view.storage.shadow

@@ -50,3 +50,31 @@ class Instruction:
     waits_for: Clock
     """By the kernel's own flags and barriers."""
     operands: list[Operand] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(self, core: "Core") -> None:
+        self._core = core
+        self._latest: Instruction | None = None
+
+    def issue(self, pipe: str) -> None:
+        self._latest = self._add(pipe, self._core.operation)
+
+    def access(self, window: Window, direction: int, is_scalar: bool) -> None:
+        core, latest = self._core, self._latest
+        if not is_scalar and latest:
+            latest.operands.append(Operand.of(window, direction))
+        elif is_scalar and (scalar := self._add("S", "scalar access")):
+            scalar.operands.append(Operand.of(window, direction, math.prod(core.shape)))
+            # An instruction's scalar operand is evaluated after it is issued here, but read before it on the chip.
+            if (recorded := core.launch.instructions) and recorded[-2:-1] == [latest] and not recorded[-2].operands:
+                recorded[-2:] = scalar, recorded[-2]
+
+    def _add(self, pipe: str, name: str) -> Instruction | None:
+        core, recorded = self._core, self._core.launch.instructions
+        if recorded is None or len(recorded) > MOST:
+            return None
+        recorded.append(
+            Instruction(core, pipe, core.pipes.issued[pipe], name, core.location, dict(core.pipes.clocks[pipe]))
+        )
+        return recorded[-1]

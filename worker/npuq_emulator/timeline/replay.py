@@ -56,11 +56,13 @@ def _dependencies(
     instruction: Instruction, operand: Operand, uses: deque[tuple[Operand, Slot]], elements: Mapping[str, int]
 ) -> Iterator[Slot]:
     """A read waits for its data. Where the compiler sets the flags, a write waits until a version is free."""
-    awaits_readers = operand.direction & WRITE and not instruction.core.launch.dialect.checks_pipes
+    dialect = instruction.core.launch.dialect
+    awaits_readers = operand.direction & WRITE and not dialect.checks_pipes
+    is_by_buffer = dialect.orders_whole_buffers and not dialect.checks_pipes and operand.buffer.scope != "global"
     declared = dtypes.count_in(operand.storage.size, dtypes.numpy(operand.buffer.dtype))
     spare = 0 if operand.direction & READ else max(round(elements.get(operand.buffer.name, 0) / declared) - 1, 0)
     for earlier, slot in reversed(uses):
-        if earlier.span.start >= operand.span.stop or operand.span.start >= earlier.span.stop:
+        if not is_by_buffer and (earlier.span.start >= operand.span.stop or operand.span.start >= earlier.span.stop):
             continue
         if (operand.direction & READ and earlier.direction & WRITE) or (awaits_readers and not spare):
             yield slot

@@ -21,7 +21,7 @@ Wait = tuple[str, SourceLocation | None, str, SourceLocation | None]
 
 
 class Timeline:
-    """Times are in microseconds, and are the mean of those two blocks."""
+    """Times are in microseconds, and are the mean of those two blocks. If all blocks run at once, the longer counts."""
 
     def __init__(self, launch: Launch, soc: str, schedule: Schedule) -> None:
         chip, instructions = chips.find_soc(soc), launch.instructions or []
@@ -33,7 +33,9 @@ class Timeline:
             by_block[instruction.core.block].append(instruction)
         costs = Costs(soc, schedule)
         self._blocks = [replay(each, costs, schedule.get("elements", {})) for each in by_block.values()]
-        self.block_us = self._mean(sum(max(slot.end for slot in slots) for slots in self._blocks))
+        if launch.block_count <= launch.cube_cores:
+            self._blocks = [max(self._blocks, key=_end)]
+        self.block_us = self._mean(sum(map(_end, self._blocks)))
         self.busy_us: dict[str, float] = {}
         """For each pipe. Of the two vector cores, the busier counts."""
         self.waits_us: defaultdict[Wait, float] = defaultdict(float)
@@ -76,6 +78,10 @@ class Timeline:
         name, location = slot.instruction.name.rpartition(".")[2], slot.instruction.location
         label = f"{name}, line {location.line}" if location else name
         return {"ph": "X", "name": label, "ts": start, "dur": round(stop - start, 3), "args": describe(location)}
+
+
+def _end(slots: list[Slot]) -> float:
+    return max(slot.end for slot in slots)
 
 
 def _lane(instruction: Instruction) -> str:

@@ -26,7 +26,7 @@ def sets_cross_flags(body: ir.Stmt) -> bool:
 
 def without_barriers(stmt: ir.Stmt) -> ir.Stmt:
     """For a kernel whose pipes are not checked: its loops can then run as lanes."""
-    return NOTHING if name_of(stmt) == "pipe_barrier" else pruned(stmt, without_barriers)
+    return NOTHING if name_of(stmt) in ("pipe_barrier", "template_flag") else pruned(stmt, without_barriers)
 
 
 def as_generated(stmt: ir.Stmt, is_pto: bool) -> ir.Stmt:

@@ -63,8 +63,8 @@ class Pipes:
         if not self.in_vector_block:
             self.current = pipe
             self.issued[pipe] += 1
-            if self._core.is_recorded:
-                self._core.record(pipe)
+            if self._core.recorder:
+                self._core.recorder.issue(pipe)
 
     def completed(self, pipe: str) -> Clock:
         """What is known once all of the pipe's work so far is complete."""
