@@ -17,8 +17,10 @@ jobs:
         env:
           NPUQ_SOURCE: ${{ vars.NPUQ_SOURCE }}
       # `--device npu` never falls back to the emulator. With exec, a cancelled run's signal reaches npuq, which
-      # cancels its job.
-      - run: exec npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
+      # cancels its job. It also fails if a kernel is 5% slower than on main, or takes more on-chip memory.
+      - run: >-
+          exec npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
+          --baseline branch=main --fail-over latency=5 --fail-over memory=0
         env:
           NPUQ_URL: ${{ vars.NPUQ_URL }}
           NPUQ_TOKEN: ${{ secrets.NPUQ_TOKEN }}

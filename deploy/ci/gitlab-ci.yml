@@ -5,8 +5,10 @@ npu-tests:
   interruptible: true
   script:
     - pip install "$NPUQ_SOURCE"
-    # `--device npu` never falls back to the emulator.
+    # `--device npu` never falls back to the emulator. It also fails if a kernel is 5% slower than on main, or takes
+    # more on-chip memory.
     - npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
+      --baseline branch=main --fail-over latency=5 --fail-over memory=0
   artifacts:
     when: always
     reports:

@@ -84,7 +84,7 @@ def test_unwritten_elements_are_not_shown_as_a_small_error():
 def test_the_fastest_passing_point_is_marked():
     points = [("passed", 30), ("mismatch", 5), ("passed", 20)]
     results = [document(verdict, id=str(us), params={"block": us}, kernels=timed(us)) for verdict, us in points]
-    marked = [row.split()[0] for row in rendered(sweep_table(results, ["block"])).splitlines() if "fastest" in row]
+    marked = [row.split()[0] for row in rendered(sweep_table(results)).splitlines() if "fastest" in row]
     assert marked == ["20"]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from npuq.models.request import LATER_OPTIONS, Options
+from npuq.models.request import LATER_OPTIONS, POOL_OPTIONS, Options
 from npuq_pool.settings import Settings
 from tests.pins.surface import surface
 from tests.support.redis_fixtures import HandWorker
@@ -22,7 +22,7 @@ def test_the_surface_only_grows(web):
 
 def test_a_later_option_has_an_edition():
     later = {name for name in Options.model_fields if f"field Options.{name}" not in RELEASED}
-    assert later == set(LATER_OPTIONS)
+    assert later == {*LATER_OPTIONS, *POOL_OPTIONS}
 
 
 @pytest.fixture

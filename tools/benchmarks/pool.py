@@ -3,8 +3,6 @@
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -85,8 +83,8 @@ def _kernel(on, name, path):
         submit(cached=False)
 
     baseline, first, again = medians(9, fresh, unseen, lambda: submit(cached=True))
-    yield Figure(f"{name}, m=256, never seen before", first, "ms", baseline, "aim <= 0.20")
-    yield Figure(f"{name}, m=256, again", again, "ms", baseline, "aim <= 0.10")
+    yield Figure(f"{name}, m=256, never seen before", first, "ms", baseline, "aim <= 0.12")
+    yield Figure(f"{name}, m=256, again", again, "ms", baseline, "aim <= 0.06")
 
 
 def overhead():
@@ -108,12 +106,6 @@ def overhead():
         sleeper = on.script("import time\nprint('begun')\ntime.sleep(600)")
         cancels = [_time_to_cancel(on.client.submit(sleeper)) for _ in range(20)]
         yield Figure("cancel, to the verdict of a running job", statistics.median(cancels), "ms", task)
-
-        def python(*arguments):
-            return lambda: subprocess.check_output([sys.executable, *arguments], env=on.pool.environment)
-
-        bare, listing = medians(15, python("-c", ""), python("-m", "npuq", "workers"))
-        yield Figure("`npuq workers`, start to exit (baseline: an empty Python)", listing, "ms", bare)
 
 
 def _time_to_cancel(job):

@@ -25,20 +25,22 @@ def tuning(reporter: Reporter, launches: Launches, checks: CheckLog, kernels: Se
     launches.latest = None
     reporter.interceptors.insert(0, divert)
     checks.on_trial = divert
+    has_winner = False
     try:
         yield
+        has_winner = True
     finally:
         reporter.interceptors.remove(divert)
         checks.on_trial = None
-        tried = kernels[earlier:]
-        has_winner = any(kernel.tuning == CHOSEN for kernel in tried)
-        for kernel in tried:
+        for kernel in kernels[earlier:]:
             faults = [kernel.failure, *(each.message for each in heard[kernel] if each.severity == "error")]
             if has_winner and kernel.tuning != CHOSEN:
                 fault = next(filter(None, faults), None)
                 kernel.tuning = f"skipped: {first_line(fault)}" if fault else "not chosen"
-                del heard[kernel]
             kernel.publish()
-        for finding in (each for findings in heard.values() for each in findings):
-            # With no winner, the tuner's own error says less than these.
-            (reporter.finding if has_winner else reporter.publish)(finding)
+        for tried, findings in heard.items():
+            for finding in findings:
+                if not has_winner:  # The tuner's own error says less than these.
+                    reporter.publish(finding)
+                elif tried is None or tried.tuning == CHOSEN:
+                    reporter.finding(finding)

@@ -83,7 +83,7 @@ def test_an_autotuner_skips_configurations_that_do_not_fit(run_job, sizes, verdi
         GEMM.replace("@tilelang.jit", tuner).replace("BLOCK_M, BLOCK_N, BLOCK_K)", "block_n=128, block_k=64)")
     )
     assert ran.verdict == verdict, ran
-    assert "over_capacity" in ran.codes
+    assert "bytes of" in (ran.kernels[0].tuning if verdict == "passed" else ran.summary)
 
 
 @pytest.mark.parametrize(

@@ -353,14 +353,10 @@ def test_generated_source_can_be_printed_but_not_searched():
         assert "DataCopy" in source
 
 
-def test_autotune_takes_the_first_configuration_and_checks_it():
-    def tuned(reference):
-        return tilelang.autotune(
-            configs=lambda args, _: [{"hop": args[0]}, {"hop": 64}],
-            ref_prog=reference,
-            supply_prog=lambda params: [integers(*map(int, each.shape)) for each in params],
-        )(gemm)(32, 48, 128)
-
-    assert tuned(lambda a, b: a @ b.T).config == {"hop": 32}
-    with pytest.raises(AssertionError):
-        tuned(lambda a, b: a @ b.T + 1)
+def test_autotune_takes_the_first_configuration_that_is_right():
+    tuned = tilelang.autotune(
+        configs=lambda args, _: [{"hop": 64}, {"hop": args[0]}],
+        ref_prog=lambda a, b: a @ b.T,
+        supply_prog=lambda params: [integers(*map(int, each.shape)) for each in params],
+    )(gemm)(32, 48, 128)
+    assert tuned.config == {"hop": 32}

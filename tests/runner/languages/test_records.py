@@ -35,7 +35,7 @@ def test_an_emulated_kernel_has_a_whole_record_and_no_latency(run_job):
     assert first.compile.reached == "lowered"
     assert first.compile.seconds > 0
     assert (first.latency, first.throughput) == (None, None)
-    assert "needs an NPU" in job.finding("not_profiled").message
+    assert first.estimate.bound_us <= first.estimate.low_us < first.estimate.high_us
 
 
 def test_lowering_is_cached_until_the_kernel_or_a_setting_changes(run_job):

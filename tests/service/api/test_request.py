@@ -94,7 +94,7 @@ def test_a_sweep_has_a_point_for_each_combination():
 
 
 def test_a_sweep_needs_axes_of_its_own():
-    assert "axes: Dictionary should have at least 1" in refusal(SweepSubmission, axes={})
+    assert "a sweep needs `axes` or `points`" in refusal(SweepSubmission, axes={})
     assert "axes.m: List should have at least 1" in refusal(SweepSubmission, axes={"m": []})
     assert "'m' is both a parameter and an axis" in refusal(SweepSubmission, axes={"m": [1]}, params={"m": 2})
 

@@ -25,7 +25,7 @@ def test_the_tutorials_commands_print_what_it_shows(lone_cli):
             commands += 1
         else:
             assert [line for line in text.splitlines() if " ".join(line.split()) not in printed] == [], printed
-    assert commands == 4
+    assert commands == 5
 
 
 def test_every_finding_is_explained_once_with_its_standing():

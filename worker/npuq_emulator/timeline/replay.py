@@ -39,7 +39,7 @@ def replay(instructions: list[Instruction], costs: Costs, elements: Mapping[str,
         # The scalar pipe issues all instructions, so none starts before that has got to it.
         keys = [*each.waits_for.items(), (each.core, "S")]
         awaited = [numbered[key] for key in keys if key in numbered]
-        for operand in each.operands:
+        for operand in operands:
             awaited += _dependencies(each, operand, uses[operand.storage], elements)
         cause = max(awaited, key=lambda slot: slot.end, default=None)
         start = max(free[lane], cause.end if cause else 0)
@@ -47,7 +47,8 @@ def replay(instructions: list[Instruction], costs: Costs, elements: Mapping[str,
         slots.append(slot := Slot(each, start, busy, start + latency, start - free[lane], cause and cause.instruction))
         free[lane] = start + busy
         numbered[lane, each.number] = numbered[lane] = slot
-        for operand in each.operands:
+        # L0 holds only a slice of a product's operands, so their buffers are in use until the product ends.
+        for operand in operands:
             uses[operand.storage].append((operand, slot))
     return slots
 

@@ -6,7 +6,8 @@ from npuq_base import chips
 from npuq_runner.work import Work
 
 BLOCK_START_US = {"a2": 4.0, "a3": 4.0, "950": 2.0}
-LOW, HIGH = 0.9, 1.25
+LOW, HIGH = 0.9, 1.5
+"""The range holds each of the fitted cases with these."""
 _WAITS_NAMED = 3
 
 
