@@ -1,12 +1,10 @@
-"""This tree against the first release, which git's history supplies."""
+"""This tree against the first release, which pip installs from git's history."""
 
-import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from tests.support.helpers import KERNELS
 from tools.benchmarks.figures import Figure
@@ -77,11 +75,9 @@ expected = torch.stack([(x**power).sum(1) for power in range(1, POWERS + 1)], 1)
 
 def release():
     with tempfile.TemporaryDirectory() as folder, bench() as on:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=KERNELS.parent)
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        packages = os.pathsep.join(str(Path(folder, each)) for each in ("client", "service", "worker"))
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        then, now = on.pool.environment | {"PYTHONPATH": packages}, on.pool.environment
+        source = f"git+{KERNELS.parent.as_uri()}@{RELEASE}"
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, source], check=True)
+        then, now = on.pool.environment | {"PYTHONPATH": folder}, on.pool.environment
 
         def npuq(environment, *arguments):
             command = [sys.executable, "-m", "npuq", *map(str, arguments)]
@@ -93,7 +89,7 @@ def release():
         def launch(environment, script):
             return float(re.search(r"launch took (\S+) ms", npuq(environment, "run", script))[1])
 
-        for name, source in {"An A2 loop over 1x1 tiles": SCALAR_LOOP, "A SIMD loop through UB": SIMD_LOOP}.items():
-            script = on.script(source + TIMED)
+        for name, kernel in {"An A2 loop over 1x1 tiles": SCALAR_LOOP, "A SIMD loop through UB": SIMD_LOOP}.items():
+            script = on.script(kernel + TIMED)
             new = statistics.median(launch(now, script) for _ in range(3))
             yield Figure(f"{name}, one launch", new, "ms", launch(then, script), "aim <= 0.1")
