@@ -50,9 +50,8 @@ def gdn(name, milliseconds, shape, scale, is_fitted=False):
 
 def sparse(suffix, microseconds):
     file = "sparse_flash_attention/bench_sfa/bench_sfa.py"
-    return Case(
-        f"Sparse attention{suffix}", microseconds, Run(file, A3, args=("--file", f"sparse_flash_attn_pa{suffix}"))
-    )
+    run = Run(file, A3, args=("--file", f"sparse_flash_attn_pa{suffix}"))
+    return Case(f"Sparse attention{suffix.replace('_', ', ', 1)}", microseconds, run)
 
 
 def driven(file, soc, call, *shapes, dtype="bfloat16"):

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import os
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,7 +26,7 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
     """The rows of a CSV file with a header, or the objects of a JSON Lines file, for `Options(points=...)`."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig").strip("\n")
-        points = list(_objects(text) if text.lstrip().startswith("{") else _rows(text))
+        points = list(_objects(text) if text.lstrip().startswith(("{", "[")) else _rows(text))
     except OSError as error:
         raise InvalidJob(f"Cannot read {os.fspath(path)}: {error.strerror}.") from error
     except UnicodeError as error:
@@ -41,7 +43,7 @@ def _objects(text: str) -> Iterator[Point]:
         if isinstance(point := parse_value(line), dict):
             yield point
         elif line.strip():
-            raise ValueError(f"line {number} is not a JSON object.")
+            raise ValueError(f"line {number} is not a JSON object. JSON Lines has a whole one on each line.")
 
 
 def _rows(text: str) -> Iterator[Point]:
@@ -57,11 +59,16 @@ def _rows(text: str) -> Iterator[Point]:
         if any(position >= len(names) or not names[position] for position in cells):
             raise ValueError(f"line {reader.line_num} has a value in a column that the header does not name.")
         if cells:
-            yield {names[position]: _cell(cell) for position, cell in cells.items()}
+            yield {names[position]: _cell(cell, separator, reader.line_num) for position, cell in cells.items()}
 
 
-def _cell(text: str) -> Any:
-    """A spreadsheet writes TRUE, and may give a whole number decimals."""
+def _cell(text: str, separator: str, line: int) -> Any:
+    """A spreadsheet writes TRUE, spells numbers as its locale does, and may give a whole number decimals."""
+    if re.fullmatch(r"-?\d[\d ]*([.,]\d+)*", number := unicodedata.normalize("NFKC", text)):
+        is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", number) and ("," in number or separator == ";")
+        if is_grouped or separator in number or len(re.findall("[.,]", number)) > 1:
+            raise ValueError(f"line {line}: {text} can be read in two ways. Write numbers as 1024 or 0.5.")
+        text = number.replace(" ", "").replace(",", ".")
     value = parse_value(text.lower() if text in ("TRUE", "FALSE") else text)
     return int(value) if isinstance(value, float) and value.is_integer() and "e" not in text.lower() else value
 

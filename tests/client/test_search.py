@@ -19,6 +19,7 @@ POINTS = [{"M": 256, "dtype": "float16", "causal": True}, {"M": 64, "dtype": "bf
         "\ufeffM;dtype;causal\r\n256;float16;TRUE\r\n;;\r\n64;bf16;\r\n\r\n",
         'sep=\t\nM\tdtype\tcausal\t\n256.0\t"float16"\ttrue\t\n64\tbf16',
         ' M , dtype , causal\r256, "float16", true\r64, bf16',
+        "M;dtype;causal\n２５６,0;float16;true\n6\xa04;bf16",
         "\ufeff" + "\r\n\r\n".join(map(json.dumps, POINTS)),
     ],
 )
@@ -32,6 +33,9 @@ def test_points_as_they_are_saved(tmp_path, text):
     [
         (b"M,N\n1,2,3\n", "line 2 has a value in a column"),
         (b"M,M\n1,2\n", "names M twice"),
+        (b'M,N\n1,"1,024"', "line 2: 1,024 can be read in two ways"),
+        (b"M;N\n1;4.096", "line 2: 4.096 can be read in two ways"),
+        (b'[\n{"M": 1}\n]', "line 1 is not a JSON object"),
         (b"M,N\n", "lists no points"),
         (b'{"M": 1}\n[2]\n', "line 2 is not a JSON object"),
         ("M\n1".encode("utf-16"), "not UTF-8"),
