@@ -145,7 +145,8 @@ def test_an_autotuners_kernels_are_built_in_the_rehearsal_and_raced_on_the_devic
     assert npu.rehearse(with_add(tuning)).verdict is None
     npu.reset()
     job = npu.run(with_add(tuning))
-    assert (job.verdict, job.finding("over_capacity").severity) == ("passed", "warning"), job
+    outcomes = sorted(kernel.tuning.partition(":")[0] for kernel in job.kernels if kernel.tuning)
+    assert (job.verdict, outcomes) == ("passed", ["chosen", "skipped"]), job
     assert not npu.journal("compile")
 
 

@@ -85,7 +85,7 @@ class TileLang(Language):
                 wrap(getattr(sys.modules[module], name), "run", self._tune)
 
     def close(self) -> None:
-        # A script may expect a kernel not to compile, as an autotuner does.
+        # A script may expect a kernel not to compile.
         for _, finding in self._failures:
             if (finding.code, finding.location) not in [(told.code, told.location) for told in self._reporter.findings]:
                 self._reporter.finding(replace(finding, severity="warning", verdict=None))
