@@ -73,6 +73,12 @@ def _cell(text: str, separator: str, line: int) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and "e" not in text.lower() else value
 
 
+def varying(jobs: list[Result]) -> list[str]:
+    """The parameters that are not the same in all the jobs."""
+    names = dict.fromkeys(name for job in jobs for name in job.params)
+    return [name for name in names if len({format_value(job.params.get(name)) for job in jobs}) > 1]
+
+
 def by_point(jobs: list[Result]) -> list[tuple[Point, list[Result]]]:
     """A sweep's jobs, in groups that can be ranked. An axis that changes the tensors' shapes belongs to the point."""
     shaping = [name for name in dict.fromkeys(name for job in jobs for name in job.params) if _is_shaping(name, jobs)]
@@ -103,13 +109,14 @@ def winner(jobs: list[Result]) -> Result | None:
 def best(jobs: Iterable["Job | Result"]) -> list[dict[str, Any]]:
     """Wait for a sweep's jobs, and give what `--save-best` writes: one entry for each point."""
     results = [job if isinstance(job, Result) else job.result() for job in jobs]
-    entries = []
+    varied, entries = varying(results), []
     for point, tried in by_point(results):
         entry: dict[str, Any] = {"point": point, "config": None}
         if job := winner(tried):
-            varied = [n for n in job.params if len({format_value(each.params.get(n)) for each in results}) > 1]
             ends, time = estimate_of(job), latency_of(job)
-            entry["config"] = {name: job.params[name] for name in varied if name not in point}
+            entry["config"] = {
+                name: value for name, value in job.params.items() if name in varied and name not in point
+            }
             entry |= {"by": "latency", "latency_us": time} if time else {"by": "estimate", "estimate_us": ends}
             entry |= {"soc": soc_of(job), "job": job.id}
         entries.append(entry)

@@ -12,7 +12,7 @@ from npuq.formatting import estimate_of, latency, latency_of, memory_share, size
 from npuq.models.job import Result
 from npuq.models.pool import Worker
 from npuq.params import format_params, format_value
-from npuq.search import by_point, winner
+from npuq.search import by_point, varying, winner
 
 
 def _traffic(job: Result) -> int | None:
@@ -30,8 +30,7 @@ SORT_KEYS: dict[str, Callable[[Result], float | None]] = {
 
 def sweep_table(jobs: list[Result], sort: str | None = None) -> Group:
     """The jobs of each point stay together, and are sorted among themselves."""
-    names = dict.fromkeys(name for job in jobs for name in job.params)
-    axes = [name for name in names if len({format_value(job.params.get(name)) for job in jobs}) > 1] or [*names]
+    axes = varying(jobs) or [*dict.fromkeys(name for job in jobs for name in job.params)]
     groups = [tried for _, tried in by_point(jobs)]
     winners = {job.id for tried in groups if len(tried) > 1 and (job := winner(tried))}
     if sort:

@@ -20,10 +20,10 @@ def estimate(timeline: Any, work: Work, soc: str) -> dict[str, Any]:
     blocks_us, memory_us = waves * (timeline.block_us + BLOCK_START_US[family.name]), work.memory_us(soc)
     waits = sorted((item for item in timeline.waits_us.items() if item[0][0] == busiest), key=lambda item: -item[1])
     return {
-        "bound_us": _rounded(bound),
-        "low_us": _rounded(max(bound, LOW * waves * timeline.busy_us[busiest])),
-        "high_us": _rounded(HIGH * max(blocks_us, memory_us, bound)),
-        "block_us": _rounded(timeline.block_us),
+        "bound_us": rounded(bound),
+        "low_us": rounded(max(bound, LOW * waves * timeline.busy_us[busiest])),
+        "high_us": rounded(HIGH * max(blocks_us, memory_us, bound)),
+        "block_us": rounded(timeline.block_us),
         "bottleneck": "memory" if memory_us > blocks_us else busiest,
         "pipes": {pipe: round(busy / timeline.block_us, 3) for pipe, busy in reversed(timeline.busy_us.items())},
         "waits": [
@@ -39,5 +39,5 @@ def estimate(timeline: Any, work: Work, soc: str) -> dict[str, Any]:
     }
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return float(f"{value:.4g}")

@@ -14,7 +14,7 @@ from npuq_base.findings import Code, SourceLocation
 from npuq_base.protocol import Request, Stage
 from npuq_runner.languages.base import Language
 from npuq_runner.measuring import timing
-from npuq_runner.measuring.estimate import estimate
+from npuq_runner.measuring.estimate import estimate, rounded
 from npuq_runner.measuring.timing import Latency
 from npuq_runner.observing.launches import Launches
 from npuq_runner.records import Call, Case, KernelRecord
@@ -85,7 +85,7 @@ class Measurer:
                 case.measured["latency"] = asdict(latency)
                 case.measured["throughput"] = self._throughput(case, latency)
                 if number == 0 and case.work and (bound := case.work.bound_us(kernel.soc)):
-                    case.measured["estimate"] = {"bound_us": _rounded(bound)}
+                    case.measured["estimate"] = {"bound_us": rounded(bound)}
             if reference and number == 0 and "latency" in case.measured:
                 with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.location):
                     baseline = self._time_callable(reference, whole_call=False)
@@ -168,9 +168,9 @@ class Measurer:
         if not (latency.median_us and work and (work.flops or work.unique_bytes)):
             return None
         return {
-            "tflops": _rounded(work.flops / latency.median_us / 1e6) if work.flops else None,
+            "tflops": rounded(work.flops / latency.median_us / 1e6) if work.flops else None,
             "peak_tflops": soc.tflops if soc and work.flops and work.operand_bits == 16 else None,
-            "gb_per_s": _rounded(work.unique_bytes / latency.median_us / 1e3) if work.unique_bytes else None,
+            "gb_per_s": rounded(work.unique_bytes / latency.median_us / 1e3) if work.unique_bytes else None,
             "peak_gb_per_s": soc.gb_per_s if soc and work.unique_bytes else None,
         }
 
@@ -208,8 +208,4 @@ def _copy(value: Any) -> Any:
 
 
 def _speedup(latency: Latency, baseline: Latency) -> float | None:
-    return _rounded(baseline.median_us / latency.median_us) if latency.median_us else None
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")
+    return rounded(baseline.median_us / latency.median_us) if latency.median_us else None
