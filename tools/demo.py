@@ -8,8 +8,8 @@ from pathlib import Path
 
 from npuq import Client
 from npuq.cli.console import console
-from npuq.cli.exit_codes import exit_code
-from npuq.cli.report import report
+from npuq.exit_codes import exit_code
+from npuq.report import report
 
 KERNEL = Path(__file__).resolve().parents[1] / "kernels" / "gemm_relu.py"
 

@@ -7,7 +7,9 @@ from npuq._version import __version__
 from npuq.errors import InvalidJob, JobFailed, NotFound, NpuqError, Refused, StillRunning, Unauthorized, Unreachable
 
 if TYPE_CHECKING:
+    from npuq.bundle.source import Source
     from npuq.client import Client
+    from npuq.completion import as_completed
     from npuq.job import Job
     from npuq.models.job import Result
     from npuq.models.outcome import Verdict
@@ -24,11 +26,13 @@ __all__ = [
     "Options",
     "Refused",
     "Result",
+    "Source",
     "StillRunning",
     "Unauthorized",
     "Unreachable",
     "Verdict",
     "__version__",
+    "as_completed",
     "best",
     "read_points",
 ]
@@ -38,7 +42,9 @@ _MODULES = {
     "Job": "job",
     "Options": "models.request",
     "Result": "models.job",
+    "Source": "bundle.source",
     "Verdict": "models.outcome",
+    "as_completed": "completion",
     "best": "search",
     "read_points": "search",
 }

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npuq.bundle.pack import Limits, TooLarge
+from npuq.bundle.source import Submitted
 from npuq.bundle.submission import build_submission
 from npuq.errors import Refused
 from npuq.job import Job, job_route
@@ -14,6 +15,7 @@ from npuq.login import find_login
 from npuq.models.job import JobPage, Result
 from npuq.models.pool import Worker, WorkerList
 from npuq.models.request import MAX_LABELS, Options
+from npuq.tensors import Framework, is_torch
 from npuq.transport import Transport
 
 _PAGE_SIZE = 100
@@ -38,8 +40,8 @@ class Client:
     def close(self) -> None:
         self._transport.close()
 
-    def submit(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> Job:
-        """Queue a file and return at once. Every keyword but `options` is a parameter of the job.
+    def submit(self, path: Submitted, /, *, options: Options | None = None, **params: Any) -> Job:
+        """Queue a file or a `Source`, and return at once. Every keyword but `options` is a parameter of the job.
 
         A parameter sets the script's argparse option, constant or function argument of that name:
 
@@ -52,7 +54,7 @@ class Client:
         """
         return self._send(path, options, params, axes=None)[0]
 
-    def sweep(self, path: str | os.PathLike[str], /, *, options: Options | None = None, **params: Any) -> list[Job]:
+    def sweep(self, path: Submitted, /, *, options: Options | None = None, **params: Any) -> list[Job]:
         """Queue one job for each combination. A list, tuple, range or array is an axis; any other value is fixed.
 
         With `Options(points=[{"m": 256}, ...])`, each combination is tried at each point. `npuq.best` ranks them.
@@ -94,13 +96,14 @@ class Client:
 
     def _send(
         self,
-        path: str | os.PathLike[str],
+        path: Submitted,
         options: Options | None,
         params: Mapping[str, Any],
         axes: Mapping[str, Any] | None,
     ) -> list[Job]:
         options = options or Options()
-        automatic = git_labels(path) if len(options.label) <= MAX_LABELS - 3 else {}
+        has_room = len(options.label) <= MAX_LABELS - 3
+        automatic = git_labels(path) if isinstance(path, str | os.PathLike) and has_room else {}
         try:
             return self._post(path, options.model_copy(update={"label": automatic | options.label}), params, axes)
         except Refused as refusal:
@@ -109,7 +112,7 @@ class Client:
         return self._post(path, options, params, axes)  # The service is older than labels.
 
     def _post(
-        self, path: str | os.PathLike[str], options: Options, params: Mapping[str, Any], axes: Mapping[str, Any] | None
+        self, path: Submitted, options: Options, params: Mapping[str, Any], axes: Mapping[str, Any] | None
     ) -> list[Job]:
         try:
             submission = build_submission(path, options, params, axes, Limits())
@@ -125,7 +128,8 @@ class Client:
             snapshots = [self._transport.document(Result, "POST", "/jobs", **request)]
         else:
             snapshots = self._transport.document(JobPage, "POST", "/sweeps", **request).jobs
-        return [Job(self._transport, snapshot) for snapshot in snapshots]
+        framework: Framework = "torch" if any(map(is_torch, options.inputs.values())) else "numpy"
+        return [Job(self._transport, snapshot, framework) for snapshot in snapshots]
 
 
 def _is_axis(value: Any) -> bool:

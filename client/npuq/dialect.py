@@ -1,16 +1,20 @@
 """Tells which TileLang a job is written for."""
 
-import ast
 import re
 from collections.abc import Iterable
 
 from npuq.models.request import Dialect, File
-from npuq.syntax import nodes
+from npuq.syntax import imports, in_code
 
-_ADAPTER_NAMES = {"alloc_ub", "alloc_L1", "alloc_L0A", "alloc_L0B", "alloc_L0C", "gemm_v0"}
-# Parsing is slow, and the service does it while a caller waits.
-_WORTH_PARSING = re.compile(rb"ascend|is_npu|\.tile\.|alloc_|gemm_v0|pto")
-_PARSE_BUDGET = 2 * 2**20
+_MARKS = (
+    r"(?P<adapter>\.(?:alloc_ub|alloc_L1|alloc_L0[ABC]|gemm_v0)\b|\bT\.tile\.\w"
+    r"|(?<![.\w])is_npu *= *\w{1,99}\s{0,200}[,)])"  # As an attribute it is a tensor's, in either dialect.
+    r"""|\btarget *= *["'](?P<target>ascendc|ascend|pto)["']\s{0,200}[,)]"""
+)
+_TARGETS = {None: "adapter", "ascendc": "adapter", "ascend": "mainline", "pto": "pto"}
+_WORTH_READING = re.compile(rb"ascend|is_npu|\.tile\.|alloc_|gemm_v0|pto")
+_BUDGET = 4 * 2**20
+"""Bytes. The service reads them while a caller waits."""
 
 
 def detect_dialect(files: Iterable[File], path: str | None = None) -> Dialect | None:
@@ -18,36 +22,17 @@ def detect_dialect(files: Iterable[File], path: str | None = None) -> Dialect | 
 
     Only code counts: docstrings and comments often speak of the other dialect.
     """
-    budget = _PARSE_BUDGET
+    budget = _BUDGET
     for file in sorted(files, key=lambda file: file.path != path):
         is_python = file.path == path or file.path.endswith(".py")
-        if is_python and len(file.content) <= budget and _WORTH_PARSING.search(file.content):
+        if is_python and len(file.content) <= budget and _WORTH_READING.search(file.content):
             budget -= len(file.content)
-            marks = {_mark(node) for node in nodes(file.content)}
+            marks = {_TARGETS[found["target"]] for found in in_code(_MARKS, file.content)}
+            if any(name.split(".")[:2] == ["tilelang", "ascend"] for _, name in imports(file.content)):
+                marks.add("mainline")
             # Both have a target called pto, but it is the adapter's users who name it.
-            if "adapter" in marks or marks == {None, "pto"}:
+            if "adapter" in marks or marks == {"pto"}:
                 return "adapter"
             if "mainline" in marks:
                 return "mainline"
     return None
-
-
-def _mark(node: ast.AST) -> str | None:
-    match node:
-        case ast.Attribute(attr=name) if name in _ADAPTER_NAMES:
-            return "adapter"
-        case ast.keyword(arg="is_npu"):  # As an attribute it is a tensor's, in either dialect.
-            return "adapter"
-        case ast.Attribute(value=ast.Attribute(value=ast.Name(id="T"), attr="tile")):
-            return "adapter"
-        case ast.keyword(arg="target", value=ast.Constant(value=str(target))):
-            return {"ascendc": "adapter", "ascend": "mainline", "pto": "pto"}.get(target)
-        case ast.Import(names=aliases) if any(_is_mainline(alias.name) for alias in aliases):
-            return "mainline"
-        case ast.ImportFrom(module=module, names=aliases) if any(_is_mainline(f"{module}.{a.name}") for a in aliases):
-            return "mainline"
-    return None
-
-
-def _is_mainline(module: str) -> bool:
-    return module.split(".")[:2] == ["tilelang", "ascend"]

@@ -1,5 +1,7 @@
 """Figures in words, the same in the terminal, on the pages and in errors."""
 
+import re
+
 from npuq.models.kernel import Kernel, Work
 from npuq.models.outcome import Outcome
 
@@ -7,6 +9,12 @@ SYNCHRONISATION = {
     "checked": "Its flags and barriers were checked.",
     "automatic": "Its pipes are ordered by the compiler's flags, which were trusted and not seen.",
 }
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """Without what a terminal would take as a command."""
+    return _CONTROLS.sub("", text)
 
 
 def size(count: int) -> str:

@@ -3,15 +3,17 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, overload
 from urllib.parse import quote
 
+from npuq import tensors
 from npuq.artifacts import save_artifact
-from npuq.errors import StillRunning
+from npuq.errors import InvalidJob, StillRunning
 from npuq.models.job import Event, Result
-from npuq.transport import LONG_POLL_SECONDS, Transport
+from npuq.transport import LONG_POLL_SECONDS, Crowded, Transport
 
 _ANSWER_SECONDS = 2
 
@@ -23,13 +25,22 @@ def job_route(id: str) -> str:
 class Job:
     """Made by `Client`. `snapshot` is the job's document as last seen."""
 
-    def __init__(self, transport: Transport, snapshot: Result) -> None:
+    def __init__(self, transport: Transport, snapshot: Result, framework: tensors.Framework = "numpy") -> None:
         self._transport = transport
+        self._framework = framework
         self._route = job_route(snapshot.id)
         self.snapshot = snapshot
 
     def __repr__(self) -> str:
         return f"<Job {self.id} {self.snapshot.path} {self.snapshot.verdict or self.snapshot.state}>"
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        """`await job` gives what `result()` does."""
+        import asyncio
+
+        from npuq.completion import future_of
+
+        return asyncio.wrap_future(future_of(self)).__await__()
 
     @property
     def id(self) -> str:
@@ -51,9 +62,10 @@ class Job:
         while True:
             wait = max(0.0, min(LONG_POLL_SECONDS, deadline - time.monotonic()))
             limit = {} if timeout is None else {"timeout": wait + _ANSWER_SECONDS}
-            self.snapshot = self._transport.document(
-                Result, "GET", self._route, params={"wait": f"{wait:.3f}"}, deadline=deadline, **limit
-            )
+            with suppress(Crowded):
+                self.snapshot = self._transport.document(
+                    Result, "GET", self._route, params={"wait": f"{wait:.3f}"}, deadline=deadline, **limit
+                )
             if self.snapshot.state == "done":
                 return self.snapshot
             if time.monotonic() >= deadline:
@@ -81,6 +93,18 @@ class Job:
             save_artifact(Path(folder), artifact.name, self._artifact(artifact.name))
             for artifact in self.result().artifacts
         ]
+
+    def outputs(self, framework: tensors.Framework | None = None) -> dict[str, Any]:
+        """Wait for a job with `keep_outputs`, and give its outputs by name, whether they were right or not.
+
+        They are torch tensors if an input was one, and else numpy arrays.
+        """
+        result = self.result()
+        if not result.options.get("keep_outputs"):
+            raise InvalidJob(f"Job {self.id} kept no outputs. Submit it with Options(keep_outputs=True).")
+        if not any(artifact.name == tensors.OUTPUTS for artifact in result.artifacts):
+            result.raise_for_verdict()
+        return tensors.decode(self._artifact(tensors.OUTPUTS), framework or self._framework)
 
     def _baseline(self, label: str) -> Result:
         return self._transport.document(Result, "POST", f"{self._route}/baseline", params={"label": label})

@@ -12,8 +12,8 @@ _BRANCH_IN_CI = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 
 def git_labels(path: str | os.PathLike[str]) -> dict[str, str]:
     """Nothing outside a repository, or without git."""
-    start = Path(path).expanduser().absolute()
-    if not (root := next((each for each in (start, *start.parents) if (each / ".git").exists()), None)):
+    start = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's own raises for `~k.py`
+    if not (root := next((each for each in (start, *start.parents) if os.access(each / ".git", os.F_OK)), None)):
         return {}
     try:
         status = subprocess.run(_STATUS.split(), cwd=root, capture_output=True, timeout=10, check=True).stdout

@@ -71,6 +71,7 @@ def parse_assignments(words: list[str] | None, parse: Callable[[str], Value], fo
         if not (name and has_value):
             raise InvalidJob(f"Expected {form}, not `{word}`.")
         if name in assigned:
-            raise InvalidJob(f"The parameter {name} is given twice. To try several values, use --sweep {name}=V1,V2.")
+            advice = f" To try several values, use --sweep {name}=V1,V2." * form.startswith("-p")
+            raise InvalidJob(f"{name} is given twice.{advice}")
         assigned[name] = parse(value)
     return assigned

@@ -1,25 +1,53 @@
-"""Reads Python source without running it."""
+"""Reads Python source without running it. A syntax tree takes 500 times a file's size, so this mostly does without."""
 
 import ast
+import re
 import warnings
+from collections.abc import Iterator
+from importlib.util import decode_source
+
+_NOT_CODE = "|".join(["#.*", '(?s:""".*?""")', "(?s:'''.*?''')", r'"[^"\n]*"', r"'[^'\n]*'"])
+_NAMES = r"\([^)]{0,4000}|(?:[^\n;#\\]|\\\n){0,4000}"
+_IMPORT = (
+    r"\bfrom(?P<origin>[ \t.]{1,20}(?:\w[\w.]{0,400}[ \t]{1,200})?)(?:\\\n\s{0,200})?\bimport\b[ \t]{0,200}"
+    + f"(?P<members>{_NAMES})"
+    f"|\\bimport[ \\t](?P<modules>{_NAMES})"
+    r"""|\b(?:import_module|importorskip)\(\s{0,200}["'](?P<named>\w[\w.]{0,400})["']\s{0,200}\)"""
+)
+_LARGEST_PARSED = 2**16
 
 
-def nodes(source: bytes) -> list[ast.AST]:
-    """Every node of a module. Broken source has none: running it is what reports the error."""
+def in_code(pattern: str, source: bytes) -> Iterator[re.Match[str]]:
+    """The matches that start outside comments and strings. Each branch of the pattern needs a named group."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+        text = decode_source(source)
+    except (SyntaxError, ValueError, LookupError):  # Running it is what reports the error.
+        return
+    text = text.replace("\\\\", "").replace("\\'", "").replace('\\"', "")
+    yield from (found for found in re.finditer(f"{_NOT_CODE}|{pattern}", text) if found.lastgroup)
+
+
+def imports(source: bytes) -> Iterator[tuple[int, str]]:
+    """Each import's leading dots and dotted name, wherever it stands. `from a import b` gives `a.b`."""
+    for found in in_code(_IMPORT, source):
+        origin = "".join((found["origin"] or "").split())
+        names = re.sub("#.*", "", found["members"] or found["modules"] or found["named"] or "")
+        for name in re.findall(r"(?:^|,)[\s(\\]*(\w[\w.]*|\*)", names):
+            yield len(origin) - len(origin.lstrip(".")), f"{origin}.{name}".lstrip(".")
 
 
 def parameter_names(source: bytes) -> set[str]:
     """In lower case, what a parameter might reach: constants, functions' arguments and argparse's options."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source if len(source) <= _LARGEST_PARSED else b"")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return set()
     names: list[str] = []
-    for node in nodes(source):
+    for node in ast.walk(tree):
         match node:
-            case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store()):
+            case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store(), col_offset=0):
                 names.append(name)
             case ast.Call(func=ast.Attribute(attr="add_argument"), args=flags):
                 names += [str(flag.value) for flag in flags if isinstance(flag, ast.Constant)]

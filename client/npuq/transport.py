@@ -22,9 +22,14 @@ _TIMEOUT = httpx.Timeout(LONG_POLL_SECONDS + 30, connect=5)
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class Crowded(Unreachable):
+    """The deadline came while the service had no room for one more waiting caller."""
+
+
 class _Unavailable(Exception):
-    def __init__(self, reason: str, retry_after: float = 0) -> None:
+    def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(reason)
+        self.status = status
         self.retry_after = retry_after
 
 
@@ -33,6 +38,7 @@ class Transport:
         if not (token.isascii() and token.isprintable()):
             raise InvalidJob("The token has characters that no npuq token has.")
         self.url = url
+        self.patience = PATIENCE_SECONDS
         self._has_answered = False
         self._http = httpx.Client(
             base_url=f"{url}/api/v1",
@@ -57,11 +63,14 @@ class Transport:
             try:
                 return self._send(self._http.build_request(method, path, **arguments), stream)
             except _Unavailable as trouble:
-                patience = PATIENCE_SECONDS if self._has_answered else FIRST_PATIENCE_SECONDS
-                give_up_at = give_up_at or min(deadline, time.monotonic() + patience)
-                left = give_up_at - time.monotonic()
+                patience = self.patience if self._has_answered else FIRST_PATIENCE_SECONDS
+                # A service with no room to wait in is alive, and answers at once when the job has ended.
+                give_up_at = None if trouble.status == 429 else give_up_at or time.monotonic() + patience
+                left = min(deadline, give_up_at or math.inf) - time.monotonic()
                 if left <= 0:
-                    raise Unreachable(f"Cannot reach npuq at {self.url}: {trouble}") from trouble
+                    what = "npuq at {} cannot serve this now" if trouble.status else "Cannot reach npuq at {}"
+                    error = Unreachable if give_up_at else Crowded
+                    raise error(f"{what.format(self.url)}: {trouble}") from trouble
                 time.sleep(min(left, max(pause, trouble.retry_after)))
                 pause = min(pause * 2, 1.0)
 
@@ -95,7 +104,7 @@ class Transport:
         status, detail = response.status_code, _detail(response)
         if status >= 500 or (status == 429 and request.method == "GET"):
             retry_after = response.headers.get("Retry-After", "")
-            raise _Unavailable(detail, int(retry_after) if retry_after.isdecimal() else 0)
+            raise _Unavailable(detail, status, int(retry_after) if retry_after.isdecimal() else 0)
         raise {401: Unauthorized, 403: Unauthorized, 404: NotFound}.get(status, Refused)(detail, status)
 
     def _parse(self, model: type[Model], content: bytes | str) -> Model:

@@ -16,8 +16,14 @@ jobs:
       - run: pip install "$NPUQ_SOURCE"
         env:
           NPUQ_SOURCE: ${{ vars.NPUQ_SOURCE }}
-      # `--device npu` never falls back to the emulator. With exec, a cancelled run's signal reaches npuq, which
-      # cancels its job. It also fails if a kernel is 5% slower than on main, or takes more on-chip memory.
+      # The emulator goes first: it finds races that a card lets through, and takes no card's time.
+      # With exec, a cancelled run's signal reaches npuq, which cancels its jobs.
+      - run: exec npuq submit --pytest tests --device emulator --strict --shards 2 --junit emulator.xml
+        env:
+          NPUQ_URL: ${{ vars.NPUQ_URL }}
+          NPUQ_TOKEN: ${{ secrets.NPUQ_TOKEN }}
+      # `--device npu` never falls back to the emulator, so leave this step out if the pool has no card.
+      # It also fails if a kernel is 5% slower than on main, or takes more on-chip memory.
       - run: >-
           exec npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
           --baseline branch=main --fail-over latency=5 --fail-over memory=0
@@ -28,4 +34,6 @@ jobs:
         if: always()
         with:
           name: npu-report
-          path: npu.xml
+          path: |
+            emulator.xml
+            npu.xml

@@ -46,7 +46,9 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
         raise Rejected(f"`ignore` takes the codes of findings, and {unknown[0][:60]!r} is none.{alike}")
     dialect = options.dialect or detect_dialect(submission.all_files(), submission.path)
     if options.soc:
-        options = options.model_copy(update={"soc": _soc(options.soc, dialect), "device": "emulator"})
+        options = options.model_copy(update={"soc": emulated_soc(options.soc, dialect), "device": "emulator"})
+    if options.dump:
+        options = options.model_copy(update={"device": "emulator"})
     is_sweep = isinstance(submission, SweepSubmission)
     if options.points and not is_sweep:
         raise Rejected("`points` makes several jobs, so it goes with a sweep.")
@@ -63,7 +65,7 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
     return [spec.model_copy(update={"point": point, "params": params}) for point, params in jobs]
 
 
-def _soc(name: str, dialect: str | None) -> str:
+def emulated_soc(name: str, dialect: str | None) -> str:
     if not (soc := chips.full_name(name)) or not (family := chips.family_of(soc)):
         raise Rejected(f"There is no SoC {name[:60]!r}. Some are 910B1, 910B4, 910_9391, 950PR_9589 and 950DT_9582.")
     if dialect and dialect not in family.dialects:

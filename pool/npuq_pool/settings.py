@@ -35,7 +35,7 @@ Names = Annotated[
     BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
 ]
 
-_CLIENT_VARIABLES = {"NPUQ_URL", "NPUQ_TOKEN", "NPUQ_HOME", "NPUQ_OUT"}
+_CLIENT_VARIABLES = {"NPUQ_URL", "NPUQ_TOKEN", "NPUQ_HOME", "NPUQ_OUT", "NPUQ_DEVICE", "NPUQ_DIALECT", "NPUQ_SOC"}
 
 
 def local_redis_file() -> Path:

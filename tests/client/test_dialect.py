@@ -1,7 +1,16 @@
+import ast
+import asyncio
+import concurrent.futures
+import tracemalloc
+import typing
+from pathlib import Path
+
 import pytest
 
+import npuq.cli.submit
 from npuq.dialect import detect_dialect
 from npuq.models.request import File
+from npuq.syntax import imports
 
 
 @pytest.mark.parametrize(
@@ -19,8 +28,9 @@ from npuq.models.request import File
         ('"""Not tilelang.ascend"""\nT.alloc_ub(1)', "adapter"),
         ("import tilelang.ascend.language as T  # not T.Kernel(is_npu=True)", "mainline"),
         ("'T.tile.add'\nimport torch_npu\ntilelang.compile(f, target='c')", None),
-        ("T.alloc_ub(", None),
-        ("T.alloc_ub\0", None),
+        ("T.alloc_ub(", "adapter"),
+        ("x = 'it\\'s # T.alloc_ub'\nis_npu = True\nimport os, \\\n  tilelang.ascend as a", "mainline"),
+        ("from tilelang import (  # import x\n  jit,\n  ascend,\n)", "mainline"),
     ],
 )
 def test_only_code_counts(source, dialect):
@@ -34,3 +44,23 @@ def test_the_main_file_decides_and_its_modules_stand_in():
         File(path="c.py", content=b"import a"),
     ]
     assert [detect_dialect(files, path) for path in ("b.py", "c.py")] == ["mainline", "adapter"]
+
+
+@pytest.mark.parametrize("piece", ["1,", "'a',", "\\x00", "x=1\n", "from ", "import (", "'", "is_npu="])
+def test_a_large_source_takes_a_small_multiple_of_its_size(piece):
+    source = f"# ascend\nT = [{piece * (2**18 // len(piece))}]\n\nimport tilelang.ascend".encode()
+    tracemalloc.start()
+    detect_dialect([File(path="k.py", content=source)])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(source)
+
+
+@pytest.mark.parametrize("module", [ast, asyncio.base_events, typing, pytest, npuq.cli.submit, concurrent.futures])
+def test_imports_are_those_of_the_syntax_tree(module):
+    source, expected = Path(module.__file__).read_bytes(), set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            origin, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+            expected |= {(level, f"{origin}.{alias.name}".lstrip(".")) for alias in node.names}
+    assert set(imports(source)) == expected

@@ -5,10 +5,10 @@ import pytest
 
 from npuq import JobFailed, Result, Verdict
 from npuq.cli.console import console
-from npuq.cli.exit_codes import exit_code
 from npuq.cli.junit import junit_xml
-from npuq.cli.report import report
 from npuq.cli.tables import sweep_table
+from npuq.exit_codes import exit_code
+from npuq.report import report
 
 
 def document(verdict, **fields):

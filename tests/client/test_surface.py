@@ -22,19 +22,21 @@ def test_public_names():
         "Job",
         "Options",
         "Result",
+        "Source",
         "Verdict",
+        "as_completed",
         "__version__",
         "best",
         "read_points",
         *errors.split(),
     }
     assert public(npuq.Client) == {"submit", "sweep", "job", "jobs", "workers", "close"}
-    assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download"}
+    assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download", "outputs"}
 
 
 def test_every_option_is_a_flag():
     usage = subprocess.check_output([sys.executable, "-m", "npuq", "submit", "--help"], text=True)
-    for name in set(npuq.Options.model_fields) - {"args"}:
+    for name in set(npuq.Options.model_fields) - {"args", "test", "shard"}:
         assert f"--{name.replace('_', '-')} " in usage
 
 

@@ -65,11 +65,11 @@ def test_uninitialised_memory_is_traced_through_arithmetic_to_its_buffer(run_ker
         T.copy(A[block, :40], spare[:40])
         with T.SimtVF(threads=64):
             for i in T.Parallel(64):
-                row[i] += 0.5 * spare[i]
-        T.copy(row, B[block, :])  # here
+                row[i] += 0.5 * spare[i]  # here
+        T.copy(row, B[block, :])
     """
     message = blamed(run_kernel(body), "mismatch", "uninitialised_memory")
-    assert "reaches `B`: 96 of its elements, the first at [0, 40], come from a part of `spare`" in message
+    assert "`spare` that was never written. It reaches 96 of the elements of `B`, the first at [0, 40]." in message
 
 
 def test_an_element_outside_an_on_chip_buffer(run_kernel):

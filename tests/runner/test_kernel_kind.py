@@ -103,9 +103,9 @@ def test_a_wrong_kernel_is_a_mismatch(run_job, name):
     [
         (source(), [], "unverified", []),
         (source(tensors="X Y Z"), [], "unverified", ["tensor_untouched"]),
-        (source(tensors="X Y Z"), ["Z"], "mismatch", ["tensor_untouched", "output_unwritten"]),
-        (source(rows="M - 1"), [], "mismatch", ["output_unwritten"]),
-        (WRONG["NaN"][0], [], "mismatch", ["output_not_finite"]),
+        (source(tensors="X Y Z"), ["Z"], "mismatch", ["tensor_untouched", "output_unwritten", "input_unread"]),
+        (source(rows="M - 1"), [], "mismatch", ["output_unwritten", "input_unread"]),
+        (WRONG["NaN"][0], [], "mismatch", ["output_not_finite", "first_nan"]),
     ],
     ids=["right", "untouched", "named and untouched", "tail", "NaN"],
 )

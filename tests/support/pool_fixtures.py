@@ -11,6 +11,8 @@ import pytest
 from npuq import Client
 from tests.support.helpers import clean_environment, wait_until
 
+_NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+
 
 class Pool:
     """`npuq up` in its own NPUQ_HOME. Keywords are settings: `Pool(folder, max_waiting_jobs=2)`."""
@@ -19,6 +21,8 @@ class Pool:
         self.home, self.python = home, python
         self.environment = clean_environment(home=home, **{"emulator_slots": 1, "job_threads": 1, **settings})
         """In this environment the `npuq` command finds the pool, by its saved login."""
+        # The plugins that test npuq would add seconds to each pytest job.
+        self.environment |= {"NPUQ_JOB_VARIABLES": _NO_PLUGINS, _NO_PLUGINS: "1"}
         self.process = self.url = self.token = None
 
     @property

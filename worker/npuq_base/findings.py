@@ -29,6 +29,7 @@ class Code(str, Enum):
     NO_PYTEST = auto()
     NO_SUCH_FILE = auto()
     NOT_A_KERNEL = auto()
+    OUTPUTS_TOO_LARGE = auto()
     UNKNOWN_DTYPE = auto()
     UNKNOWN_FUNCTION = auto()
     UNKNOWN_OUTPUT = auto()
@@ -92,19 +93,23 @@ class Code(str, Enum):
     APPROXIMATE_INSTRUCTION = auto()
     ATOMIC_LEFT_ON = auto()
     ATOMIC_TYPE = auto()
+    COPY_OUTSIDE = auto()
     DEADLOCK = auto()
     DEVICE_ASSERT = auto()
     DIVISION_BY_ZERO = auto()
+    FIRST_NAN = auto()
     FLAG_LEFT_SET = auto()
     FLAG_ON_WRONG_PIPE = auto()
     FLAG_OUT_OF_RANGE = auto()
     FLAG_SET_TWICE = auto()
     GEMM_SHAPES = auto()
     HF32_NOT_MODELLED = auto()
+    INPUT_UNREAD = auto()
     KNOWN_FAULT = auto()
     LOCK_MISUSED = auto()
     LOST_STORE = auto()
     MISALIGNED_ACCESS = auto()
+    NOT_DUMPED = auto()
     OUT_OF_BOUNDS = auto()
     PIPE_HAZARD = auto()
     READ_RACE = auto()
@@ -156,6 +161,7 @@ NO_DOUBT = frozenset(
         Code.KERNEL_NOT_COMPILED,
         Code.LOG_DROPPED,
         Code.MAIN_NOT_CALLED,
+        Code.NOT_DUMPED,
         Code.NOT_PROFILED,
         Code.NOT_TIMED,
         Code.OUTPUT_EXPIRED,

@@ -101,9 +101,16 @@ class Options:
     kernel: str | None = None
     reference: str | None = None
     output: list[str] = field(default_factory=list)
+    inputs: dict[str, str] = field(default_factory=dict)
+    keep_outputs: bool = False
     model: str | None = None
     pytest: bool = False
+    test: str | None = None
+    shard: str | None = None
     setup: str | None = None
+    requirements: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    dump: list[str] = field(default_factory=list)
     compile_only: bool = False
     profile: bool = False
     soc: str | None = None
@@ -137,6 +144,7 @@ class Request:
     """For anything else; removed with the job."""
     cache: Path
     """This user's build cache for this toolchain and SoC. It outlives the job."""
+    artifact_bytes: int = Limits.artifact_bytes
 
 
 def version_mismatch(*, worker: int, runner: int) -> str:

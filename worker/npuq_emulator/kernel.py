@@ -1,6 +1,7 @@
 """What TileLang gets in place of a compiled kernel."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -10,8 +11,12 @@ from tilelang.engine.lower import extrac_params
 from tilelang.jit.adapter import BaseKernelAdapter
 
 from npuq_base import capacity, diagnostics
+from npuq_base.findings import Finding, SourceLocation
 from npuq_base.schedule import Schedule
 from npuq_emulator import arguments
+from npuq_emulator.debugging import postmortem
+from npuq_emulator.debugging.dumps import Dump
+from npuq_emulator.debugging.replay import Replay
 from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter import dtypes, ir, launch, reader
 from npuq_emulator.interpreter.core import Dialect, Launch
@@ -20,6 +25,7 @@ from npuq_emulator.interpreter.progress import Progress
 from npuq_emulator.timeline import Timeline
 
 records_timelines = False
+dumps: list[Dump] = []
 
 
 class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
@@ -48,6 +54,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         self.timelines: list[Timeline] = []
         """With `--profile`, that of the first launch."""
         self.cached = cached
+        self._printed: Counter[SourceLocation | None] = Counter()
         self.workspace_idx = [index % len(func.params) for index in workspace_idx]
         super().__init__(None, extrac_params(func), out_idx)
 
@@ -60,6 +67,9 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
 
     def get_host_source(self) -> str:
         return ""
+
+    def investigate(self, seconds: float) -> list[Finding]:
+        return postmortem.investigate(self.program, seconds)
 
     def _convert_torch_func(self) -> Callable[..., Any]:
         return self._launch
@@ -84,18 +94,25 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
             diagnostics.show(diagnostics.Progress(self.program.name, share, time.monotonic() - began, sizes))
 
         cores = runtime.emulated_soc().cube_cores
-        call = Launch(self.dialect, self.program.calls, cores, tensor.allocation_at, Progress(show))
+        call = Launch(
+            self.dialect, self.program.calls, cores, tensor.allocation_at, Progress(show), printed=self._printed
+        )
         call.instructions = [] if records_timelines and not self.timelines else None
         try:
             # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.
             with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
                 arrays = {buffer: dtypes.from_torch(each) for buffer, each in tensors.items()}
+                if replay := Replay.of(self.program, call, scalars, arrays, workspaces):
+                    for dump in dumps:
+                        dump.take(replay)
                 findings = launch.run(self.program, call, scalars, arrays, outputs, workspaces)
         except Fault as fault:
             self._fail(fault)
         finally:
             if call.progress.has_told:
                 diagnostics.show(None)
+        if replay:
+            postmortem.recent.append((replay, time.monotonic() - began))
         self.written.update(call.written)
         if call.instructions:
             self.timelines.append(Timeline(call, runtime.soc_name, self.schedule))

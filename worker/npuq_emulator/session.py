@@ -1,12 +1,16 @@
 """Turns emulation on: `install` once in a process, and `begin` at the start of each job that it forks."""
 
 import importlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npuq_base import capacity, chips, diagnostics, patching, schedule
+
+if TYPE_CHECKING:
+    from npuq_emulator.debugging.dumps import Dump
 
 _lowering_cache: Path | None = None
 
@@ -29,6 +33,7 @@ def install() -> None:
         importlib.import_module(f"npuq_emulator.{module}")
     schedule.install()
     patching.wrap(JITKernel, "_compile_and_create_adapter", _emulate)
+    patching.wrap(importlib.import_module("tilelang.language.eager.builder").Builder, "set_fileline", _at_the_call)
     caches = importlib.import_module("tilelang.cache")
     for name in ("_ascend_dispatch_map", "_pto_dispatch_map"):
         patching.replace(caches, name, dict.fromkeys(getattr(caches, name), _NoKernelCache()))
@@ -41,6 +46,7 @@ def begin(
     cache: Path | None = None,
     rehearse: bool = False,
     profile: bool = False,
+    dumps: Sequence["Dump"] = (),
 ) -> str:
     """Gives the emulated SoC. Lowered kernels are kept under `cache`. A rehearsal compiles, and computes nothing."""
     global _lowering_cache
@@ -48,7 +54,7 @@ def begin(
     from npuq_emulator.device import host, runtime, tensor
 
     _lowering_cache = cache and cache / "lowered"
-    tensor.skip_arithmetic, kernel.records_timelines = rehearse, profile
+    tensor.skip_arithmetic, kernel.records_timelines, kernel.dumps = rehearse, profile, list(dumps)
     family = chips.A2 if dialect == "adapter" else chips.ASCEND_950
     runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
@@ -60,6 +66,13 @@ def begin(
     if dialect == "adapter":
         a2.activate()
     return runtime.soc_name
+
+
+def _at_the_call(set_line: Callable[..., None], builder: Any, file: str, line: int, name: str) -> None:
+    """What one of TileLang's own macros emits, such as a reduction, belongs to the line that called it."""
+    if builder.macro_fileline_stack and file.startswith(sys.modules["tilelang"].__path__[0]):
+        file, line, name = builder.macro_fileline_stack[-1]
+    set_line(builder, file, line, name)
 
 
 class _NoKernelCache:

@@ -25,6 +25,9 @@ _LONGEST_MESSAGE = 4000
 def print_traceback(error: BaseException, root: Path) -> None:
     report = traceback.TracebackException.from_exception(error)
     pending = [] if _is_our_crash(error) else [report]
+    if isinstance(error, KernelError):  # All that matters is where the user's code called the kernel.
+        report.stack[:] = [frame for frame in report.stack if Path(frame.filename).is_relative_to(root)]
+        report.__suppress_context__, report.__cause__ = True, None
     for part in pending:
         part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_HIDDEN)]
         pending += filter(None, [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or [])])
@@ -55,6 +58,8 @@ def explain(error: BaseException, job: Job) -> Finding:
     if isinstance(error, ModuleNotFoundError):
         hint = "If it is your own module, send it with --include; if it has to be built or installed, use --setup."
         return Finding(Code.MISSING_MODULE, f"{text}. {hint}", location=location, verdict="runtime_error")
+    if isinstance(error, FileNotFoundError):
+        text += ". If it is your own file, send it with --include."
     if isinstance(error, SystemExit):
         said = " ".join(str(error.code).split())
         how = f"status {int(error.code)}" if isinstance(error.code, int) else f"this message: {said}"

@@ -28,7 +28,9 @@ class Job:
         self.measurer = Measurer(request, reporter, self.target, self.language, self.launches)
         self.parameters = Parameters(request.params)
         self.loader = Loader(reporter.root)
-        self.checks = CheckLog(reporter, self.kernels, may_compile=lambda: self.loader.mentions(b"tilelang") > 0)
+        self.checks = CheckLog(
+            reporter, self.kernels, lambda: self.loader.mentions(b"tilelang") > 0, self.target.seconds_left
+        )
         self.language.tuning = lambda: tuning(reporter, self.launches, self.checks, self.kernels)
         diagnostics.progress_listeners.append(self._tell_progress)
 

@@ -11,7 +11,7 @@ from npuq_runner.errors import Stop
 from npuq_runner.harness.rounds import reseed
 from npuq_runner.probe import probe
 from npuq_runner.records import RehearsalOver
-from npuq_runner.setup import run_setup
+from npuq_runner.setup import install_requirements, run_setup
 from npuq_runner.verdict import Ending
 
 
@@ -49,7 +49,10 @@ def _run(job: Job) -> Ending | None:
     request = job.request
     if obstacle := job.target.find_obstacle():
         raise Stop(obstacle)
-    os.environ["NPUQ_OUT"] = str(request.out)
+    os.environ.update(request.options.env, NPUQ_OUT=str(request.out), NPUQ_DEVICE=request.kind)
+    if request.options.requirements:
+        job.reporter.stage("setup")
+        install_requirements(request.options.requirements, request)
     if request.options.setup:
         job.reporter.stage("setup")
         run_setup(request.options.setup, request)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from npuq_base.findings import SourceLocation
+from npuq_base.findings import Finding, SourceLocation
 from npuq_runner.reporter import Reporter
 from npuq_runner.work import Work
 
@@ -114,6 +114,8 @@ class KernelRecord:
     written: dict[str, OutputRecord] = field(default_factory=dict)
     count_written: Callable[[str], int | None] = lambda name: None
     """How many elements of a tensor the latest launch wrote, if that is known."""
+    investigate: Callable[[float], list[Finding]] = lambda seconds: []
+    """Notes on what may have gone wrong in the latest launch. Only the emulator has any."""
     call: Callable[..., Any] | None = None
     """Launches the kernel, beneath our hooks."""
 

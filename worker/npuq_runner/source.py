@@ -3,6 +3,7 @@
 import ast
 import builtins
 import importlib
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -36,6 +37,7 @@ class Loader:
     def install(self, script: Path) -> None:
         sys.dont_write_bytecode = True
         sys.path[:0] = dict.fromkeys([str(script if script.is_dir() else script.parent), str(self.root)])
+        sys.path += [str(self.root / "src")] * (self.root / "src").is_dir()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
     def parse(self, path: Path) -> ast.Module:
@@ -66,24 +68,29 @@ class Loader:
         module = ModuleType("__main__")
         module.__file__ = str(path)
         module.__loader__ = SourceFileLoader("__main__", str(path))
+        if re.search(rb"^\s*from \.", path.read_bytes(), re.MULTILINE):
+            module.__package__ = self._enter_package(path)  # As under `python -m`.
         self._execute(module, path)
 
     def load(self, path: Path) -> ModuleType:
         """Import a file by its path, within its package if it has one."""
-        parts = [path.stem]
-        folder = path.parent
-        while folder != self.root and (folder / "__init__.py").is_file():
-            parts.insert(0, folder.name)
-            folder = folder.parent
-        name = ".".join(parts)
-        if len(parts) > 1:
-            sys.path.append(str(folder))
-            return importlib.import_module(name)
+        name = path.stem
+        if package := self._enter_package(path):
+            return importlib.import_module(f"{package}.{name}")
         while name in sys.modules:  # A file called `copy.py` must not take the place of the library's.
             name += "_"
         spec = spec_from_file_location(name, path, loader=_EditingLoader(name, path, self))
         assert spec is not None
         return self._execute(module_from_spec(spec), path)
+
+    def _enter_package(self, path: Path) -> str:
+        """Make the file's package importable, and give its name."""
+        top = path.parent
+        while top != self.root and (top / "__init__.py").is_file():
+            top = top.parent
+        if top != path.parent:
+            sys.path.append(str(top))
+        return ".".join(path.parent.relative_to(top).parts)
 
     def _execute(self, module: ModuleType, path: Path) -> ModuleType:
         sys.modules[module.__name__] = module

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, fields
+from pathlib import PurePosixPath
 
 from npuq.models.outcome import Artifact, Finding, Outcome, Verdict
 from npuq_base import protocol
@@ -155,7 +156,7 @@ class _Run:
             self._expect_end_within(self._task.timeout if not self._stopping else 0)
         elif kind == protocol.ARTIFACT:
             name, _, content = payload.partition(b"\0")
-            self._artifacts[_artifact_name(name)] = content
+            self._artifacts[_artifact_name(name, self._artifacts)] = content
         elif kind == protocol.PLOG:
             self._plog = payload
         elif kind == protocol.EVENTS:
@@ -221,7 +222,11 @@ def _folder_name(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def _artifact_name(name: bytes) -> str:
-    """A name that is safe in a URL, a header and a path on any system."""
+def _artifact_name(name: bytes, taken: Container[str]) -> str:
+    """A name that is safe in a URL, a header and a path on any system, and that no other artifact has."""
     text = name.decode(errors="replace")
-    return "".join(character if character.isprintable() and character != "\\" else "_" for character in text)
+    text = "".join(each if each.isprintable() and each not in "\\\ufffd" else "_" for each in text)
+    if text not in taken:
+        return text
+    path = PurePosixPath(text)
+    return str(path.with_name(f"{path.stem[:50]}-{_folder_name(repr(name))[:6]}{path.suffix[:10]}"))

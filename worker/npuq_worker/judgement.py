@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from npuq.formatting import size
 from npuq.models.outcome import Finding, Outcome, TestCase, Verdict
+from npuq.models.request import Options
 from npuq_base.findings import NO_DOUBT, Code
 from npuq_base.protocol import Limits
 from npuq_worker import sanitizer
@@ -62,6 +63,7 @@ def judge(task: Task, limits: Limits, builder: OutcomeBuilder, exit: Exit) -> bo
             outcome.verdict = None
     else:
         _weigh_claim(task, builder)
+        _point_to_options(task, outcome)
     return death is not None
 
 
@@ -151,6 +153,13 @@ def _weigh_claim(task: Task, builder: OutcomeBuilder) -> None:
     outcome.verdict = Verdict.MISMATCH if wrong else Verdict.UNVERIFIED
     outcome.summary = f"The job's own verdict ({claim or 'none'}) was refused: {objection}."
     builder.note(Finding(code=Code.VERDICT_REFUSED, severity="error", message=outcome.summary))
+
+
+def _point_to_options(task: Task, outcome: Outcome) -> None:
+    """From Python, every keyword of `submit` is a parameter, `timeout` too."""
+    if any(finding.code == Code.UNKNOWN_PARAMETER for finding in outcome.findings):
+        for name in task.params.keys() & Options.model_fields.keys():
+            outcome.summary += f" To set npuq's own {name}, pass options=Options({name}=...)."
 
 
 def _weigh_warnings(task: Task, outcome: Outcome) -> None:

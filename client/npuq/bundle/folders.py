@@ -1,8 +1,10 @@
 """The files of a folder that belong in a job."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -40,7 +42,11 @@ def _rules_of(folder: Path) -> _Rules:
         return []
     from pathspec import GitIgnoreSpec  # Slow to load, and most jobs send no folder.
 
-    return [(folder, GitIgnoreSpec.from_lines(file.read_text(encoding="utf-8-sig", errors="replace").splitlines()))]
+    patterns: list[Any] = []
+    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+        with suppress(ValueError, re.error):  # To git, such a line matches nothing.
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [(folder, GitIgnoreSpec(patterns))]
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:

@@ -1,7 +1,6 @@
 """Builds the request for a job or a sweep, and says in plain words what is wrong with it."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from npuq.bundle.pack import Limits, pack
+from npuq.bundle.source import Submitted
 from npuq.errors import InvalidJob
 from npuq.models.request import Options, Submission, SweepSubmission, explain
 
 
 def build_submission(
-    path: str | os.PathLike[str],
+    path: Submitted,
     options: Options,
     params: Mapping[str, Any],
     axes: Mapping[str, Any] | None,

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -9,20 +10,36 @@ import typer
 from npuq._version import __version__
 from npuq.cli import compare, extras, jobs, pool, submit
 from npuq.cli.arguments import JobCommand
-from npuq.cli.console import say
-from npuq.cli.exit_codes import error_code
-from npuq.errors import NpuqError
+from npuq.cli.console import print_json, say
+from npuq.errors import InvalidJob, NpuqError
+from npuq.exit_codes import NO_FAULT, error_code
 
 
 def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    words = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
     try:
-        _app(asked_for=sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="npuq")
+        sys.exit(_app(asked_for=words[0] if words else "")(prog_name="npuq", standalone_mode=False))
+    except typer.TyperException as error:
+        _refuse(InvalidJob(error.format_message()), "--json" in words, getattr(error, "show", None))
+    except UnicodeEncodeError:
+        _refuse(InvalidJob("An argument holds bytes that are not text."), "--json" in words)
     except NpuqError as error:
+        _refuse(error, "--json" in words)
+    except typer.Abort:
+        sys.exit(NO_FAULT)
+
+
+def _refuse(error: NpuqError, as_json: bool, show: Callable[[], None] | None = None) -> None:
+    if show:
+        show()
+    else:
         say(f"npuq: {error}")
-        sys.exit(error_code(error))
+    if as_json:
+        print_json({"error": type(error).__name__, "detail": str(error), "status": getattr(error, "status", None)})
+    sys.exit(error_code(error))
 
 
 def _app(asked_for: str) -> typer.Typer:

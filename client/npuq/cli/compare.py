@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from npuq.cli.console import AsJson, console, harmless, print_json, say
-from npuq.cli.exit_codes import KERNEL_AT_FAULT
+from npuq.cli.console import AsJson, console, print_json, say
 from npuq.cli.tables import table
 from npuq.client import Client
 from npuq.comparison import GATES, Change, changes, same_chip
 from npuq.errors import InvalidJob, NotFound
-from npuq.formatting import latency, shapes, size
+from npuq.exit_codes import KERNEL_AT_FAULT
+from npuq.formatting import harmless, latency, shapes, size
 from npuq.job import Job
 from npuq.models.job import Result
 from npuq.params import format_params, parse_assignments, parse_value

@@ -11,6 +11,7 @@ from npuq.errors import InvalidJob
 
 _COMMANDS = {
     "up": ("local", "npuq_worker", "Start a whole pool on this machine."),
+    "python": ("local", "npuq_worker", "Run Python with the emulated NPU in it."),
     "serve": ("service", "npuq_service", "Serve the API and the pages of a team's pool."),
     "token": ("service", "npuq_service", "Create, list and revoke tokens."),
     "worker": ("worker", "npuq_worker", "Offer this host's devices to a pool."),
@@ -30,7 +31,8 @@ def add_commands(app: typer.Typer, asked_for: str) -> None:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, short_help=description)(command)
+            settings = {"ignore_unknown_options": True, "allow_interspersed_args": False} if name == "python" else {}
+            app.command(name, short_help=description, context_settings=settings)(command)
 
 
 def load(target: str, extra: str, command: str) -> Any:

@@ -7,14 +7,18 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from npuq.cli.console import AsJson, console, harmless, print_json, say
-from npuq.cli.exit_codes import exit_code
-from npuq.cli.report import report
+from npuq.artifacts import write_file
+from npuq.cli.console import AsJson, console, print_json, say
+from npuq.cli.junit import junit_xml
 from npuq.cli.tables import jobs_table, sweep_table
 from npuq.client import Client
-from npuq.errors import NotFound
+from npuq.errors import InvalidJob, NotFound
+from npuq.exit_codes import exit_code
+from npuq.formatting import harmless
 from npuq.job import Job
+from npuq.models.outcome import Verdict
 from npuq.params import parse_assignments
+from npuq.report import report
 from npuq.search import without_misfits
 
 Id = Annotated[str, Argument(help="The job's id.")]
@@ -39,6 +43,10 @@ def jobs(
         user=user, verdict=verdict, state=state, device=device, path=path, sweep=sweep, label=labels, limit=limit
     )
     snapshots = [job.snapshot for job in found]
+    # Only now, since a later service may know more of them.
+    for given, known in ((verdict, list(map(str, Verdict))), (state, ["queued", "compiling", "running", "done"])):
+        if given and given not in known and not found:
+            raise InvalidJob(f"{given} is none of {', '.join(known)}.")
     if as_json:
         print_json(snapshots)
     else:
@@ -49,11 +57,14 @@ def status(
     id: JobOrSweep,
     wait: Annotated[bool, Option("--wait", help="Wait for the verdict, and exit with its code.")] = False,
     sort: Sort = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit report.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a job's report, or a sweep's table."""
     results = [job.result() if wait else job.snapshot for job in _named(id)]
     is_sweep = results[0].id != id
+    if junit:
+        write_file(junit, junit_xml(results))
     if as_json:
         print_json(results if is_sweep else results[0])
     else:

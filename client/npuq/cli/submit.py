@@ -2,6 +2,9 @@
 
 import json
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,27 +13,31 @@ from typer import Option
 
 from npuq.artifacts import save_artifact, write_file
 from npuq.bundle.submission import plain_errors
-from npuq.cli.arguments import SCRIPT_ARGS
+from npuq.cli import batch
+from npuq.cli.arguments import NEAR_MISSES, SCRIPT_ARGS, refuse_near_misses
 from npuq.cli.backends import Order, run_here, run_on_pool, submit_only
 from npuq.cli.compare import FailOver, Gate
 from npuq.cli.console import AsJson, console, print_json, say
-from npuq.cli.exit_codes import KERNEL_AT_FAULT, exit_code
 from npuq.cli.jobs import Sort
-from npuq.cli.junit import junit_xml
-from npuq.cli.report import report
+from npuq.cli.junit import junit_of_refusal, junit_xml
+from npuq.cli.shards import merged
 from npuq.cli.tables import sweep_name, sweep_table
 from npuq.cli.watch import Watcher
-from npuq.errors import InvalidJob
+from npuq.errors import InvalidJob, NotFound, NpuqError
+from npuq.exit_codes import KERNEL_AT_FAULT, exit_code
+from npuq.models.job import Result
 from npuq.models.request import Options
 from npuq.params import parse_assignments, parse_value, parse_values
+from npuq.report import report
 from npuq.search import best, read_points, without_misfits
+from npuq.tensors import parse_inputs
 
 Names = list[str] | None
 
 
 def run_jobs(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(help="The file to run; with --pytest, also a folder.")],
+    path: Annotated[str, typer.Argument(help="The file to run; with --pytest or --model, also a folder.")],
     param: Annotated[
         Names, Option("-p", "--param", metavar="NAME=VALUE", help="A parameter. Any other --name value is one too.")
     ] = None,
@@ -51,12 +58,20 @@ def run_jobs(
     ] = None,
     reference: Annotated[str | None, Option(metavar="FUNC", help="Compare the kernel with this function.")] = None,
     output: Annotated[Names, Option(metavar="NAME", help="An argument of the kernel that is an output.")] = None,
+    inputs: Annotated[
+        Names, Option(metavar="NAME=FILE", help="A tensor for the kernel, as .npy; or a .safetensors file of them.")
+    ] = None,
+    keep_outputs: Annotated[bool, Option("--keep-outputs", help="Keep the outputs as an artifact.")] = False,
     model: Annotated[
         str | None, Option(metavar="REFERENCE.py", help="Compare ModelNew with this file's Model.")
     ] = None,
     pytest: Annotated[bool, Option("--pytest", help="Run PATH under pytest.")] = False,
+    shards: Annotated[int, Option(min=1, max=256, metavar="N", help="Spread the tests over so many jobs.")] = 1,
     include: Annotated[Names, Option(metavar="PATH", help="Send this file or folder too.")] = None,
     setup: Annotated[str | None, Option(metavar="COMMAND", help="Run this in the job's folder first.")] = None,
+    requirements: Annotated[str | None, Option(metavar="FILE", help="Install these first, once on a host.")] = None,
+    env: Annotated[Names, Option(metavar="NAME=VALUE", help="An environment variable. It is no secret.")] = None,
+    dump: Annotated[Names, Option(metavar="BUFFER@LINE", help="Save an on-chip buffer, on the emulator.")] = None,
     dialect: Annotated[str | None, Option(metavar="NAME", help="mainline or adapter, if the source misleads.")] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Compile the kernels, and run none.")] = False,
     profile: Annotated[bool, Option("--profile", help="Profile the kernels, or estimate that.")] = False,
@@ -72,51 +87,94 @@ def run_jobs(
     detach: Annotated[bool, Option("--detach", help="Print the job's id, and do not wait.")] = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit report.")] = None,
     download: Annotated[Path | None, Option(metavar="FOLDER", help="Save the artifacts there.")] = None,
+    no_defaults: Annotated[bool, Option("--no-defaults", help="Ignore [tool.npuq] of pyproject.toml.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    given = {
-        name: value for name, value in context.params.items() if name in Options.model_fields and value is not None
-    }
-    given["label"] = parse_assignments(label, str, "--label KEY=VALUE")
-    given["points"] = read_points(points) if points else []
-    gate = Gate.of(baseline, fail_over)
-    with plain_errors():
-        options = Options(**given, args=context.meta[SCRIPT_ARGS])
-    params = parse_assignments(param, parse_value, "-p NAME=VALUE")
-    axes = parse_assignments(sweep, parse_values, "--sweep NAME=V1,V2")
-    is_sweep = bool(axes or points)
-    order = Order(path, options, params, axes if is_sweep else None, wants_artifacts=download is not None)
     here = context.info_name == "run"
-
-    if gate and here:
-        raise InvalidJob("--baseline needs a pool's history, so it goes with `npuq submit`.")
-    if detach:
-        if here or junit or download or gate or save_best:
+    is_sweep, is_batch = bool(sweep or points), bool(model) and Path(path).is_dir()
+    is_many = is_sweep or is_batch or shards > 1
+    with _refusal_in(junit, path):
+        gate = Gate.of(baseline, fail_over)
+        if gate and here:
+            raise InvalidJob("--baseline needs a pool's history, so it goes with `npuq submit`.")
+        if detach and (here or junit or download or gate or save_best):
             raise InvalidJob("--detach goes only with `npuq submit`, and with no option that needs the result.")
-        queued = submit_only(order)
-        if as_json:
-            print_json(queued if is_sweep else queued[0])
-        else:
-            print(*(job.id for job in queued), sep="\n")
-        if is_sweep:
-            say(sweep_name(queued[0]))
-        return
+        orders = _orders(context, is_sweep, is_batch)
+        if detach:
+            _print_queued(submit_only(orders), is_many, as_json)
+            return
+        count = sum(order.count for order in orders) if is_many else None
+        with Watcher(sys.stderr if as_json else sys.stdout, count) as watcher:
+            results = (run_here if here else run_on_pool)(orders, watcher, partial(_download, download, is_many))
 
-    with Watcher(sys.stderr if as_json else sys.stdout, order.count if is_sweep else None) as watcher:
-        finished = (run_here if here else run_on_pool)(order, watcher)
-    results = [result for result, _ in finished]
-    if as_json:
-        print_json(results if is_sweep else results[0])
-    else:
-        console(sys.stdout).print(sweep_table(results, sort) if is_sweep else report(results[0]))
-    counted = without_misfits(results) if points or save_best else results
-    if save_best:
-        write_file(save_best, json.dumps(best(results), indent=2, ensure_ascii=False).encode() + b"\n")
+    counted = [merged(results)] if shards > 1 else without_misfits(results) if points or save_best else results
     if junit:
         write_file(junit, junit_xml(counted))
-    if download:
-        for result, artifacts in finished:
-            for name, content in artifacts.items():
-                save_artifact(download / result.id if is_sweep else download, name, content)
+    if save_best:
+        write_file(save_best, json.dumps(best(results), indent=2, ensure_ascii=False).encode() + b"\n")
+    if as_json:
+        print_json(batch.figures(results) | {"jobs": results} if is_batch else results if is_many else results[0])
+    elif is_batch:
+        console(sys.stdout).print(batch.summary(results))
+    else:
+        console(sys.stdout).print(sweep_table(results, sort) if is_sweep else report(counted[0]))
     shut = [gate.is_shut(result) for result in results if gate and result.verdict == "passed"]
     raise typer.Exit(KERNEL_AT_FAULT if any(shut) else exit_code(counted))
+
+
+def _orders(context: typer.Context, is_sweep: bool, is_batch: bool) -> list[Order]:
+    asked, shards = context.params, context.params["shards"]
+    given = {name: value for name, value in asked.items() if name in Options.model_fields and value is not None}
+    given["label"] = parse_assignments(asked["label"], str, "--label KEY=VALUE")
+    given["env"] = parse_assignments(asked["env"], str, "--env NAME=VALUE")
+    given["inputs"] = parse_inputs(asked["inputs"] or [])
+    given["points"] = read_points(asked["points"]) if asked["points"] else []
+    with plain_errors():
+        options = Options(**given, args=context.meta[SCRIPT_ARGS])
+    params = parse_assignments(asked["param"], parse_value, "-p NAME=VALUE")
+    axes = parse_assignments(asked["sweep"], parse_values, "--sweep NAME=V1,V2") if is_sweep else None
+    if is_sweep and (is_batch or shards > 1):
+        raise InvalidJob("A sweep goes neither with a folder of solutions nor with --shards.")
+    if shards > 1 and not options.pytest:
+        raise InvalidJob("--shards goes with --pytest.")
+    variants: list[tuple[str, dict[str, str]]] = [(asked["path"], {})]
+    if is_batch:
+        pairs = batch.pairs(Path(asked["path"]), Path(asked["model"]))
+        variants = [(str(solution), {"model": str(problem)}) for solution, problem in pairs]
+    elif shards > 1:
+        variants = [(asked["path"], {"shard": f"{number}/{shards}"}) for number in range(1, shards + 1)]
+    orders = [Order(path, options.model_copy(update=change), params, axes) for path, change in variants]
+    refuse_near_misses(context.meta[NEAR_MISSES], orders[0].path, orders[0].options)
+    return orders
+
+
+@contextmanager
+def _refusal_in(junit: Path | None, path: str) -> Iterator[None]:
+    try:
+        yield
+    except NpuqError as error:
+        if junit:
+            write_file(junit, junit_of_refusal(path, error))
+        raise
+
+
+def _print_queued(queued: list[Result], is_many: bool, as_json: bool) -> None:
+    if as_json:
+        print_json(queued if is_many else queued[0])
+    else:
+        print(*(job.id for job in queued), sep="\n")
+    if queued[0].sweep:
+        say(sweep_name(queued[0]))
+
+
+def _download(folder: Path | None, is_one_of_many: bool, job: Result, content_of: Callable[[str], bytes]) -> None:
+    if folder is None:
+        return
+    try:
+        for artifact in job.artifacts:
+            save_artifact(folder / job.id if is_one_of_many else folder, artifact.name, content_of(artifact.name))
+        has_expired = any(finding.code == "output_expired" for finding in job.findings)
+    except NotFound:
+        has_expired = True
+    if has_expired:
+        say(f"The artifacts of job {job.id} expired before they could be saved.")

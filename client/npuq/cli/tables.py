@@ -7,11 +7,11 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from npuq.cli.report import headline, line, verdict_style
 from npuq.formatting import estimate_of, latency, latency_of, memory_share, size, traffic_of, used_kernels
 from npuq.models.job import Result
 from npuq.models.pool import Worker
 from npuq.params import format_params, format_value
+from npuq.report import headline, line, verdict_style
 from npuq.search import by_point, varying, winner
 
 
@@ -40,7 +40,7 @@ def sweep_table(jobs: list[Result], sort: str | None = None) -> Group:
         works = [kernel.work for kernel in used_kernels(job) if kernel.work]
         time, ends, share, traffic = latency_of(job), estimate_of(job), memory_share(job), _traffic(job)
         yield from (format_value(job.params[axis]) if axis in job.params else "" for axis in axes)
-        yield _verdict(job)
+        yield verdict_cell(job)
         yield "" if share is None else f"{share:.0f}%"
         yield "+".join(f"{work.blocks:,}" for work in works if work.blocks)
         yield "" if traffic is None else size(traffic)
@@ -88,7 +88,7 @@ def jobs_table(jobs: list[Result]) -> Table:
             job.user,
             f"{job.path} {format_params(job.params)}",
             " ".join(f"{key}={value[:12] if key == 'commit' else value}" for key, value in job.labels.items()),
-            _verdict(job),
+            verdict_cell(job),
             job.ran_on.kind if job.ran_on else "",
             "" if job.verdict else headline(job),
         ]
@@ -116,7 +116,7 @@ def workers_table(workers: list[Worker]) -> Table:
     return table(["worker", "device", "soc", "state", "job", "toolchains", "sandbox", "version", "reason"], rows)
 
 
-def _verdict(job: Result) -> Text:
+def verdict_cell(job: Result) -> Text:
     return line((str(job.verdict or job.state), verdict_style(job)))
 
 

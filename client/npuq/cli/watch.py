@@ -1,13 +1,20 @@
 """What is shown while jobs run: one job's stage and output, or a sweep's progress."""
 
+import re
 import sys
+import threading
 from typing import TYPE_CHECKING, TextIO
 
-from npuq.cli.console import console, harmless, say
+from npuq.cli.console import console, say
+from npuq.formatting import harmless
 from npuq.models.job import Event, Result
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+_QUEUED_SECONDS = 0.7
+"""A job that starts sooner than this has not really waited."""
+_TRACEBACK = re.compile(r"(?s).*^Traceback \(most recent call last\):\n(?:[ \t][^\n]*\n)*(?P<error>[\w.]+\b.*\n)", re.M)
 
 
 class Watcher:
@@ -18,6 +25,9 @@ class Watcher:
         self._done = 0
         self._said: set[str] = set()
         self._unfinished_line = ""
+        self._error = ""
+        """The words with which the latest output ended a traceback. The report may be about to say them."""
+        self._queued: threading.Timer | None = None
         self._progress = _spinner(points) if sys.stderr.isatty() else None
 
     def __enter__(self) -> "Watcher":
@@ -26,8 +36,9 @@ class Watcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._unfinished_line:
-            self._write("\n")
+        self._stop_timer()
+        if (self._unfinished_line or self._error) and not isinstance(exception[1], OSError):
+            self._write("\n" if self._unfinished_line else "")
         if self._progress:
             self._progress.stop()
 
@@ -49,10 +60,27 @@ class Watcher:
         elif event.type == "stage":
             self._stage(event.stage or "", event.text)
         elif event.type == "log":
-            self._write(event.text or "")
+            text = event.text or ""
+            traceback = _TRACEBACK.fullmatch(text) if len(text) < 2**16 else None
+            self._write(text[: traceback.start("error")] if traceback else text)
+            self._error = traceback["error"] if traceback else ""
+        elif event.job and any(_repeats(finding.message, self._error) for finding in event.job.findings):
+            self._error = ""
 
     def _stage(self, stage: str, remark: str | None) -> None:
         line = f"{stage}: {remark}" if remark else stage
+        self._stop_timer()
+        if stage == "queued":
+            self._queued = threading.Timer(_QUEUED_SECONDS, self._tell, [line])
+            self._queued.start()
+        else:
+            self._tell(line)
+
+    def _stop_timer(self) -> None:
+        if self._queued:
+            self._queued.cancel()
+
+    def _tell(self, line: str) -> None:
         if self._progress:
             self._progress.update(*self._progress.task_ids, description=harmless(line))
         elif line not in self._said:
@@ -60,14 +88,23 @@ class Watcher:
             say(f"[{line}]")
 
     def _write(self, text: str) -> None:
-        """Whole lines only, so that the stage's line never lands in the middle of one."""
-        lines, newline, self._unfinished_line = (self._unfinished_line + text).rpartition("\n")
-        if not newline:
+        """Whole lines only, so that the stage's line never lands in the middle of one. A progress bar's count too."""
+        text, self._error = self._unfinished_line + self._error + text, ""
+        lines, newline, self._unfinished_line = text.rpartition("\n")
+        if not newline and not self._progress:
+            lines, newline, self._unfinished_line = text.rpartition("\r")
+        if not newline or (newline == "\r" and not lines):
             return
         if self._progress and self._output.isatty():
             self._progress.console.print(harmless(lines), soft_wrap=True)
         else:
             print(harmless(lines), file=self._output, flush=True)
+
+
+def _repeats(message: str, error: str) -> bool:
+    """A finding may leave out the error's type, and may add advice."""
+    words = error.strip().partition(": ")[2] or error.strip()
+    return words[:2000] in message
 
 
 def _spinner(points: int | None) -> "Progress":

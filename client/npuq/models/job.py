@@ -1,12 +1,16 @@
 """The job document, and the events that lead up to it."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import JsonValue
 
 from npuq.errors import JobFailed
 from npuq.models.base import Document
 from npuq.models.outcome import Outcome, Verdict
+
+MAX_IDS = 200
+"""That one request may ask for. More would not fit in its first line."""
 
 
 class Waiting(Document):
@@ -45,6 +49,20 @@ class Result(Outcome):
         """Raise `JobFailed` unless the verdict is `passed` or `compiled`."""
         if self.verdict not in (Verdict.PASSED, Verdict.COMPILED):
             raise JobFailed(self)
+
+    def report(self, max_chars: int | None = None) -> str:
+        """What the command line prints. Past `max_chars` it is cut, with the cause put first."""
+        from npuq.report import as_text
+
+        return as_text(self, max_chars)
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(self.report())
+
+    def _repr_html_(self) -> str:
+        from npuq.report import as_html
+
+        return as_html(self)
 
 
 class JobPage(Document):

@@ -93,6 +93,8 @@ class TestCase(Document):
     """`passed`, `failed`, `error`, `skipped` or `crashed`."""
     seconds: float = 0.0
     message: str | None = None
+    output: str | None = None
+    """What pytest captured of it."""
 
 
 class Artifact(Document):

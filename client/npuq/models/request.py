@@ -3,8 +3,9 @@
 import base64
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -55,6 +56,12 @@ def _check_path(path: str) -> str:
 
 def _check_target(path: str) -> str:
     return path if path == "." else _check_path(path)
+
+
+def _check_dump(text: str) -> str:
+    if not re.fullmatch(r"\w{1,64}@[0-9]{1,7}(:[0-9]{1,5})?", text):
+        raise ValueError("must be BUFFER@LINE or BUFFER@LINE:BLOCK, such as tile@20")
+    return text
 
 
 def _check_value(value: object, depth: int = 0) -> object:
@@ -114,14 +121,28 @@ class Options(Request):
     """The function whose result that kernel's is compared with."""
     output: list[Name] = []
     """The arguments of that kernel that are outputs, where npuq cannot tell."""
+    inputs: dict[Name, Annotated[Any, WithJsonSchema({"type": "string"})]] = {}
+    """That kernel's tensors by name: numpy arrays, torch tensors, or the paths of .npy or .safetensors files."""
+    keep_outputs: bool = False
+    """Keep the outputs of that kernel or of a model, for `Job.outputs`."""
     model: Name | None = None
     """A KernelBench problem. Its `Model` is compared with the file's `ModelNew`."""
     pytest: bool = False
     """Run the file or folder under pytest."""
+    test: Name | None = None
+    """The one test or class of that file to run. It is what follows `::` in the path."""
+    shard: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}/[1-9][0-9]{0,3}$")] | None = None
+    """`2/4` runs the second quarter of the tests. `--shards 4` submits all four."""
     include: list[Name] = []
     """Files and folders to send, beyond the modules that the file imports."""
     setup: Text | None = None
     """A shell command to run in the job's folder first."""
+    requirements: Name | None = None
+    """A file for `pip install -r`. Each host installs it once for you."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = {}
+    """Environment variables. Everyone who may read the job can read them."""
+    dump: Annotated[list[Annotated[str, AfterValidator(_check_dump)]], Field(max_length=16)] = []
+    """Each is BUFFER@LINE or BUFFER@LINE:BLOCK, to be saved as an array. It implies `device="emulator"`."""
     dialect: Dialect | None = None
     """Which TileLang the file is written in, if its source misleads."""
     compile_only: bool = False
@@ -160,20 +181,31 @@ class Options(Request):
         kinds = [name for name in ("entry", "kernel", "model", "pytest") if getattr(self, name)]
         if len(kinds) > 1:
             raise ValueError(f"`{kinds[0]}` and `{kinds[1]}` are two ways to run a file; choose one")
-        for name in ("reference", "output"):
-            if getattr(self, name) and kinds not in ([], ["kernel"]):
-                raise ValueError(f"`{name}` goes with `kernel`, not with `{kinds[0]}`")
-        for name in ("profile", "sanitize"):
+        for name, fitting in _GOES_WITH.items():
+            if getattr(self, name) and (kinds or ["kernel"])[0] not in fitting:
+                instead = f", not with `{kinds[0]}`" if kinds else ""
+                raise ValueError(f"`{name}` goes with `{'` or `'.join(fitting)}`{instead}")
+        if self.shard and int(self.shard.partition("/")[0]) > int(self.shard.partition("/")[2]):
+            raise ValueError(f"there is no shard {self.shard}")
+        for name in ("profile", "sanitize", "keep_outputs", "dump"):
             if self.compile_only and getattr(self, name):
                 raise ValueError(f"`{name}` needs the kernel to run, which `compile_only` prevents")
-        if self.soc and self.device not in ("auto", "emulator"):
-            raise ValueError(f"`soc` picks the emulated chip, so it does not go with the device {self.device}")
+        for name, what in {"soc": "picks the emulated chip", "dump": "looks into the emulator"}.items():
+            if getattr(self, name) and self.device not in ("auto", "emulator"):
+                raise ValueError(f"`{name}` {what}, so it does not go with the device {self.device}")
         return self
 
 
+_GOES_WITH = {
+    **dict.fromkeys(("reference", "output", "inputs"), ("kernel",)),
+    **dict.fromkeys(("test", "shard"), ("pytest",)),
+    "keep_outputs": ("kernel", "model"),
+}
 POOL_OPTIONS = {"points", "label"}
 """The service deals with these, and no worker sees them."""
-LATER_OPTIONS = {"strict": 2, "ignore": 2, "sanitize": 2, "soc": 2}
+LATER_OPTIONS = dict.fromkeys(
+    ("dump", "env", "ignore", "inputs", "keep_outputs", "requirements", "sanitize", "shard", "soc", "strict", "test"), 2
+)
 """The edition that added each option that the first release lacks. A release with new options is a new edition."""
 EDITION = max(LATER_OPTIONS.values())
 
@@ -217,8 +249,10 @@ class Submission(Request):
                 raise ValueError(f"{self.path!r} is a folder, which only `pytest` can run")
         elif self.path not in paths:
             raise ValueError(f"{self.path!r} is not among the submitted files")
-        if self.options.model and self.options.model not in paths:
-            raise ValueError(f"the `model` {self.options.model!r} is not among the submitted files")
+        named = [(name, path) for name in ("model", "requirements") if (path := getattr(self.options, name))]
+        for name, path in [*named, *(("inputs", path) for path in self.options.inputs.values())]:
+            if path not in paths:
+                raise ValueError(f"the `{name}` {str(path)[:200]!r} is not among the submitted files")
         return self
 
     @model_validator(mode="after")

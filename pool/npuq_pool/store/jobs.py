@@ -58,6 +58,13 @@ class Jobs:
     def get(self, job_id: str) -> Result:
         return self._found(job_id, self._connection.run("get", id=job_id))
 
+    def results(self, ids: Sequence[str]) -> builtins.list[Result]:
+        """Those of the jobs that are done."""
+        views = self._connection.run("results", ids=ids)
+        if isinstance(views, bytes):
+            raise _no_job(views.decode())
+        return [self._result(view) for view in views]
+
     def cancel(self, job_id: str, by: str) -> Result:
         """A started job keeps its state until its processes are dead. A finished one is left as it is."""
         return self._found(job_id, self._connection.run("cancel", id=job_id, summary=f"Cancelled by {by}."))

@@ -45,7 +45,7 @@ def stream_events(id: str, query: After) -> Response:
         waiters.leave(waiter)
         raise
     # The header tells nginx to pass each event on at once.
-    stream = stream_with_context(_follow(waiter, feed, after))
+    stream = stream_with_context(_follow(id, waiter, feed, after))
     response = Response(stream, mimetype="text/event-stream", headers={"X-Accel-Buffering": "no"})
     response.call_on_close(lambda: waiters.leave(waiter))
     return response
@@ -58,7 +58,7 @@ def _last_event_id(default: int) -> int:
     return int(given)
 
 
-def _follow(waiter: Waiter, feed: Feed, after: int) -> Iterator[str]:
+def _follow(id: str, waiter: Waiter, feed: Feed, after: int) -> Iterator[str]:
     told = None
     with suppress(StoreError, Unauthorized):  # the reader asks again, and is then told why
         while True:
@@ -74,7 +74,7 @@ def _follow(waiter: Waiter, feed: Feed, after: int) -> Iterator[str]:
                 if not waiter.sleep(_QUEUED_SECONDS if feed.waiting else _QUIET_SECONDS):
                     return
                 access.authenticate()
-            feed = service.store.jobs.events(waiter.job, after)
+            feed = service.store.jobs.events(id, after)
 
 
 def _ends(feed: Feed) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from flask import Blueprint, Response, request, send_file
 from pydantic import Field
 from werkzeug.exceptions import NotFound
 
-from npuq.models.job import JobPage, Result
+from npuq.models.job import MAX_IDS, JobPage, Result
 from npuq.models.request import MAX_LABELS, Submission, SweepSubmission
 from npuq_service.api import access, bodies
 from npuq_service.api.context import public_url, service
@@ -18,6 +19,8 @@ from npuq_service.api.operations import Operation, Query
 routes = Blueprint("jobs", __name__, url_prefix="/api/v1")
 
 MAX_WAIT_SECONDS = 60
+_AUTHENTICATE_SECONDS = 10
+"""A long poll outlasts its token by at most this."""
 _IDEMPOTENCY = {"Idempotency-Key": "Any text. For a day, a repeat with the same key returns what the first made."}
 
 
@@ -42,6 +45,10 @@ class Baseline(Query):
 
 class Wait(Query):
     wait: float = Field(0, ge=0, description=f"Seconds to wait for the verdict; at most {MAX_WAIT_SECONDS} are used.")
+
+
+class Several(Wait):
+    id: list[str] = Field([], max_length=MAX_IDS, description="A job's id. It may be given several times.")
 
 
 def with_url(job: Result) -> Result:
@@ -81,18 +88,39 @@ def get_job(id: str, query: Wait) -> Result:
 
     With `wait`, the reply comes as soon as the job is done, and else with the job as it then stands.
     """
-    jobs, waiters = service.store.jobs, service.waiters
-    deadline = time.monotonic() + min(query.wait, MAX_WAIT_SECONDS)
-    waiter = waiters.join(id, wants_output=False)
+    for _ in _changes([id], query.wait):
+        if (job := service.store.jobs.get(id)).state == "done":
+            break
+    return with_url(job)
+
+
+@routes.get("/results")
+@Operation(JobPage, problems=[404, 429])
+def get_results(query: Several) -> JobPage:
+    """Read those of several jobs that are done.
+
+    With `wait`, the reply comes as soon as there is one.
+    """
+    for _ in _changes(query.id, query.wait):
+        if jobs := service.store.jobs.results(query.id):
+            break
+    return JobPage(jobs=[with_url(job) for job in jobs])
+
+
+def _changes(ids: list[str], seconds: float) -> Iterator[None]:
+    """Yields at once, and again whenever one of the jobs may have ended, until the time is up."""
+    waiters, deadline = service.waiters, time.monotonic() + min(seconds, MAX_WAIT_SECONDS)
+    waiter = waiters.join(*ids, wants_output=False)
     try:
-        while (job := jobs.get(id)).state != "done" and time.monotonic() < deadline and not waiters.is_stopping:
+        yield
+        while (left := deadline - time.monotonic()) > 0 and not waiters.is_stopping:
             waiters.require_place(waiter)
-            if not waiter.sleep(deadline - time.monotonic()):
-                break
+            if not waiter.sleep(min(left, _AUTHENTICATE_SECONDS)):
+                return
             access.authenticate()
+            yield
     finally:
         waiters.leave(waiter)
-    return with_url(job)
 
 
 @routes.post("/jobs/<id>/cancel")

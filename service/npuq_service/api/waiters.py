@@ -19,7 +19,7 @@ _HANG_UP_SECONDS = 2
 class Waiter:
     """Join first, then read the job, then `sleep`: a change in between is not missed."""
 
-    job: str
+    jobs: set[str]
     wants_output: bool
     is_admitted: bool
     woken: threading.Event = field(default_factory=threading.Event)
@@ -65,11 +65,12 @@ class Waiters:
         self._stopping.set()
         self._wake_all()
 
-    def join(self, job: str, wants_output: bool) -> Waiter:
+    def join(self, *jobs: str, wants_output: bool) -> Waiter:
         """It never refuses, since the job may have ended already. Before sleeping, call `require_place`."""
         with self._lock:
-            waiter = Waiter(job, wants_output, is_admitted=self.count < self._limit)
-            self._by_job.setdefault(job, set()).add(waiter)
+            waiter = Waiter(set(jobs), wants_output, is_admitted=self.count < self._limit)
+            for job in waiter.jobs:
+                self._by_job.setdefault(job, set()).add(waiter)
             self.count += waiter.is_admitted
         return waiter
 
@@ -82,9 +83,10 @@ class Waiters:
     def leave(self, waiter: Waiter) -> None:
         with self._lock:
             self.count -= waiter.is_admitted
-            self._by_job[waiter.job].remove(waiter)
-            if not self._by_job[waiter.job]:
-                del self._by_job[waiter.job]
+            for job in waiter.jobs:
+                self._by_job[job].remove(waiter)
+                if not self._by_job[job]:
+                    del self._by_job[job]
 
     def _listen(self) -> None:
         while not self.is_stopping:

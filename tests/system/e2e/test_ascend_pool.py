@@ -1,13 +1,17 @@
 """The whole way to a card and back: client, service, Redis, worker, and the real TileLang and torch_npu."""
 
+import textwrap
+
 import httpx
 import pytest
 
 from npuq import Options, Refused
 from tests.runner.scripts import CHECK, with_add
+from tests.support.cli_fixtures import Command
 from tests.support.helpers import KERNELS, wait_until
 from tests.support.pool_fixtures import Pool
 from tests.support.smi_fixtures import NpuSmi
+from tests.support.templates import commands_of
 
 NAMELESS = ["env", "-u", "USER", "-u", "LOGNAME", "unshare", "--user", "--map-user=54321", "--map-group=54321"]
 
@@ -63,6 +67,14 @@ def assert_timed_pass(result):
     assert (result.verdict, result.ran_on.kind, result.ran_on.soc) == ("passed", "npu", "Ascend950PR_9589"), result
     assert result.kernels[0].compile.cached
     assert result.kernels[0].latency.median_us == 100
+
+
+@pytest.mark.parametrize("template", ["github-actions.yml", "gitlab-ci.yml"])
+def test_a_templates_second_gate_runs_on_the_card(cards, tmp_path, template):
+    cli = Command(tmp_path, cards._pool.environment)
+    cli.write("tests/test_add.py", with_add("def test_add():\n" + textwrap.indent(CHECK, "    ")))
+    assert "Ran on Ascend950PR_9589" in cli(*commands_of(template)[1]).stdout
+    assert 'name="test_add"' in (tmp_path / "npu.xml").read_text()
 
 
 def test_the_readmes_kernel_is_compiled_with_no_card_held_and_then_timed(cards):

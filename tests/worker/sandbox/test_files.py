@@ -31,6 +31,13 @@ def test_a_file_that_cannot_lie_in_the_folder_makes_the_job_invalid(sandbox, tmp
     assert run_in(sandbox, "print(list(request.root.parents[1].glob('outside')))").log == "[]\n"
 
 
+def test_artifacts_whose_names_clean_alike_are_all_kept(sandbox):
+    names = [b"caf\xe9", b"caf\xe8", b"a\tb.txt", b"a_b.txt", b"\xff" * 255, b"\xfe" * 255]
+    ran = run_in(sandbox, f"for name in {names}: open(os.environb[b'NPUQ_OUT'] + b'/' + name, 'wb').write(name)")
+    assert sorted(ran.files.values()) == sorted(names)
+    assert max(len(name.encode()) for name in ran.files) == 255
+
+
 def test_artifacts_survive_a_crash(sandbox):
     source = """
         (request.out / "plog").mkdir()
@@ -39,8 +46,8 @@ def test_artifacts_survive_a_crash(sandbox):
         os.abort()
     """
     ran = run_in(sandbox, source)
-    assert ran.files == {"odd_\ufffd": b"", "plog/日志.txt": b"kept"}
-    assert [(artifact.name, artifact.bytes) for artifact in ran.artifacts] == [("odd_\ufffd", 0), ("plog/日志.txt", 4)]
+    assert ran.files == {"odd__": b"", "plog/日志.txt": b"kept"}
+    assert [(artifact.name, artifact.bytes) for artifact in ran.artifacts] == [("odd__", 0), ("plog/日志.txt", 4)]
 
 
 def test_collecting_follows_no_links_and_opens_no_pipes(sandbox):

@@ -261,7 +261,7 @@ def printf(format_str: str, *args: Any) -> Any:
 
 
 def dump_tensor(tensor: Any, desc: int, dump_size: Any, shape_info: Sequence[int] = ()) -> Any:
-    return encode("dump_tensor", region(tensor), desc, dump_size)
+    return encode("dump_tensor", region(tensor), desc, dump_size, *shape_info)
 
 
 def set_flag(src: str, dst: str, eventId: Any) -> Any:

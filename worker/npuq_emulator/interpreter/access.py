@@ -71,7 +71,7 @@ def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], dire
         offset += index * stride
     if offset >= view.size:
         return None
-    if core.pipes.is_checked or core.recorder:
+    if core.pipes.is_checked or core.recorder or core.watch:
         core.touch(Window(view, offset, (), ()), direction, by_element=True)
     return np.ndarray((), view.dtype, view.storage.data, offset * view.dtype.itemsize)
 

@@ -1,7 +1,7 @@
 """The emulated machine: a launch has blocks, and a block has a cube core and vector cores."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from npuq_emulator.interpreter.undo_log import UndoLog
 
 COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum, "or": np.bitwise_or}
-_TAGS = [tag for tag in range(1, 0x3F) if tag != poison.TAG]
+TAGS = [tag for tag in range(1, 0x3F) if tag != poison.TAG]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +88,24 @@ class Modes:
     """Each thread's generator."""
 
 
+class Watch:
+    """Sees each statement and each access of a launch. Override what matters."""
+
+    needs_single_blocks = False
+
+    def before(self, core: "Core", stmt: ir.Stmt) -> None:
+        pass
+
+    def access(self, core: "Core", window: Window, direction: int) -> None:
+        """Comes before a write. In a group, the window covers every block's own memory."""
+
+    def after(self, core: "Core", stmt: ir.Stmt) -> None:
+        pass
+
+    def finish(self, host: "Core", view: View) -> None:
+        """Called for each tensor, once the launch has run to its end."""
+
+
 @dataclass(eq=False)
 class Launch:
     """One call of a kernel."""
@@ -117,6 +135,9 @@ class Launch:
     written: dict[str, int] = field(default_factory=dict)
     """At the end, how many elements of each tensor were written."""
     tags: dict[ir.Buffer, int] = field(default_factory=dict)
+    printed: Counter[SourceLocation | None] = field(default_factory=Counter)
+    """The characters that each line has printed, in this and the kernel's earlier launches."""
+    watch: Watch | None = None
 
     def begin_grid(self, block_count: int) -> None:
         self.grid += 1
@@ -137,7 +158,7 @@ class Launch:
 
     def tag(self, buffer: ir.Buffer) -> int:
         """The NaN tag that fills this buffer until it is written."""
-        return self.tags.setdefault(buffer, _TAGS[len(self.tags) % len(_TAGS)])
+        return self.tags.setdefault(buffer, TAGS[len(self.tags) % len(TAGS)])
 
 
 @dataclass(eq=False)
@@ -197,6 +218,7 @@ class Core:
         dialect = self.launch.dialect
         self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
         self.recorder = Recorder(self) if is_sampled and self.launch.instructions is not None else None
+        self.watch = self.launch.watch
         self.operation = ""
         """The name of the latest."""
         self.axes: tuple[Axis, ...] = (Axis("block", block.count),) if block.count > 1 else ()
@@ -273,6 +295,8 @@ class Core:
     def touch(self, window: Window, direction: int, by_element: bool = False, is_atomic: bool = False) -> None:
         """Every access to memory comes through here. One `by_element` is the scalar pipe's, outside a vector block."""
         pipes = self.pipes
+        if self.watch:
+            self.watch.access(self, window if by_element else window.in_each_copy(len(window.shape)), direction)
         if self.recorder:
             self.recorder.access(window, direction, is_scalar=by_element and not pipes.in_vector_block)
         if not pipes.is_checked or not window.view.buffer.owner.is_written:

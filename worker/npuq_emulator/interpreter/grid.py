@@ -106,6 +106,8 @@ def _largest_group(launch: Launch, body: ir.Stmt) -> int:
     dialect, buffers = launch.dialect, _on_chip(body)
     if not all(dialect.operations[name].blockwise for name in launch.calls):
         return 1
+    if launch.watch and launch.watch.needs_single_blocks:
+        return 1
     size = 1
     for buffer in buffers:
         if buffer.address or not (shape := ir.constants(buffer.shape)):

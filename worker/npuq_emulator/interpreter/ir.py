@@ -175,6 +175,10 @@ class Program:
     def calls(self) -> frozenset[str]:
         return frozenset(node.name for node in walk(self.body) if isinstance(node, Call))
 
+    @cached_property
+    def uses_pointers(self) -> bool:
+        return any(buffer.owner.address for buffer in buffers(self.body))
+
 
 def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
     kind: type = type(node)

@@ -45,6 +45,8 @@ def run(
         for view in views:
             if view.buffer not in workspaces:
                 findings += _inspect(launch, view, view.buffer in outputs, program.body.location)
+                if launch.watch:
+                    launch.watch.finish(core, view)
             view.storage.views.clear()
     launch.memory.clear()
     return findings
@@ -71,9 +73,16 @@ def _inspect(launch: Launch, view: View, is_output: bool, location: SourceLocati
     if launch.written[name] < writers.size:
         location = shadow.writes[-1].location if shadow.writes else view.buffer.location or location
         if is_output:
-            yield Finding(Code.OUTPUT_UNWRITTEN, _describe_unwritten(name, writers == 0), "error", location, "mismatch")
+            yield Finding(
+                Code.OUTPUT_UNWRITTEN,
+                describe_part("output", name, writers == 0, "written"),
+                "error",
+                location,
+                "mismatch",
+            )
         elif shadow.is_only_overwritten and _holds_data(window.get()[writers == 0]):
-            message = f"{_describe_unwritten(name, writers == 0)} They hold earlier values, which may pass a check."
+            message = describe_part("output", name, writers == 0, "written")
+            message += " They hold earlier values, which may pass a check."
             yield Finding(Code.OUTPUT_UNWRITTEN, message, "warning", location)
     if not dtypes.has_tags(view.dtype) or not np.isnan(dtypes.widen(values := window.get())).any():
         return
@@ -96,21 +105,22 @@ def _holds_data(values: Array) -> bool:
     return bool((dtypes.bits(values) != dtypes.bits(values)[0]).any())
 
 
-def _describe_unwritten(name: str, unwritten: Array) -> str:
-    if unwritten.all():
-        return f"The output `{name}` is never written."
-    count = f"{int(unwritten.sum()):,} of its {unwritten.size:,} elements"
-    for axis in range(unwritten.ndim):
-        others = tuple(other for other in range(unwritten.ndim) if other != axis)
-        whole = np.asarray(unwritten.all(others))
-        if (whole == unwritten.any(others)).all():
-            unit = {1: ["elements"], 2: ["rows", "columns"]}.get(
-                unwritten.ndim, [f"slices of axis {axis}"] * (axis + 1)
-            )
+def describe_part(role: str, name: str, part: Array, done: str) -> str:
+    """Says that those elements of an input or an output were never read or written."""
+    if part.all():
+        return f"The {role} `{name}` is never {done}."
+    count = f"{int(part.sum()):,} of its {part.size:,} elements"
+    for axis in range(part.ndim):
+        others = tuple(other for other in range(part.ndim) if other != axis)
+        whole = np.asarray(part.all(others))
+        if (whole == part.any(others)).all():
+            unit = {1: ["element"], 2: ["row", "column"]}.get(part.ndim, ["slice"] * part.ndim)[axis]
+            along = f" of axis {axis}" * (part.ndim > 2)
             last = "the last " if whole[whole.argmax() :].all() else ""
-            where = f"{last}{int(whole.sum())} {unit[axis]} ({_ranges(whole)})"
-            return f"Of the output `{name}`, {where} were never written: {count}."
-    return f"The output `{name}` has {count} never written, the first at {np.argwhere(unwritten)[0].tolist()}."
+            several = f"{last}{int(whole.sum())} {unit}s{along} ({_ranges(whole)}) were"
+            where = several if whole.sum() > 1 else f"{unit} {_ranges(whole)}{along} was"
+            return f"Of the {role} `{name}`, {where} never {done}: {count}."
+    return f"The {role} `{name}` has {count} never {done}, the first at {np.argwhere(part)[0].tolist()}."
 
 
 def _ranges(chosen: Array) -> str:

@@ -112,7 +112,7 @@ def _run(core: Core, call: ir.Call) -> Steps:
     start, count = (core.by_block(core.eval(each)) for each in (loop.start, loop.extent))
     is_plain = (
         core.mask is None
-        and not core.recorder
+        and not (core.recorder or core.watch)
         and type(start) is type(count) is int
         and count > 1
         and core.integer(loop.step) == 1

@@ -18,8 +18,11 @@ VECTOR_BLOCKS = ("SIMD_VF", "SIMT_VF")
 
 def run(core: Core, stmt: Any) -> Steps:
     body: tuple[Any, ...] = stmt.body if type(stmt) is ir.Seq else (stmt,)
+    watch = core.watch
     for each in body:
         core.location = each.location
+        if watch:
+            watch.before(core, each)
         kind = type(each)
         if kind is ir.Bind:
             core.env[each.var] = core.eval(each.value)
@@ -36,6 +39,8 @@ def run(core: Core, stmt: Any) -> Steps:
                 yield from result
         else:
             yield from _COMPOUND[kind](core, each)
+        if watch:
+            watch.after(core, each)
 
 
 def _collective(core: Core, call: ir.Call) -> Steps:

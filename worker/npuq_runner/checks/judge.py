@@ -78,6 +78,7 @@ class Judge:
 
     def _count(self, check: Check, one: Trace, other: Trace) -> None:
         kernels, difference = told_apart(one.origin, other.origin), check.difference
+        check = replace(check, kernels=(*one.origin, *other.origin))
         if not (one.origin or other.origin):
             self.log.record_untraced(check)
         elif check.passed and not kernels:

@@ -1,5 +1,6 @@
 """The checks that count towards the verdict."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,9 @@ from npuq_runner.reporter import Reporter
 # A loop may check a million times. All of them count, and this many are listed.
 _MOST_LISTED = {True: 500, False: 50}
 _OF_UNWRITTEN_MEMORY = (Code.OUTPUT_UNWRITTEN, Code.UNINITIALISED_MEMORY)
+_OF_NAN = (Code.FIRST_NAN, Code.UNINITIALISED_MEMORY)
+_SECONDS_TO_INVESTIGATE = 15.0
+"""For all of a job's failed checks together."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,12 @@ class Check:
     is_untraced: bool = False
     is_summary: bool = False
     """It adds up an output's elements in Python, where they cannot be followed."""
+    kernels: tuple[KernelRecord, ...] = ()
+    """Those that made the values."""
+
+    @property
+    def may_show_nan(self) -> bool:
+        return not self.difference or bool(self.difference.unwritten or self.difference.not_finite)
 
     @property
     def message(self) -> str:
@@ -56,7 +66,15 @@ class Check:
 
 
 class CheckLog:
-    def __init__(self, reporter: Reporter, kernels: Sequence[KernelRecord], may_compile: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        reporter: Reporter,
+        kernels: Sequence[KernelRecord],
+        may_compile: Callable[[], bool],
+        seconds_left: Callable[[], float],
+    ) -> None:
+        self._seconds_left = seconds_left
+        self._seconds_to_investigate = _SECONDS_TO_INVESTIGATE
         self._reporter = reporter
         self._kernels = kernels
         self._may_compile = may_compile
@@ -114,7 +132,7 @@ class CheckLog:
         """Masked and paged outputs are legal, so unwritten memory is an error only if it fails a check."""
 
         def defer(finding: Finding) -> bool:
-            if is_gap := finding.code in _OF_UNWRITTEN_MEMORY and finding.severity == "error":
+            if is_gap := finding.code in _OF_UNWRITTEN_MEMORY:
                 self._gaps[finding] = None
             return is_gap
 
@@ -134,6 +152,8 @@ class CheckLog:
         checks, self._held_back = self._held_back or [], None
         for check in checks if failures_count else ():
             self._list(check)
+            for note in self._investigate(check):
+                self._reporter.publish(note)
         return [check.finding() for check in checks]
 
     def holds_a_failure(self) -> bool:
@@ -162,11 +182,31 @@ class CheckLog:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
         elif self._list(check) and not check.passed and (check.name, check.location) not in self._failed_at:
             self._failed_at.add((check.name, check.location))
-            if not check.difference or check.difference.unwritten or check.difference.not_finite:
-                for gap in self._gaps:
-                    self._reporter.publish(gap)
-                self._gaps.clear()
-            self._reporter.publish(check.finding())
+            self._explain(check)
+
+    def _explain(self, check: Check) -> None:
+        """The first error becomes the job's summary, so a known cause goes before the check itself."""
+        notes, causes = self._investigate(check), []
+        if check.may_show_nan:
+            reads = [note for note in notes if note.code == Code.UNINITIALISED_MEMORY]
+            causes = [gap for gap in self._gaps if not reads or gap.code != Code.UNINITIALISED_MEMORY]
+            causes += [replace(read, severity="error", verdict="mismatch") for read in reads]
+            notes = [note for note in notes if note not in reads]
+            self._gaps.clear()
+        for finding in (*causes, check.finding(), *notes):
+            self._reporter.publish(finding)
+
+    def _investigate(self, check: Check) -> list[Finding]:
+        notes = []
+        for kernel in check.kernels:
+            began = time.monotonic()
+            notes += kernel.investigate(min(self._seconds_to_investigate, self._seconds_left() / 4))
+            self._seconds_to_investigate -= time.monotonic() - began
+        return [
+            replace(note, location=note.location and self._reporter.location(*note.location))
+            for note in notes
+            if check.may_show_nan or note.code not in _OF_NAN
+        ]
 
     def _list(self, check: Check) -> bool:
         """Count the check, and send it if there is room."""

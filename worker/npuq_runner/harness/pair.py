@@ -105,7 +105,8 @@ class Pair:
             raise no_reference(self._reference.name, next(iter(launched)))
 
         narrow_work = any(is_narrow(tensor.dtype) for tensor in tensors_in(group))
-        trial = Trial([], [], narrow_work, exact=lambda: self._exact(group, seed))
+        given = {name: each for name, each in leaves(list(group), "input").items() if isinstance(each, torch.Tensor)}
+        trial = Trial([], [], narrow_work, given, exact=lambda: self._exact(group, seed))
         self._add_results(trial, actual, expected)
         self._add_arguments(trial, group, arguments, left_by_reference)
         return trial

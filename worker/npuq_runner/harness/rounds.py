@@ -13,7 +13,7 @@ from npuq_runner.checks.log import Check
 from npuq_runner.checks.opinion import Grade
 from npuq_runner.checks.tolerances import tolerance_for
 from npuq_runner.context import Job
-from npuq_runner.harness import guards
+from npuq_runner.harness import guards, keeping
 from npuq_runner.harness.trial import Output, Trial
 
 SEEDS = 3
@@ -61,6 +61,8 @@ class Rounds:
 
     def _remembered(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         for trial in trials:
+            if self._job.request.options.keep_outputs and not self._first:
+                keeping.keep_outputs(self._job, trial)
             results = (each.actual if each.expected is None else each.expected for each in trial.outputs)
             self._first.append([result.detach().to("cpu", copy=True) for result in results])
             yield trial
@@ -86,11 +88,15 @@ class Rounds:
         if self._job.failed():
             return
         for trial in trials:
+            kernels = tuple({kernel: None for output in trial.outputs for kernel in output.trace.origin})
             for check in self._failures(trial):
                 code = check.code or (Code.RESULT_UNSTABLE if is_repeat else None)
                 remark = f"{occasion} {check.remark}".strip()
-                self._job.checks.record(replace(check, location=self._location, remark=remark, code=code))
+                self._job.checks.record(
+                    replace(check, location=self._location, remark=remark, code=code, kernels=kernels)
+                )
             if self._job.failed():
+                keeping.keep_mismatch(self._job, trial)
                 return
 
     def _failures(self, trial: Trial) -> Iterator[Check]:

@@ -1,6 +1,6 @@
 """What one run of the user's code left behind, for the guards to look at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -33,6 +33,8 @@ class Trial:
     """Those that must stay as they were."""
     narrow_work: bool
     """Whether it computed from, or in, floats of less than single precision."""
+    given: Mapping[str, torch.Tensor]
+    """What the tensors that it was passed held before."""
     faults: list[Check] = field(default_factory=list)
     """What was found wrong already."""
     exact: Callable[[], dict[str, torch.Tensor]] | None = None

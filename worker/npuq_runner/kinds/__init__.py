@@ -25,8 +25,8 @@ def run(job: Job) -> Ending | None:
         script.run_entry(job, tree, options.entry)
     elif options.kernel or options.reference or options.output:
         run_kernel(job, tree, options.kernel or _only_kernel(tree), options.reference)
-    elif kernel := survey.undriven_kernel(tree):
-        run_kernel(job, tree, kernel, survey.reference_name(tree))
+    elif (kernel := survey.undriven_kernel(tree)) or options.inputs or options.keep_outputs:
+        run_kernel(job, tree, kernel or _only_kernel(tree), survey.reference_name(tree))
     else:
         script.run_script(job, tree)
     return None

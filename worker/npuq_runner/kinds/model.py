@@ -1,7 +1,9 @@
 """`--model`: a KernelBench or MultiKernelBench pair, with `ModelNew` in the job's file and `Model` in the other."""
 
 import ast
+import codecs
 import re
+import textwrap
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,7 +19,8 @@ from npuq_runner.kinds.fallback import Fallbacks
 from npuq_runner.kinds.routing import route
 from npuq_runner.syntax import in_scope
 
-_FENCED = re.compile(rb"^```\w*[ \t]*\r?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(rb"^[ \t]*(?P<fence>`{3,}|~{3,})[^`\n]*\n(?P<code>.*?)(^[ \t]*(?P=fence)|\Z)", re.M | re.S)
+_DEFINES_THE_MODEL = re.compile(rb"^[ \t]*(class ModelNew\b|ModelNew *=)", re.M)
 
 
 def run_model(job: Job, reference_file: str) -> None:
@@ -44,14 +47,19 @@ def run_model(job: Job, reference_file: str) -> None:
 
 
 def _parse_answer(job: Job, path: Path) -> ast.Module:
-    """A language model's answer stands for its first fenced block, which keeps its line numbers."""
+    """A language model's answer stands for one of its fenced blocks, which keeps its line numbers.
+
+    That is the last to define `ModelNew`, since an answer may correct itself; else the first.
+    """
     try:
         return job.loader.parse(path)
     except SyntaxError:
-        text = path.read_bytes()
-        if not (block := _FENCED.search(text)):
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        if not (blocks := list(_FENCED.finditer(text))):
             raise
-    path.write_bytes(b"\n" * text.count(b"\n", 0, block.start(1)) + block[1])
+    block = next((each for each in reversed(blocks) if _DEFINES_THE_MODEL.search(each["code"])), blocks[0])
+    code = textwrap.dedent(block["code"].decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    path.write_bytes(b"\n" * text.count(b"\n", 0, block.start("code")) + code)
     return job.loader.parse(path)
 
 

@@ -49,6 +49,12 @@ class Parameters:
     def unreached(self) -> list[str]:
         return [parameter for parameter in self.values if parameter not in self._reached]
 
+    def imply(self, values: Mapping[str, Any]) -> None:
+        """Add parameters that the job did not name. Its own come first, and these need reach nothing."""
+        implied = {name: value for name, value in values.items() if not fitting(name, self.values)}
+        self.values |= implied
+        self._reached.update(implied)
+
     def offer(self, names: Iterable[str]) -> None:
         """Note names that a parameter could reach, for the message about one that reaches nothing."""
         self.offered += names

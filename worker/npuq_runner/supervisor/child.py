@@ -44,7 +44,7 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
         os.nice(_NICENESS)
     _limit_resources(settings)
     _move_into(folder)
-    request = _read_request(folder)
+    request = _read_request(folder, settings)
     if settings.cold:
         load_toolchain(settings)
     _dump_stack_on_death(stacks)
@@ -77,10 +77,11 @@ def _move_into(folder: JobFolder) -> None:
     tempfile.tempdir = None
 
 
-def _read_request(folder: JobFolder) -> Request:
+def _read_request(folder: JobFolder, settings: Settings) -> Request:
     fields = json.loads(folder.request.read_bytes())
     fields["options"] = Options(**fields["options"])
     fields["cache"] = Path(fields["cache"])
+    fields["artifact_bytes"] = settings.limits.artifact_bytes
     return Request(**fields, root=folder.root, out=folder.out, scratch=folder.scratch)
 
 

@@ -1,5 +1,6 @@
 """The emulator: it computes what an NPU would, poisons its own memory, and measures nothing."""
 
+from npuq_base.findings import Code
 from npuq_emulator import session
 from npuq_runner.targets.base import Target
 
@@ -13,11 +14,24 @@ class Emulator(Target):
         session.install()
 
     def begin(self) -> None:
+        from npuq_emulator.debugging.dumps import Dump  # It needs ml_dtypes, which a card's toolchain may lack.
+
         request, soc = self._request, self._request.options.soc or self.soc
+        self._dumps = [Dump(each, request.out) for each in request.options.dump]
         self.soc = session.begin(
             dialect=request.dialect,
             soc=soc,
             cache=request.cache,
             rehearse=not self.computes,
             profile=request.options.profile,
+            dumps=self._dumps,
         )
+
+    def close(self) -> None:
+        for dump in self._dumps:
+            if not dump.is_saved:
+                message = (
+                    f"--dump {dump.request} saved nothing: that block ran no statement which starts at that line, "
+                    "or had not used an on-chip buffer of that name by then."
+                )
+                self._reporter.warn(Code.NOT_DUMPED, message)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from npuq.cli.console import AsJson, console, print_json
-from npuq.cli.report import line
+from npuq.report import line
 from npuq_pool.settings import load_settings
 from npuq_worker.doctor.archive import write_archive
 from npuq_worker.doctor.diagnosis import Diagnosis, Report

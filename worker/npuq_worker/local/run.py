@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timezone
 
@@ -14,7 +14,7 @@ from npuq.models.outcome import Outcome, RanOn, Verdict
 from npuq.models.request import Submission
 from npuq_base.protocol import Mode
 from npuq_pool.plan import JobSpec, new_id, plan
-from npuq_pool.settings import load_settings
+from npuq_pool.settings import Settings, load_settings
 from npuq_worker import sanitizer
 from npuq_worker.execution import Execution, Observer, Recorder, Task, execute
 from npuq_worker.host import Host, Placement, no_devices
@@ -39,52 +39,67 @@ class _Relay(Observer):
 
 
 def run_locally(
-    build: Callable[[Limits], Submission], on_event: Callable[[Event], None], cancelled: threading.Event
+    builds: Sequence[Callable[[Limits], Submission]], on_event: Callable[[Event], None], cancelled: threading.Event
 ) -> Iterator[tuple[Result, dict[str, bytes]]]:
-    """Yield the document and the artifacts of the job, or of each point of a sweep."""
+    """Yield the document and the artifacts of each job."""
     settings = load_settings(sandbox=os.environ.get("NPUQ_SANDBOX") or "process")
-    submission = build(Limits(bundle_bytes=settings.max_bundle_bytes, bundle_files=settings.max_bundle_files))
-    specs, options = plan(submission, settings), submission.options
-    host = Host(settings, "run")
-    if not host.devices:
-        raise no_devices(settings)
-    fitting = host.place(specs[0].device, specs[0].dialect)
-
-    emulator = host.place("emulator", None)[0] if options.sanitize and fitting[0].kind == "npu" else None
-
+    limits = Limits(bundle_bytes=settings.max_bundle_bytes, bundle_files=settings.max_bundle_files)
     with ExitStack() as sandboxes:
+        runs = _Runs(settings, sandboxes, _Relay(on_event, cancelled))
+        for build in builds:
+            submission = build(limits)
+            for spec in plan(submission, settings):
+                began = datetime.now(timezone.utc)
+                execution = runs.to_verdict(spec, submission)
+                result = _document(spec, execution.outcome, began)
+                on_event(Event(type="done", job=result))
+                yield result, execution.artifacts
 
-        @functools.cache
-        def prepared(mode: Mode) -> tuple[Placement, Sandbox]:
-            placement = fitting[0] if mode == "rehearse" else _first_free(host, fitting)
-            device = None if mode == "rehearse" else placement.device.name
-            return placement, sandboxes.enter_context(host.sandbox(placement.toolchain, device))
 
-        def sanitized(spec: JobSpec) -> Outcome | None:
-            if emulator is None:
-                return None
-            task = Task.from_spec(spec, submission.all_files(), _USER, emulator, "run")
-            with host.sandbox(emulator.toolchain) as sandbox:
-                return sanitizer.digest(execute(sandbox, task, Recorder(cancelled.is_set)).outcome)
+class _Runs:
+    """Keeps its sandboxes warm from one job to the next."""
 
-        def attempt(spec: JobSpec, mode: Mode) -> Execution:
-            placement, sandbox = prepared(mode)
-            if cancelled.is_set():
-                return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
-            task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode, sanitized(spec))
-            execution = execute(sandbox, task, _Relay(on_event, cancelled))
-            execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
-            return execution
+    def __init__(self, settings: Settings, sandboxes: ExitStack, relay: _Relay) -> None:
+        self._settings, self._sandboxes, self._relay = settings, sandboxes, relay
+        self._prepared = functools.cache(self._prepare)
 
-        for spec in specs:
-            began = datetime.now(timezone.utc)
-            rehearsal = attempt(spec, "rehearse") if options.compile_only and fitting[0].kind == "npu" else None
-            execution = (
-                rehearsal if rehearsal and rehearsal.outcome.verdict in FINAL_IN_REHEARSAL else attempt(spec, "run")
-            )
-            result = _document(spec, execution.outcome, began)
-            on_event(Event(type="done", job=result))
-            yield result, execution.artifacts
+    @functools.cached_property
+    def _host(self) -> Host:
+        if not (host := Host(self._settings, "run")).devices:
+            raise no_devices(self._settings)
+        return host
+
+    def to_verdict(self, spec: JobSpec, submission: Submission) -> Execution:
+        on_a_card = self._host.place(spec.device, spec.dialect)[0].kind == "npu"
+        if on_a_card and submission.options.compile_only:
+            rehearsal = self._attempt(spec, submission, "rehearse")
+            if rehearsal.outcome.verdict in FINAL_IN_REHEARSAL:
+                return rehearsal
+        sanitized = self._sanitized(spec, submission) if on_a_card and submission.options.sanitize else None
+        return self._attempt(spec, submission, "run", sanitized)
+
+    def _prepare(self, device: str, dialect: str | None, mode: Mode) -> tuple[Placement, Sandbox]:
+        fitting = self._host.place(device, dialect)
+        placement = fitting[0] if mode == "rehearse" else _first_free(self._host, fitting)
+        name = None if mode == "rehearse" else placement.device.name
+        return placement, self._sandboxes.enter_context(self._host.sandbox(placement.toolchain, name))
+
+    def _sanitized(self, spec: JobSpec, submission: Submission) -> Outcome:
+        emulator = self._host.place("emulator", None)[0]
+        task = Task.from_spec(spec, submission.all_files(), _USER, emulator, "run")
+        with self._host.sandbox(emulator.toolchain) as sandbox:
+            return sanitizer.digest(execute(sandbox, task, Recorder(self._relay.should_stop)).outcome)
+
+    def _attempt(
+        self, spec: JobSpec, submission: Submission, mode: Mode, sanitized: Outcome | None = None
+    ) -> Execution:
+        if self._relay.should_stop():
+            return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
+        placement, sandbox = self._prepared(spec.device, spec.dialect, mode)
+        task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode, sanitized)
+        execution = execute(sandbox, task, self._relay)
+        execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
+        return execution
 
 
 def _first_free(host: Host, fitting: list[Placement]) -> Placement:

@@ -12,7 +12,7 @@ from npuq_runner.checks.tolerances import is_narrow
 from npuq_runner.checks.trace import Trace, whole_output
 from npuq_runner.context import Job
 from npuq_runner.errors import Invalid
-from npuq_runner.harness import guards
+from npuq_runner.harness import guards, keeping
 from npuq_runner.harness.host import as_tensor, copied, launched_within, no_reference, scaled, widened
 from npuq_runner.harness.rounds import OTHER_SCALE, reseed
 from npuq_runner.harness.trial import Input, Output, Trial
@@ -35,6 +35,7 @@ class Launcher:
         kernel: Any,
         values: Values,
         make_inputs: MakeInputs | None,
+        inputs: Tensors,
         reference: tuple[str, Callable[..., Any]] | None,
     ) -> None:
         self._job = job
@@ -43,9 +44,16 @@ class Launcher:
         self.record: KernelRecord = kernel.npuq_record
         self.roles = Roles(self.record, job.request.options.output)
         self._scalar_names = [each.name for each in self.record.passed if each.shape is None]
+        self._given = self._by_the_kernels_names(inputs, "`inputs`", self.roles.passed)
+        if {*self.roles.only_read} <= {*self._given} and self._given:
+            self._make_inputs = None
         self._learn_values(values, reference[1] if reference else None)
         self._scalars = {name: values.known[name] for name in self._scalar_names}
         self._layouts = tensors.layouts(self.record, values.known)
+        for name, tensor in self._given.items():
+            _fitted(tensor, self._layouts[name], "`inputs`")
+        if job.request.options.keep_outputs:
+            keeping.require_room_for_outputs(job, tensors.size_of(self.record, self.roles.outputs, values.known))
         self._reference = Reference(*reference, self.roles, values) if reference else None
         usual = [*self.roles.only_read, *self.roles.updated]
         self._inputs = {*self._reference.inputs, *self.roles.only_read} if self._reference else set(usual)
@@ -58,12 +66,12 @@ class Launcher:
 
     @property
     def makes_inputs(self) -> bool:
-        return self._reference is not None and self._make_inputs is None
+        return self._reference is not None and not (self._make_inputs or self._given)
 
     @property
     def guesses_indices(self) -> bool:
         has_integers = any(not self._layouts[name].dtype.is_floating_point for name in self._inputs)
-        return has_integers and self._index_limit is not None and not self._make_inputs
+        return has_integers and self._index_limit is not None and not (self._make_inputs or self._given)
 
     def _learn_values(self, values: Values, reference: Callable[..., Any] | None) -> None:
         """Settle each size and scalar. The file's own inputs show some, and its reference's defaults others."""
@@ -74,7 +82,7 @@ class Launcher:
             if isinstance(each.default, int | float):
                 shown |= dict.fromkeys(fitting(name, self._scalar_names), each.default)
         values.known = shown | values.known | values.given(names)
-        for name, value in self._made().items():
+        for name, value in (self._made() | self._given).items():
             if not isinstance(value, torch.Tensor):
                 values.known[name] = value
                 continue
@@ -87,16 +95,20 @@ class Launcher:
             if not isinstance(values.known[name], int | float):
                 raise Invalid(Code.BAD_PARAMETER, f"{name} must be a number, not {values.known[name]!r}.")
 
+    @staticmethod
+    def _by_the_kernels_names(values: Mapping[str, Any], giver: str, offered: list[str]) -> dict[str, Any]:
+        for name in values:
+            if len(fitting(name, offered)) != 1:
+                message = f"{giver} gives {name}, which the kernel does not take."
+                raise Invalid(Code.BAD_INPUTS, f"{message} {alternatives(name, offered)}")
+        return {fitting(name, offered)[0]: value for name, value in values.items()}
+
     def _made(self) -> dict[str, Any]:
         """What the file's `make_inputs` gives, by the kernel's names."""
         made = self._make_inputs() if self._make_inputs else {}
         offered = [*self.roles.passed, *self._scalar_names]
         if isinstance(made, Mapping):
-            for name in made:
-                if len(fitting(name, offered)) != 1:
-                    message = f"make_inputs() gives {name}, which the kernel does not take."
-                    raise Invalid(Code.BAD_INPUTS, f"{message} {alternatives(name, offered)}")
-            return {fitting(name, offered)[0]: value for name, value in made.items()}
+            return self._by_the_kernels_names(made, "make_inputs()", offered)
         items = made if isinstance(made, list | tuple) else [made]
         given = [each for each in items if isinstance(each, torch.Tensor)]
         scalars = [each for each in items if not isinstance(each, torch.Tensor)]
@@ -112,8 +124,10 @@ class Launcher:
         made, contents = self._made(), {}
         for name, layout in self._layouts.items():
             is_used = name in self._inputs or self.roles.starts_from_contents(name)
-            if name in made and is_used:
-                contents[name] = _fitted(made[name], layout)
+            if name in self._given:
+                contents[name] = self._given[name].clone()
+            elif name in made and is_used:
+                contents[name] = _fitted(made[name], layout, "make_inputs()")
             elif name in self._inputs:
                 contents[name] = tensors.random_tensor(layout, self._index_limit)
             elif is_used:
@@ -128,7 +142,9 @@ class Launcher:
         return self._trial(scaled(contents, OTHER_SCALE), scalars)
 
     def _trial(self, contents: Tensors, scalars: dict[str, Any]) -> Trial:
-        trial = Trial([], [], self._narrow_work, exact=lambda: self._expected(widened(contents), scalars, trial))
+        trial = Trial(
+            [], [], self._narrow_work, contents, exact=lambda: self._expected(widened(contents), scalars, trial)
+        )
         expected = self._expected(contents, scalars, trial)
 
         device = self._job.target.device
@@ -201,9 +217,9 @@ class Launcher:
         self._job.measurer.measure(references)
 
 
-def _fitted(made: Any, layout: tensors.Layout) -> torch.Tensor:
+def _fitted(made: Any, layout: tensors.Layout, giver: str) -> torch.Tensor:
     if not isinstance(made, torch.Tensor) or (tuple(made.shape), made.dtype) != (layout.shape, layout.dtype):
         gives = f"{made.dtype} {list(made.shape)}" if isinstance(made, torch.Tensor) else type(made).__name__
         takes = f"{layout.dtype} {list(layout.shape)}"
-        raise Invalid(Code.BAD_INPUTS, f"make_inputs() gives {gives} for {layout.name}, and the kernel takes {takes}.")
+        raise Invalid(Code.BAD_INPUTS, f"{giver} gives {gives} for {layout.name}, and the kernel takes {takes}.")
     return made.detach().cpu()

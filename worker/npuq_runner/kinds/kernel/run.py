@@ -8,21 +8,26 @@ from typing import Any
 
 from npuq_base.findings import Code, SourceLocation
 from npuq_runner.context import Job
+from npuq_runner.errors import Invalid
 from npuq_runner.harness.pair import Group, Pair, Side
 from npuq_runner.harness.rounds import OTHER_SCALE, Rounds, reseed
 from npuq_runner.kinds import survey
-from npuq_runner.kinds.kernel import building, tensors
+from npuq_runner.kinds.kernel import building, given, tensors
 from npuq_runner.kinds.kernel.launching import Launcher
 from npuq_runner.kinds.kernel.values import Values
 from npuq_runner.kinds.routing import named_parameters, route
 from npuq_runner.kinds.script import find
+from npuq_runner.parameters.binding import fitting
 from npuq_runner.records import KernelRecord
 from npuq_runner.syntax import functions, in_scope, with_callees
+from npuq_runner.wording import listed
 
 _MAKE_INPUTS = "make_inputs"
 
 
 def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None) -> None:
+    inputs = given.load(job)
+    job.parameters.imply(given.implied_values(tree, name, inputs))
     # A size may be both a constant, which `make_inputs` reads, and an argument. Its parameter then sets the two.
     route(job, {job.path: tree}, with_callees(in_scope(tree, as_main=False), tree), arguments=())
     job.parameters.offer(survey.size_names(tree))
@@ -36,16 +41,17 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
         offered = survey.reference_name(tree)
         job.checks.discounted = f"it has no reference to compare with: pass --reference {offered or 'FUNC'}"
 
-    if make_inputs and _is_wrapper(found, name, tree, values):
+    if (make_inputs or inputs) and _is_wrapper(found, name, tree, values):
         location = SourceLocation(job.request.path, getattr(functions(tree).get(name), "lineno", None))
-        _run_wrapper(job, values, (name, found), reference, make_inputs, location)
+        make_arguments = partial(_in_order, inputs, name, found) if inputs or not make_inputs else make_inputs
+        _run_wrapper(job, values, (name, found), reference, make_arguments, location)
         return
-    kernel = building.build(module, name, found, values, make_inputs)
+    kernel = building.build(module, name, found, values, make_inputs or (inputs.copy if inputs else None))
     if not job.target.computes:
         _accept_launch_parameters(job, kernel, values, [maker, reference and reference[1]])
         return
     reseed(job.request.seed)
-    launcher = Launcher(job, kernel, values, make_inputs, reference)
+    launcher = Launcher(job, kernel, values, make_inputs, inputs, reference)
     job.parameters.refuse_unreached()
     _run_rounds(job, launcher)
 
@@ -79,6 +85,13 @@ def _is_wrapper(found: Any, name: str, tree: ast.Module, values: Values) -> bool
         return False
     first = next(iter(inspect.signature(found).parameters.values()), None)
     return first is not None and first.default is first.empty and not values.could_give(first.name)
+
+
+def _in_order(inputs: dict[str, Any], name: str, wrapper: Callable[..., Any]) -> list[Any]:
+    first = list(inspect.signature(wrapper).parameters)[: len(inputs)]
+    if len(ordered := [inputs[found] for each in first for found in fitting(each, inputs)]) != len(inputs):
+        raise Invalid(Code.BAD_INPUTS, f"The inputs are {listed(inputs)}, and {name} takes {listed(first)} first.")
+    return ordered
 
 
 def _run_wrapper(

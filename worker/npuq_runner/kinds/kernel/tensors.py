@@ -1,7 +1,8 @@
 """The tensors of a launch: their shapes, their random contents, and their place on the device."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -45,6 +46,12 @@ def layouts(kernel: KernelRecord, sizes: Mapping[str, int]) -> dict[str, Layout]
                 strides = tuple(_value(stride, sizes) for stride in buffer.strides)
             found[parameter.name] = Layout(parameter.name, shape, strides, _dtype(parameter.name, parameter.dtype))
     return found
+
+
+def size_of(kernel: KernelRecord, names: Collection[str], sizes: Mapping[str, int]) -> int:
+    """The bytes of those tensors, whether the kernel is passed them or returns them."""
+    buffers = [buffer for buffer in kernel.function.buffer_map.values() if str(buffer.name) in names]
+    return sum(math.prod(_value(size, sizes) for size in each.shape) * each.dtype.bits // 8 for each in buffers)
 
 
 def _variables(expression: ir.Node) -> list[ir.Node]:

@@ -17,6 +17,8 @@ from npuq_runner.verdict import Ending, of_errors
 from npuq_runner.wording import counted, first_line
 
 _LONGEST_MESSAGE = 4000
+_OUTPUT_OF_PASSES = 300_000
+"""Characters, over all tests that do not fail. More would crowd tests out of the result."""
 _FAILED = ("failed", "error")
 
 
@@ -26,6 +28,7 @@ class _Test:
     outcome: str = "passed"
     seconds: float = 0.0
     message: str | None = None
+    output: str = ""
     error: BaseException | None = None
     faults: list[Finding] = field(default_factory=list)
     """The errors that the toolchain found while it ran, but for those that it expected."""
@@ -39,6 +42,7 @@ class Results:
         self._observer = observer
         self._test: _Test | None = None
         self._interrupted = False
+        self._room_for_output = _OUTPUT_OF_PASSES
         self._counts: Counter[str] = Counter()
         self._failures: list[tuple[str, Finding]] = []
         job.reporter.interceptors.append(self._hold)
@@ -96,12 +100,21 @@ class Results:
             self._job.reporter.finding(self._explain(error))
             raise
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        """By name, since another plugin may shuffle them, and differently in each shard."""
+        if shard := self._job.request.options.shard:
+            number, count = map(int, shard.split("/"))
+            own = set(sorted({item.nodeid for item in items})[number - 1 :: count])
+            config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in own])
+            items[:] = [item for item in items if item.nodeid in own]
+
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         error = call.excinfo.value if call.excinfo else None
         if self._test:
             self._test.error = self._test.error or error
         else:
-            self._close(_Test(report.nodeid, "error", message=report.longreprtext, error=error))
+            self._close(_Test(report.nodeid, "error", message=_message(report), error=error))
 
     def pytest_keyboard_interrupt(self) -> None:
         self._interrupted = True
@@ -127,8 +140,9 @@ class Results:
         if test is None:
             return
         test.seconds += report.duration
+        test.output = "".join(text for title, text in report.sections if title.startswith("Captured"))
         if report.failed and test.outcome not in _FAILED:
-            test.outcome, test.message = "failed" if report.when == "call" else "error", report.longreprtext
+            test.outcome, test.message = "failed" if report.when == "call" else "error", _message(report)
         elif report.skipped and test.outcome == "passed" and not hasattr(report, "context"):  # A subtest has one.
             test.outcome, test.message = "skipped", _reason(report)
 
@@ -164,6 +178,9 @@ class Results:
                 job.reporter.warn(Code.FAILED_CHECK_IGNORED, message, finding.location)
         self._counts[test.outcome] += 1
         fields = {"name": test.name, "outcome": test.outcome, "seconds": round(test.seconds, 3)}
+        if test.output and (test.outcome in _FAILED or self._room_for_output > 0):
+            fields["output"] = _shortened(test.output)
+            self._room_for_output -= min(len(test.output), _LONGEST_MESSAGE)
         job.reporter.send("test", test=fields | {"message": test.message and _shortened(test.message)})
 
     def _report_compile_errors(self, test: _Test) -> None:
@@ -194,6 +211,13 @@ class Results:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         is_for_testing = any(word in frame.f_globals.get("__name__", "") for word in ("test", "tilelang", "npuq"))
         return is_for_testing or self._job.reporter.is_users(frame.f_code.co_filename)
+
+
+def _message(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """The error's own words, and then pytest's account of it."""
+    crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
+    marked = [line[1:].strip() for line in report.longreprtext.splitlines() if line.startswith("E ")]
+    return f"{first_line(crash or ''.join(marked[-1:]))}\n\n{report.longreprtext}".strip()
 
 
 def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -34,7 +34,8 @@ def run_tests(job: Job) -> Ending | None:
     _fence_in(job)
     # The sandbox has its own use for faulthandler: it names the line of a crash.
     ours = ["-p", "no:faulthandler", "--rootdir=."]
-    arguments = [*ours, f"./{job.request.path}", *job.request.options.args, *words]
+    test = job.request.options.test
+    arguments = [*ours, f"./{job.request.path}" + (f"::{test}" if test else ""), *job.request.options.args, *words]
     status = pytest.main(arguments, plugins=[results])
     observer.files.flush()
     if status == pytest.ExitCode.USAGE_ERROR and not job.failed():

@@ -117,6 +117,7 @@ class TileLang(Language):
     def _adopt(self, kernel: Any, record: KernelRecord) -> None:
         kernel.npuq_record = record
         record.count_written = getattr(kernel.adapter, "written", {}).get
+        record.investigate = getattr(kernel.adapter, "investigate", record.investigate)
         record.timelines = record.timelines or getattr(kernel.adapter, "timelines", [])
         # TileLang's profiler goes to the adapter directly, so both routes are hooked.
         kernel.adapter.func = kernel.torch_function = self._launches.observed(record, kernel.adapter.func)

@@ -51,6 +51,8 @@ def install() -> None:
         with suppress(ImportError):
             replace(importlib.import_module(f"tilelang.{name}"), "subprocess", _Subprocess())
     logging.getLogger("tilelang").addHandler(_Warnings(logging.WARNING))
+    # The job's stage already says that a kernel is compiling.
+    logging.getLogger("tilelang.jit.kernel").addFilter(lambda record: record.levelno > logging.INFO)
     # When tracing fails, TileLang prints pages of its own rewriting of the kernel, which bury the error.
     logging.getLogger("tilelang.language.eager.builder").addFilter(lambda record: "\nsource=" not in str(record.msg))
     if hasattr(bridge := sys.modules.get("tvm_ffi.core"), "_TRACEBACK_TO_BACKTRACE_STR"):

@@ -1,14 +1,14 @@
 """A job's report for a person: the verdict first, then the evidence."""
 
+import io
 from collections import Counter
 from collections.abc import Iterator
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.text import Text
 
-from npuq.cli.console import harmless
-from npuq.cli.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
-from npuq.formatting import SYNCHRONISATION, count, latency, shapes, work_in_words
+from npuq.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
+from npuq.formatting import SYNCHRONISATION, count, harmless, latency, shapes, work_in_words
 from npuq.models.job import Result
 from npuq.models.kernel import Comparison, Kernel, Latency
 from npuq.models.outcome import Check, Finding, RanOn, TestCase
@@ -17,29 +17,49 @@ from npuq.params import format_params
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
 _MOST_CHECKS = 8
 _LOG_LINES = 15
+_CUT = " [cut]"
 
 
 def report(job: Result) -> Group:
-    lines = [Text(), line((str(job.verdict or job.state).upper(), verdict_style(job)), "  ", headline(job))]
-    if job.ran_on:
-        lines.append(line((_where(job.ran_on), "dim")))
+    return Group(Text(), *_lines(job, cause_first=False))
+
+
+def as_text(job: Result, max_chars: int | None) -> str:
+    text = "\n".join(each.plain for each in _lines(job, cause_first=False))
+    if max_chars is None or len(text) <= max_chars:
+        return text
+    text = "\n".join(each.plain for each in _lines(job, cause_first=True) if each.plain)
+    return text if len(text) <= max_chars else (text[: max(max_chars - len(_CUT), 0)] + _CUT)[: max(max_chars, 0)]
+
+
+def as_html(job: Result) -> str:
+    recorder = Console(file=io.StringIO(), record=True, width=10_000, force_jupyter=False)
+    recorder.print(Group(*_lines(job, cause_first=False)))
+    return recorder.export_html(inline_styles=True, code_format='<pre style="white-space: pre-wrap">{code}</pre>')
+
+
+def _lines(job: Result, cause_first: bool) -> list[Text]:
+    lines = [line((str(job.verdict or job.state).upper(), verdict_style(job)), "  ", headline(job))]
+    where = [line((_where(job.ran_on), "dim"))] if job.ran_on else []
+    findings = sorted(job.findings, key=lambda each: each.severity != "error") if cause_first else job.findings
     sections = {
         "Kernels": [each for kernel in job.kernels for each in _kernel(kernel, job.verdict == "compile_error")],
         "Timed together": [_comparison(comparison) for comparison in job.comparisons],
-        "Tests": list(_tests(job.tests)),
+        "Tests": list(_tests(job.tests, job.summary)),
         "Checks": list(_checks(job.checks)),
-        "Findings": [each for finding in job.findings for each in _finding(finding)],
+        "Findings": [each for finding in findings for each in _finding(finding, job.summary)],
     }
-    for title, section in sections.items():
-        if section:
-            lines += [Text(), Text(title, "bold"), *(Text("  ") + each for each in section)]
-    lines.append(Text())
+    lines += [] if cause_first else where
+    for title in ("Findings", "Tests", "Checks", "Kernels", "Timed together") if cause_first else sections:
+        if sections[title]:
+            lines += [Text(), Text(title, "bold"), *(Text("  ") + each for each in sections[title])]
+    lines += [*(where if cause_first else ()), Text()]
     if job.artifacts:
         lines.append(line(("Artifacts  ", "bold"), ", ".join(artifact.name for artifact in job.artifacts)))
     lines.append(line(("Seed       ", "bold"), str(job.seed)))
     if job.url:
         lines.append(line(("Page       ", "bold"), (job.url, "underline")))
-    return Group(*lines)
+    return lines
 
 
 def line(*parts: str | tuple[str, str]) -> Text:
@@ -140,12 +160,18 @@ def _comparison(timed: Comparison) -> Text:
     return line((timed.name, "cyan"), f"  {latency(timed.latency.median_us)}", baseline, _speedup(timed.speedup))
 
 
-def _tests(tests: list[TestCase]) -> Iterator[Text]:
+def _tests(tests: list[TestCase], summary: str) -> Iterator[Text]:
     for test in tests:
         if test.outcome not in ("passed", "skipped"):
-            yield line((test.outcome, "red"), f"  {test.name}  ", (test.message or "").strip().partition("\n")[0])
+            yield line((test.outcome, "red"), f"  {test.name}  ", *_unsaid(test.message or "", summary, 1))
     if tests:
         yield line(", ".join(f"{many} {outcome}" for outcome, many in Counter(t.outcome for t in tests).items()))
+
+
+def _unsaid(message: str, summary: str, most: int | None = None) -> list[str]:
+    """The message's lines, but for a first that the headline has given."""
+    lines = message.strip().splitlines()[:most]
+    return lines[1:] if lines and lines[0] in summary else lines
 
 
 def _location(where: Check | Finding) -> str:
@@ -178,9 +204,9 @@ def _alike_checks(checks: list[Check]) -> Text:
     return line(("passed  ", "green") if check.passed else ("failed  ", "red"), "  ".join(filter(None, facts)))
 
 
-def _finding(finding: Finding) -> Iterator[Text]:
+def _finding(finding: Finding, summary: str) -> Iterator[Text]:
     style = _SEVERITY_STYLES.get(finding.severity, "bold")
     yield line((finding.severity, style), "  ", "  ".join(filter(None, [_location(finding), finding.code])))
-    yield from (line("  ", each) for each in finding.message.splitlines())
+    yield from (line("  ", each) for each in _unsaid(finding.message, summary))
     if finding.source:
         yield line((f"  {finding.line} | ", "dim"), (finding.source.strip(), "cyan"))

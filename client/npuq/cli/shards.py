@@ -1,0 +1,40 @@
+"""A suite that ran as several jobs, as the one job that it would have been."""
+
+from collections import Counter
+
+from npuq.exit_codes import exit_code
+from npuq.formatting import count
+from npuq.models.job import Result
+
+
+def merged(shards: list[Result]) -> Result:
+    counted = [shard for shard in shards if not _is_made_up_for(shard, shards)]
+    worst = next(shard for shard in counted if exit_code([shard]) == exit_code(counted))
+    # Every shard reports a file that cannot be collected.
+    tests = sorted({test.name: test for shard in shards for test in shard.tests}.values(), key=lambda test: test.name)
+    findings = {finding.model_dump_json(): finding for shard in shards for finding in shard.findings}
+    tally = ", ".join(f"{many:,} {outcome}" for outcome, many in Counter(test.outcome for test in tests).items())
+    summary = f"{count(len(tests), 'test')} in {count(len(shards), 'shard')}" + (f": {tally}." if tests else ".")
+    if worst.verdict != "passed":
+        summary += f" Shard {worst.options.get('shard')}: {worst.summary}"
+    return worst.model_copy(
+        update={
+            "summary": summary,
+            "tests": tests,
+            "findings": list(findings.values()),
+            "kernels": [kernel for shard in shards for kernel in shard.kernels],
+            "checks": [check for shard in shards for check in shard.checks],
+        }
+    )
+
+
+def _is_made_up_for(shard: Result, shards: list[Result]) -> bool:
+    """Whether it is unverified only because the tests that verify something fell to other shards."""
+    passed = [each for each in shards if each.verdict == "passed"]
+    if shard.verdict != "unverified" or not passed:
+        return False
+    if not any(test.outcome == "passed" for test in shard.tests):
+        return True
+    has_doubts = any(each.severity == "error" or each.code == "weak_check" for each in shard.findings)
+    checked = any(kernel.checked for each in passed for kernel in each.kernels)
+    return checked and not (has_doubts or shard.options.get("strict"))
