@@ -6,7 +6,7 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker conformance bench
+.PHONY: setup demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -54,8 +54,17 @@ build/wheels.done: pyproject.toml deploy/docker/download-wheels | $(INSTALLED)
 	PYTHON=$(BIN)/python TORCH_INDEX_URL=$(TORCH_INDEX_URL) deploy/docker/download-wheels
 	touch $@
 
+WITH_IMAGES = $(if $(BASE_IMAGE),BASE_IMAGE=$(BASE_IMAGE) WHEELS=build/wheels) $(BIN)/pytest -o timeout_func_only=true -rs
+
 test-docker: $(INSTALLED) $(if $(BASE_IMAGE),docker-wheels)
-	$(if $(BASE_IMAGE),BASE_IMAGE=$(BASE_IMAGE) WHEELS=build/wheels) $(BIN)/pytest -m docker -o timeout_func_only=true -rs
+	$(WITH_IMAGES) -m docker
+
+build/cluster.done:
+	tools/cluster-programs $(CURDIR)/build/cluster
+	touch $@
+
+test-helm: $(INSTALLED) build/cluster.done $(if $(BASE_IMAGE),docker-wheels)
+	PATH="$$PATH:$(CURDIR)/build/cluster/bin" $(WITH_IMAGES) -m helm
 
 # EXAMPLES holds folders of upstream's examples, and any options: see docs/emulator.md.
 conformance: $(INSTALLED)

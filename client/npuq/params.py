@@ -75,3 +75,10 @@ def parse_assignments(words: list[str] | None, parse: Callable[[str], Value], fo
             raise InvalidJob(f"{name} is given twice.{advice}")
         assigned[name] = parse(value)
     return assigned
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([smhdw])", text.strip().lower())):
+        raise InvalidJob(f"Expected a span such as 30m, 12h, 7d or 2w, not `{text}`.")
+    return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}[found[2]]

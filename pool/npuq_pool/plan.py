@@ -27,6 +27,7 @@ class JobSpec(BaseModel):
     point: dict[str, JsonValue] = {}
     labels: dict[str, str] = {}
     timeout: float
+    abridged: bool = False
 
     @property
     def device(self) -> str:

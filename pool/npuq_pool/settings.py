@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     # A worker's devices
     worker_name: Annotated[str, Field(pattern=NAME_PATTERN)] | None = None
     heartbeat_file: Path | None = None
+    forget_seconds: Seconds | None = None
     devices: Names = []
     emulator_slots: NonNegativeInt | None = None
     compile_slots: NonNegativeInt | None = None
@@ -99,6 +100,7 @@ class Settings(BaseSettings):
     adapter_image: str | None = None
     emulator_image: str | None = None
     cold_start: bool = False
+    job_uids: bool | None = None
     job_memory_bytes: Size = ByteSize(16 * GIB)
     job_processes: PositiveInt = 1024
     job_threads: PositiveInt | None = None

@@ -4,7 +4,7 @@ from flask import Flask, Response, request
 from flask.typing import ResponseReturnValue
 from werkzeug.routing import BaseConverter
 
-from npuq_service.api import access, events, jobs, metrics, openapi, pool
+from npuq_service.api import access, events, jobs, metrics, openapi, people, pool
 from npuq_service.api.bodies import max_body_bytes
 from npuq_service.api.context import Service
 from npuq_service.api.problems import problem_response
@@ -42,7 +42,7 @@ def create_app(service: Service) -> Flask:
     app.before_request(access.authenticate)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, _report)
-    for module in (jobs, events, pool, metrics, openapi):
+    for module in (jobs, events, pool, people, metrics, openapi):
         app.register_blueprint(module.routes)
     add_pages(app)
     return app

@@ -19,6 +19,7 @@ from gunicorn.workers.gthread import ThreadWorker
 from npuq.errors import InvalidJob
 from npuq_pool.settings import Settings
 from npuq_service.api.context import Service
+from npuq_service.api.problems import MEDIA_TYPE, Problem
 from npuq_service.app import create_app
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ _PORT_SECONDS = 2
 class Server(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        util.write_error = _write_problem
         self._listener = _listen(settings.host, settings.port)
         host, port = self._listener.getsockname()[:2]
         self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -97,6 +99,15 @@ class _Logger(glogging.Logger):  # type: ignore[misc]
     def setup(self, cfg: Any) -> None:
         """Leave gunicorn's records to our own handler, which formats them and hides secrets."""
         self.error_log.propagate = True
+
+
+def _write_problem(connection: socket.socket, status: int, reason: str, detail: str) -> None:
+    """For a request that gunicorn refuses before the application sees it."""
+    body = Problem(title=reason, status=status, detail=detail or reason).model_dump_json().encode()
+    head = (
+        f"HTTP/1.1 {status} {reason}\r\nConnection: close\r\nContent-Type: {MEDIA_TYPE}\r\nContent-Length: {len(body)}"
+    )
+    util.write_nonblock(connection, f"{head}\r\n\r\n".encode() + body)
 
 
 def _listen(host: str, port: int) -> socket.socket:

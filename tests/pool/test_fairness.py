@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from npuq.models.pool import Share
 from npuq.models.request import SweepSubmission
 from tests.support.redis_fixtures import HandWorker, script
 
@@ -111,3 +112,38 @@ def test_the_queue_is_listed_in_order_of_place(store, hand_worker):
         [("ann", 1), ("bob", 2), ("ann", 3), ("bob", 4)],
         7,
     )
+
+
+def test_a_weight_buys_that_much_more_time(store, hand_worker, clock):
+    store.users.set_share("heavy", Share(weight=3))
+    flood(store, "heavy", 100)
+    flood(store, "light", 100)
+    assert 29 <= Counter(run(hand_worker, clock) for _ in range(40))["heavy"] <= 31
+
+
+def test_a_cap_holds_a_users_jobs_back_and_nobody_elses(store, redis_server):
+    worker = HandWorker(store, devices=["emulator"] * 4)
+    store.users.set_share("ci", Share(max_running=2))
+    flood(store, "ci", 5)
+    first, _, none = (worker.claim(index) for index in range(3))
+    assert none is None
+    flood(store, "ann", 2)
+    assert [worker.claim(index).user for index in (2, 3)] == ["ann"] * 2
+
+    idle = HandWorker(store, "idle", devices=["emulator"] * 2)
+    for free in (lambda: worker.finish(first), lambda: store.users.set_share("ci", Share(max_running=0))):
+        index = next(index for index, device in enumerate(store.pool.workers().workers[1].devices) if not device.job)
+        assert idle.claim(index) is None
+        free()
+        assert redis_server.client.rpop("wakeups:idle")
+        assert idle.claim(index).user == "ci"
+
+
+def test_usage_counts_only_its_span(store, hand_worker, clock):
+    clock.jump(-3 * 86400)
+    flood(store, "ann", 2)
+    run(hand_worker, clock, 10)
+    clock.jump(3 * 86400 - 30)
+    run(hand_worker, clock, 20)
+    spans = [store.users.usage(days * 86400)[0] for days in (1, 7)]
+    assert [(each.jobs, round(each.seconds["emulator"])) for each in spans] == [(1, 20), (2, 30)]

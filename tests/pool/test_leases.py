@@ -124,4 +124,4 @@ def test_device_time_is_counted_for_each_user_and_slot(store, hand_worker, job, 
     assert usage.seconds == {"emulator": pytest.approx(1000, rel=0.05)}
     assert usage.recent_seconds["emulator"] == pytest.approx(500, rel=0.05)
     assert figures.busy_seconds == {("host", "emulator0"): usage.seconds["emulator"]}
-    assert [count for bound, count in figures.wait_buckets if bound in (60, 300)] == [0, 1]
+    assert [count for bound, count in figures.waits.buckets if bound in (60, 300)] == [0, 1]

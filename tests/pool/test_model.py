@@ -15,7 +15,7 @@ DEVICES = ["emulator", "a2", "950"]
 COMPILER = len(DEVICES)
 FITS = {"emulator": {0}, "a2": {1}, "950": {2}, "npu": {1, 2}}
 MAX_ATTEMPTS = 2
-LASTING_KEYS = {"format", "sequence", "tended", "counters", "users", "user", "workers", "worker", "routes"}
+LASTING_KEYS = {"usage", "format", "sequence", "tended", "counters", "users", "user", "workers", "worker", "routes"}
 LASTING_KEYS |= {"bells", "idle", "jumped"}
 choices = st.integers(0, 1000)
 

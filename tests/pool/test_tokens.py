@@ -1,6 +1,6 @@
 import pytest
 
-from npuq_pool.errors import Conflict, Missing, Rejected
+from npuq_pool.errors import Missing, Rejected
 
 
 def test_a_token_works_until_it_is_revoked(store):
@@ -21,10 +21,12 @@ def test_nothing_that_is_stored_opens_the_pool(store, redis_server):
     assert store.tokens.authenticate(digest.decode()) is None
 
 
-def test_a_name_is_taken_once(store):
-    store.tokens.create("ann")
-    with pytest.raises(Conflict):
-        store.tokens.create("ann", "admin")
+def test_one_of_a_users_tokens_is_rotated_out_by_its_id(store):
+    old, new = store.tokens.create("ann"), store.tokens.create("ann")
+    assert store.tokens.authenticate(new).name == "ann"
+    assert [token.last_used is None for token in store.tokens.list()] == [True, False]
+    store.tokens.revoke(store.tokens.find(old).id)
+    assert (store.tokens.authenticate(old), store.tokens.authenticate(new).name) == (None, "ann")
 
 
 @pytest.mark.parametrize("name", ["", "a/b", "a b", "-a", "a\n", "a" * 64])

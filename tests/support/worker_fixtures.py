@@ -19,17 +19,22 @@ PASS = "reporter.send('check', check={'passed': True}); finish('passed')\n"
 class WorkerProcess:
     """Keywords are settings. `variables` reach the worker and its jobs."""
 
-    def __init__(self, folder, redis_url, name="host", variables=None, **settings):
+    def __init__(self, folder, redis_url, name="host", variables=None, command=None, **settings):
         variables = {"PYTHONPATH": str(BARE_RUNNER)} | (variables or {})
-        defaults = {"sandbox": "process", "emulator_slots": 1, "job_threads": 1, "job_variables": " ".join(variables)}
+        defaults = {"sandbox": "process", "emulator_slots": 1, "job_threads": 1, "job_uids": 0}
+        defaults["job_variables"] = " ".join(variables)
         settings = defaults | {"home": folder, "redis_url": redis_url, "worker_name": name} | settings
         self.environment = clean_environment(**settings) | variables
+        self._command = command or [sys.executable, "-m", "npuq", "worker"]
         self.name, self.process, self._log = name, None, folder / f"{name}.log"
+
+    def use_disk(self, disk):
+        self.disk, self._command = disk, [*disk.enter, *self._command]
+        self.environment["TMPDIR"] = str(disk.folder)
 
     def start(self):
         with self._log.open("a") as log:
-            command = [sys.executable, "-m", "npuq", "worker"]
-            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
+            self.process = subprocess.Popen(self._command, env=self.environment, stdout=log, stderr=log)
         return self
 
     @property
@@ -52,10 +57,12 @@ class Bench:
     def __init__(self, folder, store):
         self.folder, self.store, self.workers = folder, store, []
 
-    def launch(self, name="host", **settings):
+    def launch(self, name="host", disk=None, **settings):
         settings = {"redis_url": self.store.settings.redis_url.get_secret_value()} | settings
-        self.workers.append(WorkerProcess(self.folder, name=name, **settings).start())
-        return self.workers[-1]
+        self.workers.append(worker := WorkerProcess(self.folder, name=name, **settings))
+        if disk:
+            worker.use_disk(disk)
+        return worker.start()
 
     def start(self, name="host", **settings):
         """Returns once the worker's devices have been probed."""

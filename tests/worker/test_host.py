@@ -4,6 +4,7 @@ import pytest
 
 from npuq.errors import InvalidJob
 from npuq_pool.settings import Settings
+from npuq_worker.cpus import count_cpus
 from npuq_worker.host import Host
 
 
@@ -60,3 +61,20 @@ def test_a_chip_that_the_workers_environment_hides_is_not_offered(npu_smi, make_
     assert [device.name for device in make_host(emulator_slots=0).devices] == ["npu5"]
     with pytest.raises(InvalidJob, match="names npu4, but ASCEND_RT_VISIBLE_DEVICES leaves it out"):
         make_host(devices="4")
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
+        ("3:cpu,cpuacct:/pod\n2:cpuset:/", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 192),
+    ],
+)
+def test_cpus_are_counted_by_the_quota(tmp_path, monkeypatch, cgroup, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(192))
+    for name, text in {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{name}": files[name] for name in files}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert count_cpus(tmp_path) == expected

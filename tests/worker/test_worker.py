@@ -7,6 +7,7 @@ import pytest
 from npuq_pool.errors import CommandFailed
 from npuq_pool.settings import Settings
 from npuq_pool.store import Store
+from tests.support.disks import SmallDisk
 from tests.support.helpers import is_dead, wait_until
 from tests.support.worker_fixtures import PASS, Bench
 
@@ -134,3 +135,40 @@ def test_a_script_error_in_redis_is_no_outage_and_frees_the_slot(bench, gate, re
     gate.touch()
     assert bench.result(bench.submit()).verdict == "passed"
     assert "not available" not in worker.output
+
+
+@pytest.fixture
+def disk(tmp_path):
+    yield (made := SmallDisk(tmp_path / "disk"))
+    made.close()
+
+
+def test_a_full_disk_takes_its_slots_out_until_there_is_room_and_costs_no_job(disk, bench):
+    full = bench.start("full", disk=disk, emulator_slots=3, probe_seconds=1, max_attempts=1)
+    with disk.filled(leaving=40_000):
+        jobs = [bench.submit(f"# {'x' * 100_000}\n{PASS}") for _ in range(8)]
+        wait_until(lambda: {each.state for each in bench.devices("full").values()} == {"quarantined"})
+        assert "No space left on device" in bench.devices("full")["emulator0"].reason
+        assert "No space left on device" in full.records("device quarantined")[0]["message"]
+        bench.start("sound")
+        assert {(result.verdict, result.ran_on.worker) for result in map(bench.result, jobs)} == {("passed", "sound")}
+    wait_until(lambda: {each.state for each in bench.devices("full").values()} == {"idle"})
+
+
+def test_a_disk_that_fills_under_a_job_is_not_that_jobs_fault(disk, bench, gate):
+    bench.start(disk=disk, probe_seconds=1)
+    job = bench.submit(
+        HELD.replace('print("through")', "open('a', 'wb').write(bytes(2**20))"), params={"gate": str(gate)}
+    )
+    bench.wait_for_output(job, "pids")
+    with disk.filled():
+        gate.touch()
+        bench.wait_for_output(job, "ran out of space during the job")
+    assert bench.result(job).verdict == "passed"
+
+
+def test_a_worker_that_asks_for_it_is_forgotten_once_it_is_gone(bench):
+    bench.start("stays").stop()
+    bench.start("pod", forget_seconds=0.1).stop()
+    wait_until(lambda: bench.store.housekeeping.run_once() or not bench.devices("pod"))
+    assert bench.devices("stays")

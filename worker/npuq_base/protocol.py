@@ -77,7 +77,9 @@ class Settings:
     cold: bool
     """Whether each job imports the toolchain itself."""
     contained: bool
-    """Whether the runner is root in a container of its own, where each user's jobs get their own uid."""
+    """Whether the runner has a container of its own."""
+    has_uids: bool
+    """Whether it is root, and gives each user's jobs a uid of their own."""
     jobs: Path
     """The folder for jobs' folders. The supervisor makes it, and removes it as it leaves."""
     cache: Path

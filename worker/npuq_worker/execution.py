@@ -20,6 +20,7 @@ __all__ = ["Execution", "Observer", "Recorder", "Task", "execute"]
 
 _CLEANUP_SECONDS = 60.0
 """How long after a job should have died the worker gives up on its sandbox."""
+_EARNED = (Verdict.PASSED, Verdict.COMPILED)
 _PROGRESS_SECONDS = 0.25
 _LAUNCH_LINE_SECONDS = 10.0
 
@@ -64,6 +65,7 @@ class Execution:
     """Whether the device should pass a probe before its next job."""
     sandbox_failed: bool = False
     """The verdict is `service_error` because the sandbox died or did not start. Another attempt may succeed."""
+    has_started: bool = True
 
 
 def execute(sandbox: Sandbox, task: Task, observer: Observer | None = None) -> Execution:
@@ -103,7 +105,10 @@ class _Run:
         builder, outcome = self._builder, self._builder.outcome
         cut_short = sandbox_failed = False
         try:
-            cut_short = judge(self._task, self._sandbox.spec.limits, builder, self._run())
+            exit = self._run()
+            if exit.host_trouble and not (exit.stopped_for or (builder.end and builder.end.verdict in _EARNED)):
+                raise SandboxError(exit.host_trouble)
+            cut_short = judge(self._task, self._sandbox.spec.limits, builder, exit)
         except SandboxError as error:
             sandbox_failed = True
             outcome.verdict, outcome.summary = Verdict.SERVICE_ERROR, str(error).splitlines()[0]
@@ -120,7 +125,7 @@ class _Run:
         for kernel in outcome.kernels:
             if kernel.source not in self._artifacts:
                 kernel.source = None
-        return Execution(outcome, self._artifacts, suspect, sandbox_failed)
+        return Execution(outcome, self._artifacts, suspect, sandbox_failed, self._started)
 
     def _run(self) -> Exit:
         if self._sandbox.running:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import sys
@@ -21,8 +22,9 @@ from npuq_pool.settings import Settings, variable
 from npuq_worker.ascend import discovery
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError
+from npuq_worker.cpus import count_cpus
 from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, SandboxSpec
-from npuq_worker.sandbox.process import run_npu_smi
+from npuq_worker.sandbox.process import obstacle_to_uids, run_npu_smi
 
 if TYPE_CHECKING:
     from npuq_worker.sandbox.docker import DockerHost
@@ -43,12 +45,17 @@ class Placement:
 
 class Host:
     def __init__(
-        self, settings: Settings, name: str = "local", hear_npu_smi: Callable[[list[str], str], None] | None = None
+        self,
+        settings: Settings,
+        name: str = "local",
+        hear_npu_smi: Callable[[list[str], str], None] | None = None,
+        serves_a_pool: bool = False,
     ) -> None:
         """Finds the devices, and starts no sandbox. Raises `ConfigurationError`, with the remedy, if it cannot."""
         self.settings, self.name = settings, name
         self.toolchains = _find_toolchains(settings)
         """The interpreter or the image of each toolchain, by its name."""
+        self._has_uids = settings.sandbox == "process" and _gives_uids(settings, self.toolchains, serves_a_pool)
         self._docker: DockerHost | None = None
         self._hear_npu_smi = hear_npu_smi
         self._npus: dict[str, Npu] = {}
@@ -111,7 +118,7 @@ class Host:
             from npuq_worker.sandbox.docker import DockerSandbox
 
             return DockerSandbox(spec, host=self._docker, image=self.toolchains[toolchain])
-        return ProcessSandbox(spec, python=self.toolchains[toolchain])
+        return ProcessSandbox(spec, python=self.toolchains[toolchain], has_uids=self._has_uids)
 
     def remove_leftovers(self) -> None:
         """End the sandboxes of an earlier worker of this name. A process sandbox ends with its worker."""
@@ -127,7 +134,7 @@ class Host:
     def compile_slots(self) -> int:
         if not self._npus:
             return 0
-        default = max(2, min(len(self._npus), _count_cpus() // 2))
+        default = max(2, min(len(self._npus), count_cpus() // 2))
         return default if self.settings.compile_slots is None else self.settings.compile_slots
 
     @property
@@ -162,7 +169,7 @@ class Host:
                 )
             return 0
         if count is None:
-            return 1 if self._npus else min(max(_count_cpus() // 2, 1), 4)
+            return 1 if self._npus else min(max(count_cpus() // 2, 1), 4)
         return count
 
     def _limits(self) -> Limits:
@@ -170,7 +177,7 @@ class Host:
         return Limits(
             memory_bytes=settings.job_memory_bytes,
             processes=settings.job_processes,
-            threads=settings.job_threads or min(max(_count_cpus() // max(len(self.devices), 1), 1), _MOST_THREADS),
+            threads=settings.job_threads or min(max(count_cpus() // max(len(self.devices), 1), 1), _MOST_THREADS),
             scratch_bytes=settings.job_scratch_bytes,
             cache_bytes=settings.job_cache_bytes,
             log_bytes=settings.max_log_bytes,
@@ -189,6 +196,16 @@ def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
         return f"Name an image in {names}, or set NPUQ_SANDBOX=process to run jobs without Docker."
     names = " or ".join(variable(f"{name}_python") for name in toolchains)
     return " ".join([*_wrong_versions(), f"Install npuq[local], or name an interpreter in {names}."])
+
+
+def _gives_uids(settings: Settings, toolchains: dict[str, str], serves_a_pool: bool) -> bool:
+    if not (settings.job_uids or (settings.job_uids is None and serves_a_pool and os.geteuid() == 0)):
+        return False
+    if obstacle := obstacle_to_uids(toolchains.values()):
+        if settings.job_uids:
+            raise ConfigurationError(f"NPUQ_JOB_UIDS is set, but {obstacle}.")
+        logging.getLogger(__name__).warning("Jobs run as root, with no uid of their own: %s.", obstacle)
+    return not obstacle
 
 
 def _find_toolchains(settings: Settings) -> dict[str, str]:
@@ -237,7 +254,3 @@ def _describe(name: str, chip: Chip) -> Device:
         physical_id=chip.physical_id,
         logical_id=chip.logical_id,
     )
-
-
-def _count_cpus() -> int:
-    return len(os.sched_getaffinity(0))

@@ -28,6 +28,8 @@ class Exit(BaseModel):
 
     refusal: str | None = None
     """Why the job was not started."""
+    host_trouble: str | None = None
+    """What went wrong with the host, before the job or during it."""
     status: int | None = None
     stopped_for: str | None = None
     memory_ran_out: bool = False

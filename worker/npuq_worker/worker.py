@@ -13,6 +13,7 @@ from npuq.models.pool import Worker as Advertisement
 from npuq.models.request import EDITION
 from npuq_pool.errors import Conflict, Unavailable
 from npuq_pool.store import Store
+from npuq_pool.store.leases import Lease, Wakeup
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.host import Host
 from npuq_worker.sandbox import SandboxError
@@ -20,22 +21,32 @@ from npuq_worker.slots.base import Slot
 from npuq_worker.slots.compiler import Rehearsals
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.device import DeviceSlot
-from npuq_worker.wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, host: Host, store: Store) -> None:
+    def __init__(self, host: Host, store: Store, message_for: Callable[[str], Wakeup]) -> None:
         self._host, self._store, self._settings = host, store, host.settings
         self._instance = secrets.token_hex(8)
-        self._context = Context(host, store, Wakeups(self._settings.redis_url.get_secret_value(), host.name))
+        self._context = Context(host, store, message_for)
         self._devices = [
             DeviceSlot(self._context, each, lambda: self._rehearsals.can_keep_up()) for each in host.devices
         ]
         self._npus = [slot for slot in self._devices if slot.device.kind == "npu"]
         self._rehearsals: Rehearsals = Rehearsals(self._context, self._npus)
         self._slots: list[Slot] = [*self._devices, *self._rehearsals.slots]
+
+    def take_turn(self, name: str, on_claim: Callable[[Lease], None]) -> str | None:
+        """Run that slot's next job, and give its id. A message for a slot that is gone was an earlier worker's."""
+        slot = next((slot for slot in self._slots if slot.name == name), None)
+        return slot.answer(on_claim) if slot else None
+
+    def has_missed_a_message(self) -> bool:
+        """Since this was last asked."""
+        has_missed = self._context.missed_a_message.is_set()
+        self._context.missed_a_message.clear()
+        return has_missed
 
     def drain(self) -> None:
         """Finish the running jobs, take no more, and return from `run`."""
@@ -61,7 +72,6 @@ class Worker:
         logger.info("worker joined", extra={"worker": self._host.name, "slots": [slot.name for slot in self._slots]})
         for hazard in self._store.hazards():
             logger.warning("%s", hazard)
-        self._context.wakeups.start()
         self._store.housekeeping.start()
         _in_background(self._hear_cancellations)
 
@@ -113,7 +123,9 @@ class Worker:
             devices=[slot.advertisement() for slot in self._devices],
         )
         online_for = 0 if is_leaving else self._settings.lease_seconds
-        drained = self._store.pool.advertise(advertisement, self._instance, online_for, is_joining=is_joining)
+        drained = self._store.pool.advertise(
+            advertisement, self._instance, online_for, is_joining=is_joining, forget_after=self._settings.forget_seconds
+        )
         for slot in self._devices:
             if slot.is_drained != (slot.name in drained):
                 slot.is_drained = slot.name in drained

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from npuq._version import __version__
-from npuq.cli import compare, extras, jobs, pool, submit
+from npuq.cli import compare, extras, jobs, people, pool, submit, tokens
 from npuq.cli.arguments import JobCommand
 from npuq.cli.console import print_json, say
 from npuq.errors import InvalidJob, NpuqError
@@ -52,14 +52,19 @@ def _app(asked_for: str) -> typer.Typer:
         jobs.status,
         jobs.logs,
         jobs.cancel,
+        jobs.delete,
         jobs.download,
         compare.compare,
         pool.workers,
-        pool.login,
+        people.login,
+        people.whoami,
+        people.usage,
+        people.share,
     ):
         app.command()(command)
     for action, description in pool.ADMIN_ACTIONS.items():
         app.command(action, help=description)(pool.administer)
+    app.add_typer(tokens.token, name="token")
     extras.add_commands(app, asked_for)
     return app
 

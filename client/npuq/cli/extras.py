@@ -13,7 +13,6 @@ _COMMANDS = {
     "up": ("local", "npuq_worker", "Start a whole pool on this machine."),
     "python": ("local", "npuq_worker", "Run Python with the emulated NPU in it."),
     "serve": ("service", "npuq_service", "Serve the API and the pages of a team's pool."),
-    "token": ("service", "npuq_service", "Create, list and revoke tokens."),
     "worker": ("worker", "npuq_worker", "Offer this host's devices to a pool."),
     "doctor": ("worker", "npuq_worker", "Check that this host can run jobs."),
 }
@@ -28,11 +27,12 @@ _MODULES = {
 def add_commands(app: typer.Typer, asked_for: str) -> None:
     for name, (extra, package, description) in _COMMANDS.items():
         command = load(f"{package}.commands.{name}:{name}", extra, name) if name == asked_for else lambda: None
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            settings = {"ignore_unknown_options": True, "allow_interspersed_args": False} if name == "python" else {}
-            app.command(name, short_help=description, context_settings=settings)(command)
+        settings = {"ignore_unknown_options": True, "allow_interspersed_args": False} if name == "python" else {}
+        app.command(name, short_help=description, context_settings=settings)(command)
+
+
+def missing(extra: str) -> str | None:
+    return next((module for module in _MODULES[extra] if not find_spec(module)), None)
 
 
 def load(target: str, extra: str, command: str) -> Any:
@@ -41,10 +41,9 @@ def load(target: str, extra: str, command: str) -> Any:
             f"`npuq {command}` needs Linux. Here, start a pool with Docker Compose (see docs/deploy.md) "
             "and use `npuq submit`."
         )
-    missing = [module for module in _MODULES[extra] if not find_spec(module)]
-    if missing:
+    if module := missing(extra):
         raise InvalidJob(
-            f"`npuq {command}` needs the `{extra}` extra ({missing[0]} is not installed). "
+            f"`npuq {command}` needs the `{extra}` extra ({module} is not installed). "
             f"Install npuq[{extra}]; in a checkout, `pip install '.[{extra}]'`."
         )
     return pkgutil.resolve_name(target)

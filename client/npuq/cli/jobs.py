@@ -16,6 +16,7 @@ from npuq.errors import InvalidJob, NotFound
 from npuq.exit_codes import exit_code
 from npuq.formatting import harmless
 from npuq.job import Job
+from npuq.models.job import Result
 from npuq.models.outcome import Verdict
 from npuq.params import parse_assignments
 from npuq.report import report
@@ -79,16 +80,42 @@ def logs(id: Id, follow: Annotated[bool, Option("-f", "--follow", help="Go on un
         print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
 
 
-def cancel(id: JobOrSweep, as_json: AsJson = False) -> None:
-    """End a job or a sweep, and wait until it has."""
-    found = _named(id)
-    for job in reversed(found):  # The waiting ones first, or each would start in its turn.
-        job.cancel()
-    results = [job.result() for job in found]
+def cancel(
+    id: Annotated[list[str] | None, Argument(help="The ids of jobs or of sweeps.")] = None,
+    user: Annotated[str | None, Option(help="All of this user's unfinished jobs.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """End jobs or sweeps, and wait until they have."""
+    if not (id or user):
+        raise InvalidJob("Say what to cancel: ids, or --user NAME.")
+    found = {job.id: job for each in id or [] for job in _named(each)}
+    # In the order in which a job passes through them, so that none slips between two lists.
+    for state in ("queued", "compiling", "running", "queued") if user else ():
+        found |= {job.id: job for job in Client().jobs(user=user, state=state, limit=sys.maxsize)}
+    results = _end(list(found.values()))
     if as_json:
-        print_json(results[0] if results[0].id == id else results)
+        print_json(results[0] if id == list(found) and len(found) == 1 and not user else results)
     else:
-        say("\n".join(f"Job {result.id} ended as {result.verdict}." for result in results))
+        say("\n".join(f"Job {each.id} ended as {each.verdict}." for each in results) or f"{user} has no job to cancel.")
+
+
+def delete(id: Annotated[list[str], Argument(help="The ids of jobs or of sweeps.")]) -> None:
+    """Remove jobs for good, with their files, logs and artifacts. One that has not ended is cancelled first."""
+    found = list({job.id: job for each in id for job in _named(each)}.values())
+    _end(found)
+    for job in found:
+        job._transport.request("DELETE", job._route)
+        say(f"Deleted job {job.id}.")
+    for sweep in {job.snapshot.sweep for job in found if job.snapshot.sweep}:
+        if Client().jobs(sweep=sweep, limit=1):
+            say(f"The rest of sweep {sweep} has the same files. `npuq delete {sweep}` removes it too.")
+
+
+def _end(found: list[Job]) -> list[Result]:
+    # The waiting ones first, or each would start in its turn.
+    for job in sorted(found, key=lambda job: job.snapshot.state == "queued")[::-1]:
+        job.cancel()
+    return [job.result() for job in found]
 
 
 def _named(id: str) -> list[Job]:

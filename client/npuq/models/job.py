@@ -37,6 +37,8 @@ class Result(Outcome):
     point: dict[str, JsonValue] = {}
     """Those of the parameters that came from a sweep's `points`."""
     labels: dict[str, str] = {}
+    abridged: bool = False
+    """In a list, whether long parameters and options were cut. The job's own document has them whole."""
     state: str = "queued"
     """`queued`, `compiling`, `running` or `done`."""
     waiting: Waiting | None = None

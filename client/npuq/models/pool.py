@@ -1,8 +1,14 @@
-"""The pool's workers and their devices."""
+"""The pool's workers, devices, tokens and users."""
 
 from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from npuq.models.base import Document
+from npuq.models.request import Request
+
+Role = Literal["user", "admin", "read-only"]
 
 
 class Device(Document):
@@ -46,3 +52,65 @@ class Worker(Document):
 
 class WorkerList(Document):
     workers: list[Worker]
+
+
+class Token(Document):
+    id: str
+    """To revoke it by. It is no secret."""
+    name: str
+    """The user's."""
+    role: str
+    """`user`, `admin` or `read-only`."""
+    created: datetime
+    expires: datetime | None = None
+    last_used: datetime | None = None
+    """To the minute."""
+
+
+class TokenList(Document):
+    tokens: list[Token]
+
+
+class TokenRequest(Request):
+    name: str
+    role: Role = "user"
+    expires_in: Annotated[float, Field(gt=0, le=1e10)] | None = None
+    """Seconds."""
+
+
+class NewToken(Token):
+    secret: str
+    """It cannot be shown again."""
+
+
+class Caller(Document):
+    user: str
+    role: str
+    token: str | None = None
+    """Its id."""
+    expires: datetime | None = None
+
+
+class Share(Request):
+    """What is not given stays as it is."""
+
+    weight: Annotated[float, Field(ge=0.001, le=1000)] | None = None
+    """Under contention, a user of weight 2 gets twice the device time of one of weight 1."""
+    max_running: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    """0 lifts the cap."""
+
+
+class UserUsage(Document):
+    user: str
+    jobs: int
+    """That ended in the span."""
+    seconds: dict[str, float]
+    """In the span, on `npu`, `emulator` and `compiler` slots."""
+    running: int
+    waiting: int
+    weight: float = 1
+    max_running: int | None = None
+
+
+class UsageList(Document):
+    users: list[UserUsage]

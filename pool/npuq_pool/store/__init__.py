@@ -11,6 +11,7 @@ from npuq_pool.store.leases import Leases
 from npuq_pool.store.pool import Pool
 from npuq_pool.store.statistics import Statistics, read_statistics
 from npuq_pool.store.tokens import Tokens
+from npuq_pool.store.users import Users
 
 
 class Store:
@@ -23,6 +24,7 @@ class Store:
         self.jobs = Jobs(self._connection, self.pool, settings)
         self.leases = Leases(self._connection, settings)
         self.tokens = Tokens(self._connection)
+        self.users = Users(self._connection)
         self.housekeeping = Housekeeping(self._connection, settings)
 
     def check(self) -> None:

@@ -95,6 +95,8 @@ class Connection:
         given = json.dumps({name: value for name, value in arguments.items() if value is not None}, ensure_ascii=False)
         client = self._bulk_client if sum(map(len, blobs)) > MIB else self._client
         with self.client():
+            if client is self._bulk_client:  # One that was dropped while idle would take its long timeout to show it.
+                client.connection_pool.disconnect(inuse_connections=False)
             return self._scripts[name](args=[given.encode(errors="replace"), *blobs], client=client)
 
     def check(self) -> None:

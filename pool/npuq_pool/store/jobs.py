@@ -13,7 +13,7 @@ from typing import Any
 from npuq.comparison import is_baseline_for, same_chip
 from npuq.models.job import Event, JobPage, Result, Waiting
 from npuq.models.request import File, Options, Submission, SweepSubmission
-from npuq_pool.errors import Missing, Rejected
+from npuq_pool.errors import Conflict, Missing, Rejected
 from npuq_pool.plan import JobSpec
 from npuq_pool.routing import refusal
 from npuq_pool.settings import Settings
@@ -21,7 +21,17 @@ from npuq_pool.store import submitting
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection, key
 from npuq_pool.store.pool import Pool
-from npuq_pool.store.records import Record, label_tag, make_result, path_tag, series_tag, unpack_event
+from npuq_pool.store.records import (
+    BRIEF_BYTES,
+    PIECE_CHARACTERS,
+    Record,
+    abridged,
+    label_tag,
+    make_result,
+    path_tag,
+    series_tag,
+    unpack_event,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +46,7 @@ class Feed:
     waiting: Waiting | None
     """Set while the job is queued. It changes with no event."""
     has_more: bool
+    is_done: bool
 
 
 def _no_job(job_id: str) -> Missing:
@@ -69,6 +80,13 @@ class Jobs:
         """A started job keeps its state until its processes are dead. A finished one is left as it is."""
         return self._found(job_id, self._connection.run("cancel", id=job_id, summary=f"Cancelled by {by}."))
 
+    def delete(self, job_id: str) -> None:
+        if not (state := self._connection.run("delete", id=job_id)):
+            raise _no_job(job_id)
+        if state != b"done":
+            raise Conflict(f"Job {job_id} is still {state.decode()}. Cancel it first.")
+        logger.info("job deleted", extra={"job": job_id})
+
     def list(
         self,
         *,
@@ -89,7 +107,7 @@ class Jobs:
         tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
         if user and verdict:
             tags[:2] = ["/".join(tags[:2])]
-        return self._list([*tags, *map(label_tag, label)], limit, cursor)
+        return self._list([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep)
 
     def baseline(self, job_id: str, label: str) -> Result:
         """The newest earlier job that passed with that label, on the same file, kind of device and shapes.
@@ -112,36 +130,36 @@ class Jobs:
                 return next((each for each in found if same_chip(each, job)), found[0])
         raise Missing(f"No earlier job with the label {label[:400]} passed on this file, device and shapes.")
 
-    def _list(self, tags: builtins.list[str], limit: int, cursor: str | None) -> JobPage:
+    def _list(self, tags: builtins.list[str], limit: int, cursor: str | None, is_brief: bool = False) -> JobPage:
         jobs: builtins.list[Result] = []
         position = int(cursor) if cursor else None
         while True:  # the script bounds its own work, so as not to hold Redis up
             views, position = self._connection.run(
-                "list", tags=tags or ["all"], limit=limit - len(jobs), start=position
+                "list", tags=tags or ["all"], limit=limit - len(jobs), start=position, is_brief=is_brief
             )
-            jobs += map(self._result, views)
+            jobs += [self._result(view, is_brief) for view in views]
             if position is None or len(jobs) == limit:
                 return JobPage(jobs=jobs, next=None if position is None else str(position))
 
     def waiting(self, limit: int = 50) -> tuple[builtins.list[Result], int]:
         """The first waiting jobs, in about the order in which they will start, and how many wait in all."""
         views, total = self._connection.run("waiting", limit=limit)
-        jobs = [self._result(view) for view in views]
+        jobs = [self._result(view, is_brief=True) for view in views]
         return sorted(jobs, key=lambda job: (job.waiting and job.waiting.place) or 0), total
 
     def events(self, job_id: str, after: int = 0, limit: int = 64) -> Feed:
         """The events whose ids are above `after`. It does not wait for any: see `changes`."""
         after = min(max(after, 0), 2**31)
-        reply = self._connection.run("events", id=job_id, after=after, limit=limit)
+        reply = self._connection.run("events", id=job_id, after=after, limit=limit, bytes=PIECE_CHARACTERS)
         if not reply:
             raise _no_job(job_id)
-        stored, total, view = reply
+        stored, total, state, view = reply
         events = list(enumerate(map(unpack_event, stored), start=after + 1))
         job = self._result(view) if view else None
         has_more = after + len(stored) < total
         if job and job.state == "done" and not has_more:
             events.append((total + 1, Event(type="done", job=job)))
-        return Feed(events, job.waiting if job else None, has_more)
+        return Feed(events, job.waiting if job else None, has_more, state == b"done")
 
     def changes(self) -> Iterator[tuple[str, bool] | None]:
         """Block, and yield the id of each job that has new events, and whether it is done.
@@ -159,6 +177,18 @@ class Jobs:
         if not exists:
             raise _no_job(job_id)
         return "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log"), len(stored)
+
+    def log_pieces(self, job_id: str) -> Iterator[str]:
+        """The same text, with no more than a piece of it in memory. A missing job raises at once."""
+
+        def pieces(feed: Feed) -> Iterator[str]:
+            while True:
+                yield "".join(event.text or "" for _, event in feed.events if event.type == "log")
+                if not feed.has_more:
+                    return
+                feed = self.events(job_id, feed.events[-1][0])
+
+        return pieces(self.events(job_id))
 
     def artifact(self, job_id: str, name: str) -> bytes:
         with self._connection.client() as client:
@@ -203,8 +233,11 @@ class Jobs:
             raise _no_job(job_id)
         return self._result(view)
 
-    def _result(self, view: Any) -> Result:
+    def _result(self, view: Any, is_brief: bool = False) -> Result:
         stored, spec, outcome, place = view
         record = Record.model_validate_json(stored)
         waiting = Waiting(place=place, reason=self._pool.why_waiting(record)) if place else None
-        return make_result(record, JobSpec.model_validate_json(spec), outcome, waiting)
+        asked = JobSpec.model_validate_json(spec)
+        return make_result(
+            record, (abridged(asked) if is_brief and len(spec) > BRIEF_BYTES else asked), outcome, waiting
+        )

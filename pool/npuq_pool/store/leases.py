@@ -4,7 +4,7 @@ import secrets
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
@@ -14,7 +14,7 @@ from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection
 from npuq_pool.store.records import Record, pack_event, pack_outcome
-from npuq_pool.store.statistics import WAIT_BUCKETS
+from npuq_pool.store.statistics import WAIT_BUCKETS, counts_of
 
 Resource = Literal["npu", "emulator", "compiler"]
 Why = Literal["sanitized", "rehearsed", "failed", "interrupted"]
@@ -80,7 +80,17 @@ class Leases:
 
         An unwilling slot is not woken again. Another is woken in its place, in case a job was meant for this one.
         """
-        reply = self._connection.run(
+        if not (reply := self._ask(claimant, token, is_willing=is_willing)):
+            return None
+        record, spec = Record.model_validate_json(reply[0]), JobSpec.model_validate_json(reply[1])
+        return Lease(record.id, token, record.user, record.route, spec, reply[2], record.sanitized)
+
+    def offer(self, claimant: Claimant, token: str, *, is_willing: bool = True) -> bool:
+        """As `claim`, but where there is a job, the slot is only sent its wake-up. Returns whether it was."""
+        return bool(self._ask(claimant, token, is_willing=is_willing, only_offers=True))
+
+    def _ask(self, claimant: Claimant, token: str, **manner: bool) -> Any:
+        return self._connection.run(
             "claim",
             lease={
                 "slot": f"{claimant.worker}/{claimant.slot}",
@@ -89,13 +99,9 @@ class Leases:
                 "length": round(self._settings.lease_seconds * 1000),
             },
             wakeup={"lanes": claimant.lanes, **asdict(claimant.wakeup)},
-            is_willing=is_willing,
             wait_buckets=WAIT_BUCKETS,
+            **manner,
         )
-        if not reply:
-            return None
-        record, spec = Record.model_validate_json(reply[0]), JobSpec.model_validate_json(reply[1])
-        return Lease(record.id, token, record.user, record.route, spec, reply[2], record.sanitized)
 
     def renew(
         self, lease: Lease, events: Sequence[Event] = (), sent: int = 0, outcome: Outcome | None = None
@@ -126,6 +132,7 @@ class Leases:
                 sent=sent,
                 verdict=str(outcome.verdict),
                 artifacts=list(artifacts),
+                counts=counts_of(outcome),
                 tag=family and f"device:{family}",
             )
         )

@@ -37,7 +37,15 @@ class Pool:
         """A worker that still runs joins again. A device returns on `resume`, or when its worker restarts."""
         self._administer("forget", worker, device)
 
-    def advertise(self, worker: Worker, instance: str, online_for: float, *, is_joining: bool = False) -> set[str]:
+    def advertise(
+        self,
+        worker: Worker,
+        instance: str,
+        online_for: float,
+        *,
+        is_joining: bool = False,
+        forget_after: float | None = None,
+    ) -> set[str]:
         """Say what a worker has. Returns the names of its devices that are drained.
 
         `instance` tells apart workers of one name: the last to join has it, and the other gets `Conflict`.
@@ -56,6 +64,7 @@ class Pool:
             routes=json.dumps(routes),
             online_for=round(online_for * 1000),
             is_joining=is_joining,
+            forget_after=forget_after and round(forget_after * 1000),
             max_attempts=self._settings.max_attempts,
         )
         self._obstacles.clear()

@@ -1,6 +1,7 @@
 """The stored forms of a job, and the job document made from them."""
 
 import hashlib
+import itertools
 import json
 import zlib
 from datetime import datetime, timezone
@@ -9,8 +10,15 @@ from pydantic import BaseModel, Json, JsonValue
 
 from npuq.models.job import Event, Result, Waiting
 from npuq.models.outcome import Finding, Outcome
+from npuq.params import format_value
 from npuq_base.findings import Code
 from npuq_pool.plan import JobSpec
+
+BRIEF_BYTES = 4096
+"""A longer spec is abridged in lists, so that one user's data does not weigh on everyone's."""
+PIECE_CHARACTERS = 16_384
+"""The most in one event of a log, and so about what each of its readers holds."""
+_BRIEF_VALUE, _BRIEF_NAMES = 100, 12
 
 
 class Record(BaseModel):
@@ -34,6 +42,20 @@ class Record(BaseModel):
     lost_log: bool = False
     lost_artifacts: bool = False
     output_expired: bool = False
+
+
+def abridged(spec: JobSpec) -> JobSpec:
+    """A long value becomes the text that it starts with."""
+
+    def cut(values: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        texts = {name: format_value(values[name]) for name in itertools.islice(values, _BRIEF_NAMES)}
+        return {
+            name[:_BRIEF_VALUE]: values[name] if len(text) <= _BRIEF_VALUE else f"{text[:_BRIEF_VALUE]}…"
+            for name, text in texts.items()
+        }
+
+    changes = {name: cut(getattr(spec, name)) for name in ("params", "point", "options")}
+    return spec.model_copy(update=changes | {"abridged": True})
 
 
 def path_tag(path: str) -> str:

@@ -12,7 +12,7 @@ from npuq_pool.plan import JobSpec, new_id, plan
 from npuq_pool.routing import EMULATOR, route_for, with_edition
 from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import pack
-from npuq_pool.store.records import label_tag, labels, path_tag, series_tag
+from npuq_pool.store.records import BRIEF_BYTES, abridged, label_tag, labels, path_tag, series_tag
 
 _IDEMPOTENCY_SECONDS = 24 * 3600
 _LONGEST_QUEUE_TIMEOUT = 1e9
@@ -30,8 +30,11 @@ def prepare(
     job = {"user": user, "bundle": _digest(bundle), "priority": options.priority}
     if options.queue_timeout:
         job["queue_timeout"] = round(min(options.queue_timeout, _LONGEST_QUEUE_TIMEOUT) * 1000)
+    stored = {new_id(): spec.model_dump_json(exclude_defaults=True).encode() for spec in specs}
+    large = {id: spec for id, spec in zip(stored, specs, strict=True) if len(stored[id]) > BRIEF_BYTES}
     arguments = {
-        "ids": [new_id() for _ in specs],
+        "ids": list(stored),
+        "briefs": {id: abridged(spec).model_dump_json(exclude_defaults=True) for id, spec in large.items()},
         "job": job,
         "series": [series_tag(spec.path, spec.params) for spec in specs if spec.labels],
         "with_npu": _route(specs[0], knows_npu=True),
@@ -47,7 +50,7 @@ def prepare(
             "fingerprint": _digest(f"{job['bundle']}{request}".encode())[:16],
             "seconds": _IDEMPOTENCY_SECONDS,
         }
-    return [bundle, *(spec.model_dump_json(exclude_defaults=True).encode() for spec in specs)], arguments
+    return [bundle, *stored.values()], arguments
 
 
 def _route(spec: JobSpec, knows_npu: bool) -> dict[str, object]:

@@ -1,28 +1,25 @@
 """Who is calling, and what they may do. Every route needs a token unless it is marked `public`."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from flask import current_app, g, request
-from pydantic import BaseModel
 from werkzeug.exceptions import Forbidden, Unauthorized
 
 from npuq.models.job import Result
+from npuq.models.pool import Caller
 from npuq_service.api.context import service
 
 View = TypeVar("View", bound=Callable[..., Any])
 
 SAFE_METHODS = ("GET", "HEAD")
+_HARMLESS = (None, "signin.sign_out")
 _public_views: set[Callable[..., Any]] = set()
 
 
-class Caller(BaseModel):
-    user: str
-    role: Literal["user", "admin"]
-
-    def may_cancel(self, job: Result) -> bool:
-        return self.role == "admin" or self.user == job.user
+def may_change(who: Caller, job: Result) -> bool:
+    return who.role == "admin" or (who.role == "user" and who.user == job.user)
 
 
 def public(view: View) -> View:
@@ -58,6 +55,8 @@ def secret() -> str:
 def authenticate() -> None:
     if request.endpoint is None or not is_public(request.endpoint):
         g.caller = identify(secret())
+        if g.caller.role == "read-only" and request.method not in SAFE_METHODS and request.endpoint not in _HARMLESS:
+            raise Forbidden("This token is read-only.")
 
 
 def identify(token: str) -> Caller:
@@ -65,9 +64,11 @@ def identify(token: str) -> Caller:
     if not token:
         raise Unauthorized("This needs a token, as `Authorization: Bearer TOKEN`. `npuq login URL` saves one.")
     found = service.store.tokens.authenticate(token)
+    if not found and (expired := service.store.tokens.find(token)):
+        raise Unauthorized(f"The token expired on {expired.expires:%Y-%m-%d at %H:%M} UTC. Ask an admin for a new one.")
     if not found:
         raise Unauthorized("The token is not known here, or was revoked. `npuq token create NAME` makes a new one.")
-    return Caller(user=found.name, role=found.role)
+    return Caller(user=found.name, role=found.role, token=found.id, expires=found.expires)
 
 
 def caller() -> Caller:
@@ -80,8 +81,12 @@ def require_admin() -> None:
         raise Forbidden(f"Only an admin may do that, and {caller().user} is not one.")
 
 
-def cancel_as_caller(job_id: str) -> Result:
+def require_own(job_id: str, verb: str) -> Result:
     job = service.store.jobs.get(job_id)
-    if not caller().may_cancel(job):
-        raise Forbidden(f"Job {job.id} is {job.user}'s. Only they or an admin may cancel it.")
-    return service.store.jobs.cancel(job_id, by=caller().user)
+    if not may_change(caller(), job):
+        raise Forbidden(f"Job {job.id} is {job.user}'s. Only they or an admin may {verb} it.")
+    return job
+
+
+def cancel_as_caller(job_id: str) -> Result:
+    return service.store.jobs.cancel(require_own(job_id, "cancel").id, by=caller().user)

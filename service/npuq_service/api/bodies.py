@@ -9,12 +9,12 @@ from pydantic_core import from_json, to_json
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, UnprocessableEntity
 
 from npuq.formatting import size
-from npuq.models.request import MAX_DESCRIPTION_BYTES, MAX_PATH_BYTES, Submission, explain
+from npuq.models.request import MAX_DESCRIPTION_BYTES, MAX_PATH_BYTES, Request, Submission, explain
 from npuq.params import parse_value
 from npuq_pool.settings import Settings
 from npuq_service.api.context import service
 
-AnySubmission = TypeVar("AnySubmission", bound=Submission)
+Body = TypeVar("Body", bound=Request)
 
 
 def max_body_bytes(settings: Settings) -> int:
@@ -31,7 +31,7 @@ def request_too_large() -> RequestEntityTooLarge:
     )
 
 
-def read_json(model: type[AnySubmission]) -> AnySubmission:
+def read_json(model: type[Body]) -> Body:
     body = request.get_data(cache=False)
     if len(body) == request.max_content_length:  # A body that states no length is cut there.
         raise request_too_large()
@@ -65,7 +65,7 @@ def uploaded_files() -> list[dict[str, Any]]:
     return [{"path": part.filename, "content": part.read()} for part in request.files.getlist("file") if part]
 
 
-def validate(model: type[AnySubmission], document: dict[str, Any]) -> AnySubmission:
+def validate(model: type[Body], document: dict[str, Any]) -> Body:
     # Checking each of a million items would take long, so sizes come first.
     files = document.get("files")
     if isinstance(files, list) and len(files) > service.settings.max_bundle_files:

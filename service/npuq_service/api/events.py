@@ -39,7 +39,7 @@ def stream_events(id: str, query: After) -> Response:
     waiter = waiters.join(id, wants_output=True)
     try:
         feed = service.store.jobs.events(id, after)
-        if not _ends(feed):
+        if not feed.is_done:
             waiters.require_place(waiter)
     except BaseException:
         waiters.leave(waiter)

@@ -76,7 +76,10 @@ def submit_sweep() -> JobPage:
 @routes.get("/jobs")
 @Operation(JobPage)
 def list_jobs(query: Filters) -> JobPage:
-    """List the jobs that pass every filter, newest first."""
+    """List the jobs that pass every filter, newest first.
+
+    Except in a sweep's own list, a job with over 4 KiB of parameters and options has them cut, and says `abridged`.
+    """
     page = service.store.jobs.list(**dict(query))
     return JobPage(jobs=[with_url(job) for job in page.jobs], next=page.next)
 
@@ -102,7 +105,7 @@ def get_results(query: Several) -> JobPage:
     With `wait`, the reply comes as soon as there is one.
     """
     for _ in _changes(query.id, query.wait):
-        if jobs := service.store.jobs.results(query.id):
+        if (jobs := service.store.jobs.results(query.id)) or not query.id:
             break
     return JobPage(jobs=[with_url(job) for job in jobs])
 
@@ -124,13 +127,25 @@ def _changes(ids: list[str], seconds: float) -> Iterator[None]:
 
 
 @routes.post("/jobs/<id>/cancel")
-@Operation(Result, problems=[403])
+@Operation(Result)
 def cancel_job(id: str) -> Result:
     """Cancel a job of your own, or as an admin anyone's.
 
     A job that has started is done once its processes are dead. One that has ended keeps its verdict.
     """
     return with_url(access.cancel_as_caller(id))
+
+
+@routes.delete("/jobs/<id>")
+@Operation(Result, problems=[409])
+def delete_job(id: str) -> Result:
+    """Remove a finished job of your own, or as an admin anyone's, with its files, log and artifacts.
+
+    The reply is the job as it was. Another job that was submitted with the very same files keeps them.
+    """
+    job = access.require_own(id, "delete")
+    service.store.jobs.delete(id)
+    return job
 
 
 @routes.post("/jobs/<id>/baseline")
@@ -147,8 +162,7 @@ def find_baseline(id: str, query: Baseline) -> Result:
 @Operation("text/plain")
 def get_log(id: str) -> Response:
     """Read a job's output so far."""
-    text, _ = service.store.jobs.log(id)
-    return Response(text, mimetype="text/plain")
+    return Response(service.store.jobs.log_pieces(id), mimetype="text/plain")
 
 
 @routes.get("/jobs/<id>/artifacts/<anything:name>")

@@ -8,8 +8,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from npuq import __version__
 from npuq.models.outcome import Verdict
 from npuq_pool.routing import routes_of
+from npuq_pool.store.statistics import Histogram
 from npuq_service.api.context import service
 from npuq_service.api.operations import Operation
 
@@ -37,14 +39,19 @@ class _Collector:
         )
         depths = dict.fromkeys(served, 0) | pool.depths
         stored = {"unfinished": pool.unfinished_bytes, "finished": pool.finished_bytes}
-        waits = [(floatToGoString(bound), count) for bound, count in pool.wait_buckets]  # type: ignore[no-untyped-call]
+        versions = Counter(worker.version or "first" for worker in workers if worker.online)
 
         yield CounterMetricFamily("npuq_jobs_submitted", "Jobs accepted.", pool.submitted)
         yield _counters("npuq_verdicts", "Jobs finished.", ["verdict"], verdicts)
         yield CounterMetricFamily("npuq_lost_leases", "Leases that a worker failed to renew.", pool.lost_leases)
         yield _gauges("npuq_jobs", "Jobs now stored.", ["state"], pool.states)
         yield _gauges("npuq_queue_depth", "Jobs that wait, by the devices that fit them.", ["route"], depths)
-        yield HistogramMetricFamily("npuq_queue_wait_seconds", "Time waited for a device.", waits, pool.wait_seconds)
+        yield _histogram("npuq_queue_wait_seconds", "Time waited for a device.", pool.waits)
+        yield _histogram("npuq_job_run_seconds", "Time that a job's last attempt took.", pool.runs)
+        yield _histogram("npuq_job_compile_seconds", "The part of that spent on building kernels.", pool.compiles)
+        yield _counters("npuq_build_cache", "Kernels, by what the build cache gave.", ["result"], pool.builds)
+        yield _gauges("npuq_build_info", "This service's version.", ["version"], {__version__: 1})
+        yield _gauges("npuq_workers", "Workers that are online.", ["version"], versions)
         yield _counters("npuq_device_busy_seconds", "Time spent on jobs.", ["worker", "device"], pool.busy_seconds)
         yield _counters("npuq_user_device_seconds", "Time that users' jobs took.", ["user", "kind"], user_seconds)
         yield _gauges("npuq_devices", "Devices that the pool knows.", ["kind", "state"], devices)
@@ -53,6 +60,11 @@ class _Collector:
 
 
 _Samples = Mapping[str, float] | Mapping[tuple[str, str], float]
+
+
+def _histogram(name: str, meaning: str, of: Histogram) -> Metric:
+    buckets = [(floatToGoString(bound), count) for bound, count in of.buckets]  # type: ignore[no-untyped-call]
+    return HistogramMetricFamily(name, meaning, buckets, of.seconds)
 
 
 def _counters(name: str, meaning: str, labels: Sequence[str], samples: _Samples) -> Metric:

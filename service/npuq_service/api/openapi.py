@@ -46,8 +46,8 @@ class _Document:
         for rule in current_app.url_map.iter_rules():
             if operation := getattr(current_app.view_functions[rule.endpoint], "operation", None):
                 path = re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule.rule)
-                method = "post" if "POST" in (rule.methods or ()) else "get"
-                paths.setdefault(path, {})[method] = self._describe(rule, operation)
+                [method] = set(rule.methods or ()) - {"HEAD"}
+                paths.setdefault(path, {})[method.lower()] = self._describe(rule, operation)
         self._refer(Event)
         _, schemas = models_json_schema(list(self._models.items()), ref_template="#/components/schemas/{model}")
         return {
@@ -93,6 +93,7 @@ class _Document:
         }
         statuses = [422, 503, *operation.problems]
         statuses += [] if is_public(rule.endpoint) else [401]
+        statuses += [] if "GET" in (rule.methods or ()) else [403]
         statuses += [404] if rule.arguments else []
         statuses += [400, 413] if operation.body else []
         contents |= {status: {problems.MEDIA_TYPE: self._refer(problems.Problem)} for status in statuses}

@@ -38,13 +38,6 @@ def get_health() -> Health:
     return Health(status="ok")
 
 
-@routes.get("/api/v1/me")
-@Operation(access.Caller)
-def get_caller() -> access.Caller:
-    """Say whose token this is."""
-    return access.caller()
-
-
 @routes.get("/api/v1/limits")
 @Operation(Limits)
 def get_limits() -> Limits:
@@ -60,21 +53,21 @@ def list_workers() -> WorkerList:
 
 
 @routes.post("/api/v1/workers/<name>/drain")
-@Operation(WorkerList, problems=[403])
+@Operation(WorkerList)
 def drain_worker(name: str, query: OneDevice) -> WorkerList:
     """Let a worker or device finish its job, and give it no more. For admins."""
     return _administer(service.store.pool.drain, name, query.device)
 
 
 @routes.post("/api/v1/workers/<name>/resume")
-@Operation(WorkerList, problems=[403])
+@Operation(WorkerList)
 def resume_worker(name: str, query: OneDevice) -> WorkerList:
     """Give a drained worker or device jobs again. For admins."""
     return _administer(service.store.pool.resume, name, query.device)
 
 
 @routes.post("/api/v1/workers/<name>/forget")
-@Operation(WorkerList, problems=[403])
+@Operation(WorkerList)
 def forget_worker(name: str, query: OneDevice) -> WorkerList:
     """Remove a worker or device from the pool. For admins."""
     return _administer(service.store.pool.forget, name, query.device)

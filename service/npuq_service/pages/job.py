@@ -38,7 +38,7 @@ def show(id: str) -> str:
         "job/page.html",
         job=job,
         findings=findings,
-        may_cancel=access.caller().may_cancel(job),
+        may_cancel=access.may_change(access.caller(), job),
         file_names=list(files),
         source=source,
         generated_names=generated_names,

@@ -34,7 +34,9 @@ def sign_in() -> ResponseReturnValue:
     try:
         access.identify(token)
     except Unauthorized:
-        return render_template("signin.html", next=wanted, error="That token is not known here, or was revoked."), 401
+        return render_template(
+            "signin.html", next=wanted, error="That token is not known here, has expired, or was revoked."
+        ), 401
     response = redirect(wanted if _OWN_PAGE.fullmatch(wanted) else url_for("lists.jobs"), 303)
     is_secure = request.is_secure or public_url().startswith("https:")
     # Lax, not Strict: a job's link, followed from a chat, should open the job.

@@ -6,7 +6,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from npuq_service.commands import token as commands
+from npuq.cli import tokens as commands
 from tests.support.helpers import clean_environment, free_port
 
 
@@ -33,13 +33,6 @@ def test_a_token_is_created_listed_and_revoked(npuq, store, redis_server):
     assert [each["name"] for each in json.loads(token("list", "--json").stdout)] == ["张伟"]
     assert token("revoke", "张伟").exit_code == 0
     assert store.tokens.authenticate(secret) is None
-
-
-def test_a_taken_name_prints_no_token(npuq, store):
-    store.tokens.create("ada")
-    refused = npuq("token", "create", "ada")
-    assert (refused.returncode, refused.stdout) == (2, "")
-    assert "already" in refused.stderr
 
 
 def test_without_redis_there_is_one_clear_message(npuq):

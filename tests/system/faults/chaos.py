@@ -17,6 +17,7 @@ import redis
 from npuq import Client
 from npuq_pool.settings import MIB, Settings
 from npuq_pool.store import Store
+from tests.support.disks import SmallDisk
 from tests.support.helpers import clean_environment, free_port, wait_until
 from tests.support.worker_fixtures import WorkerProcess
 
@@ -32,6 +33,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._open = set()
         self._loses_replies = False
+        self._silenced = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, seconds):
@@ -40,6 +42,10 @@ class Proxy:
         time.sleep(seconds)
         self._break(*self._open)
         self._loses_replies = False
+
+    def drop_in_silence(self):
+        """The open connections stay open, and carry nothing any more. New ones work."""
+        self._silenced |= self._open
 
     def close(self):
         self._break(self._listener, *self._open)
@@ -62,7 +68,8 @@ class Proxy:
     def _pump(self, source, sink, is_lost):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and not is_lost():
-                sink.sendall(data)
+                if source not in self._silenced:
+                    sink.sendall(data)
         self._break(source, sink)
 
     def _break(self, *sockets):
@@ -80,12 +87,14 @@ class Team:
         self._mark, self._port = secrets.token_hex(8), free_port()
         self._to_redis, self._to_service = Proxy(server.port), Proxy(self._port)
         url = server.url.replace(f":{server.port}/", f":{self._to_redis.port}/")
-        settings = {"redis_url": url, "lease_seconds": LEASE_SECONDS, "max_attempts": 100}
+        settings = {"redis_url": url, "lease_seconds": LEASE_SECONDS, "max_attempts": 100, "probe_seconds": 1}
         self._environment = clean_environment(home=folder, port=self._port, **settings) | {"TEAM": self._mark}
         self.workers = [
             WorkerProcess(folder, name=name, variables={"TEAM": self._mark, "DEVICE": name}, **settings)
             for name in (f"worker{number}" for number in range(workers))
         ]
+        for worker in self.workers:
+            worker.use_disk(SmallDisk(folder / f"{worker.name}-disk"))
         self._service = None
 
     def start(self):
@@ -107,6 +116,8 @@ class Team:
             process.send_signal(signal.SIGCONT)
             process.terminate()
         codes = [process.wait(120) for process in processes]
+        for worker in self.workers:
+            worker.disk.close()
         self._to_redis.close()
         self._to_service.close()
         return codes
@@ -149,13 +160,18 @@ class Team:
         time.sleep(random.uniform(1, 2))
         client.delete("ballast")
 
+    def fill_disk(self, random):
+        worker = self._busy_worker(random)
+        with worker.disk.filled():
+            time.sleep(random.uniform(1, 2))
+
     def cut_redis(self, random):
         self._to_redis.cut(random.uniform(0.2, 1))
 
     def cut_clients(self, random):
         self._to_service.cut(random.uniform(0.2, 1))
 
-    FAULTS = (kill_worker, freeze_worker, kill_service, kill_redis, fill_redis, cut_redis, cut_clients)
+    FAULTS = (kill_worker, freeze_worker, kill_service, kill_redis, fill_redis, fill_disk, cut_redis, cut_clients)
 
     def _busy_worker(self, random):
         def busy():

@@ -1,4 +1,4 @@
-"""Nothing is lost, and nothing finishes twice. NPUQ_TEST_SEED gives another order of jobs and faults."""
+"""Nothing is lost, and nothing finishes twice. NPUQ_TEST_SEED and NPUQ_TEST_JOBS vary the long run."""
 
 import os
 import time
@@ -14,6 +14,7 @@ from tests.support.helpers import wait_until
 from tests.system.faults.chaos import Team
 
 JOB = Path(__file__).with_name("job.py")
+LONG_RUN = int(os.environ.get("NPUQ_TEST_JOBS", "300"))
 ENDINGS = ["passed"] * 6 + ["mismatch", "runtime_error", "timeout", "cancelled"]
 
 
@@ -38,14 +39,17 @@ def check_log(job, streamed, result):
 
 @pytest.mark.parametrize(
     ("jobs", "workers", "rounds"),
-    [(28, 2, 1), pytest.param(300, 3, 5, marks=[pytest.mark.long, pytest.mark.timeout(1800)])],
+    [
+        (28, 2, 1),
+        pytest.param(LONG_RUN, 3 if LONG_RUN < 1000 else 8, 5, marks=[pytest.mark.long, pytest.mark.timeout(7200)]),
+    ],
 )
 def test_every_job_ends_in_one_right_verdict(tmp_path, own_redis, jobs, workers, rounds):
     random = Random(int(os.environ.get("NPUQ_TEST_SEED", "1")))
     endings = [random.choice(ENDINGS) for _ in range(jobs)]
     faults = [fault for _ in range(rounds) for fault in random.sample(Team.FAULTS, len(Team.FAULTS))]
     team, running = Team(tmp_path, own_redis, workers), {}
-    people = ThreadPoolExecutor(jobs)
+    people = ThreadPoolExecutor(min(jobs, 500))
 
     def submit(numbers, apart):
         for number in numbers:
@@ -60,9 +64,10 @@ def test_every_job_ends_in_one_right_verdict(tmp_path, own_redis, jobs, workers,
             first, *others = range(turn, jobs, len(faults))
             endings[first] = "passed"
             submit([first], apart=0)
-            submitting = people.submit(submit, others, apart=0.15)
+            submitting = people.submit(submit, others, apart=min(0.15, 3 / len(others)))
             fault(team, random)
             submitting.result()
+            wait_until(lambda: sum(not future.done() for future in running.values()) < 100, "the queue", seconds=600)
 
         for number, future in running.items():
             job, streamed, result = future.result()

@@ -38,8 +38,9 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
 
     folder = JobFolder(Path(order["folder"]))
     if order["uid"] is not None:
-        accounts.become(order["uid"], folder.home)
+        accounts.become(order["uid"], folder.home, settings.contained)
         processes.die_with_parent()
+    if settings.contained:
         # This ranks it only within its container, where a fork bomb would starve the supervisor that must end it.
         os.nice(_NICENESS)
     _limit_resources(settings)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
 _MADV_COLLAPSE = 25
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -26,6 +26,11 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def gain_no_privilege() -> None:
+    """Not even from a setuid program."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
 def own_proc_files() -> None:

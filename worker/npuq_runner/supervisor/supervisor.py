@@ -1,5 +1,6 @@
 """Takes jobs from the worker, one at a time, until the worker hangs up."""
 
+import errno
 import json
 import os
 import select
@@ -22,6 +23,8 @@ from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
 from npuq_runner.supervisor.watchdog import DiskGauge
 
 _NAMED_DROPS = 5
+_LEAST_FREE_BYTES, _LEAST_FREE_FILES = 16 * protocol.MIB, 100
+_OF_A_NAME = (errno.EEXIST, errno.EILSEQ, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOTDIR)
 
 
 def serve(settings: Settings) -> None:
@@ -50,13 +53,17 @@ def _prepare_folders(settings: Settings) -> None:
     os.umask(0o022)
     settings.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings.jobs.mkdir(exist_ok=True)
-    if settings.contained:
-        accounts.prepare_container(settings.cache)
+    if settings.has_uids:
+        accounts.prepare(settings)
 
 
 class Supervisor:
     def __init__(self, settings: Settings, worker: Channel, parent: WarmParent, plog: Plog) -> None:
         self._settings, self._worker, self._parent, self._plog = settings, worker, parent, plog
+        self._jobs, self._disk = (
+            accounts.jobs_folder(settings),
+            settings.jobs if settings.contained else settings.jobs.parent,
+        )
         self._cache_gauge = DiskGauge(settings.cache, settings.limits.cache_bytes // 16)
 
     def serve(self) -> None:
@@ -88,21 +95,45 @@ class Supervisor:
 
     def _run(self, job: dict[str, Any], pid: int) -> None:
         contents = [self._worker.receive()[1] for _ in job["files"]]
-        account = accounts.open_account(self._settings.cache, job["user"], contained=self._settings.contained)
-        with accounts.acting_as(account):
-            folder = JobFolder(Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.jobs)).resolve())
-            refusal = self._fill(folder, job, contents, account)
-            report = {"refusal": refusal} if refusal else self._monitor(folder, job, account, pid)
-            folders.remove(folder.path)
+        account = accounts.open_account(self._settings, job["user"])
+        with accounts.acting_as(account, self._jobs):
+            folder = None
+            try:
+                self._require_room(sum(map(len, contents)))
+                folder = JobFolder(Path(tempfile.mkdtemp(prefix="job-", dir=self._jobs)).resolve())
+                refusal = self._fill(folder, job, contents, account)
+                report: dict[str, Any] = {"refusal": refusal} if refusal else {}
+            except OSError as error:
+                report = {"host_trouble": f"A job's files cannot be written to {self._disk}: {error.strerror}."}
+            has_run = folder is not None and not report
+            if folder and has_run:
+                report = self._monitor(folder, job, account, pid)
+            if folder:
+                folders.remove(folder.path)
             overfull = self._cache_gauge.has_filled() or report.get("stopped_for") == "disk"
             if overfull and folders.disk_bytes(account.cache) > self._settings.limits.cache_bytes:
                 folders.clear(account.cache)
-        if refusal:
+        if not has_run:
             self._dismiss(pid)
         self._worker.send_json(protocol.EXIT, report)
 
+    def _require_room(self, size: int) -> None:
+        """A job that starts with less would fail in some way that looks like its own."""
+        needed, disk = size + min(_LEAST_FREE_BYTES, self._settings.limits.scratch_bytes // 8), os.statvfs(self._jobs)
+        if disk.f_bavail * disk.f_frsize < needed or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _trouble_after(self, folder: JobFolder) -> str | None:
+        """The disk ran out while the job was still well within what it may write."""
+        try:
+            self._require_room(0)
+        except OSError:
+            if not self._settings.contained and folders.disk_bytes(folder.path) < self._settings.limits.scratch_bytes:
+                return f"The disk of {self._disk} ran out of space during the job."
+        return None
+
     def _fill(self, folder: JobFolder, job: dict[str, Any], contents: list[bytes], account: Account) -> str | None:
-        """Returns why the files cannot be unpacked, if they cannot."""
+        """Returns why the files cannot be unpacked, if that is their own fault. The host's raises `OSError`."""
         folder.create()
         cache = account.cache / job["cache"]
         try:
@@ -115,6 +146,8 @@ class Supervisor:
             try:
                 folder.unpack(file["path"], content, executable=file["executable"])
             except (OSError, ValueError, RecursionError) as error:
+                if isinstance(error, OSError) and error.errno not in _OF_A_NAME:
+                    raise
                 return f"The file {file['path']!r} cannot be unpacked: {getattr(error, 'strerror', error)}."
         return None
 
@@ -132,6 +165,7 @@ class Supervisor:
             "status": monitor.status,
             "stopped_for": monitor.stopped_for,
             "memory_ran_out": monitor.watchdog.memory_ran_out(),
+            "host_trouble": self._trouble_after(folder),
             "place": stacks.user_location(monitor.stacks, folder.root),
             **self._send_artifacts(folder.out),
         }

@@ -40,7 +40,7 @@ class Watchdog:
         self._limits = limits
         self._ancestor = ancestor
         self._folder, self._cache = folder, account.cache
-        self._has_own_container = account.uid is not None
+        self._has_own_container = account.is_alone
         self._kills = processes.out_of_memory_kills()
         self._gauges = [DiskGauge(path.parent, limits.scratch_bytes // 16) for path in (folder, account.cache)]
         self._measured = time.monotonic()

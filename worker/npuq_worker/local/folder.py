@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 from npuq.errors import ConfigurationError
-from npuq_pool.errors import Conflict
 from npuq_pool.settings import NAME_PATTERN, local_redis_file
 from npuq_pool.store.tokens import Tokens
 
@@ -61,11 +60,7 @@ class PoolFolder:
         path = self.path / "token"
         if path.exists() and tokens.authenticate(secret := path.read_text(encoding="utf-8")):
             return secret
-        name = _user_name()
-        try:
-            secret = tokens.create(name, "admin")
-        except Conflict:  # it may be one that was made by hand, which has to go on working
-            secret = tokens.create(f"{name[:50]}-{secrets.token_hex(2)}", "admin")
+        secret = tokens.create(_user_name(), "admin")
         _write_secret(path, secret)
         return secret
 

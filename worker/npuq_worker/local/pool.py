@@ -46,7 +46,7 @@ class LocalPool:
 
         heartbeat = folder.path / "heartbeat"
         heartbeat.unlink(missing_ok=True)
-        defaults = {"sandbox": "process", "worker_name": "local", "log_format": "text"}
+        defaults = {"sandbox": "process", "worker_name": "local", "log_format": "text", "job_uids": "0"}
         given = {name: value for name, value in os.environ.items() if value or not name.startswith("NPUQ_")}
         fixed = {"redis_url": redis_url, "host": _LOOPBACK, "port": str(port), "heartbeat_file": str(heartbeat)}
         environment = _as_variables(defaults) | given | _as_variables(fixed)

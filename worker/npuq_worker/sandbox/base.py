@@ -160,10 +160,10 @@ class Sandbox(ABC):
         what = "The sandbox died." if self._ready else f"The toolchain {self.toolchain} did not load."
         return SandboxError(f"{what}\n{connection.complaints}".strip())
 
-    def _runner_arguments(self, *, jobs: str, cache: str, contained: bool) -> list[str]:
+    def _runner_arguments(self, *, jobs: str, cache: str, contained: bool, has_uids: bool) -> list[str]:
         spec = self.spec
         kind: protocol.SandboxKind = "rehearsal" if spec.kind == "npu" and not spec.device else spec.kind
-        settings = protocol.Settings(kind, self.cold, contained, Path(jobs), Path(cache), spec.limits)
+        settings = protocol.Settings(kind, self.cold, contained, has_uids, Path(jobs), Path(cache), spec.limits)
         return ["-m", "npuq_runner", settings.to_json(), str(protocol.VERSION)]
 
     def _runner_environment(self) -> dict[str, str]:

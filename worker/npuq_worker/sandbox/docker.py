@@ -31,7 +31,10 @@ class DockerSandbox(Sandbox):
         is_ascend = self.spec.kind == "npu"
         access, variables = self._host.ascend_access(self.toolchain, self.spec.device) if is_ascend else ({}, {})
         cache = Mount("/var/cache/npuq", self._host.cache_volume)
-        command = ["python3", *self._runner_arguments(jobs="/tmp", cache=cache["Target"], contained=True)]
+        command = [
+            "python3",
+            *self._runner_arguments(jobs="/tmp", cache=cache["Target"], contained=True, has_uids=True),
+        ]
         with engine_errors(f"start {self.toolchain}"):
             container = self._host.create(
                 self.toolchain,

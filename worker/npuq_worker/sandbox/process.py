@@ -1,4 +1,4 @@
-"""The process sandbox: a clean environment and limits, but no wall between a job and the worker's own user."""
+"""The process sandbox: a clean environment and limits. Only under root is there a wall: a uid for each user."""
 
 import os
 import selectors
@@ -6,10 +6,11 @@ import shutil
 import signal
 import site
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,16 +29,22 @@ _NPU_SMI_SECONDS = 60.0
 class ProcessSandbox(Sandbox):
     name = "process"
 
-    def __init__(self, spec: SandboxSpec, *, python: str = sys.executable, cache: Path | None = None) -> None:
+    def __init__(
+        self, spec: SandboxSpec, *, python: str = sys.executable, cache: Path | None = None, has_uids: bool = False
+    ) -> None:
         """Sandboxes that are given the same `cache` share each user's builds."""
         super().__init__(spec, python)
-        self._cache = (cache or cache_dir() / "builds").resolve()
+        self._cache, self._has_uids = (cache or _default_cache(has_uids)).resolve(), has_uids
 
     def _connect(self) -> Connection:
         folder = None
         try:
             folder = Path(tempfile.mkdtemp(prefix="npuq-")).resolve()
-            arguments = self._runner_arguments(jobs=str(folder), cache=str(self._cache), contained=False)
+            if self._has_uids:
+                _guard_against_renaming(folder, self._cache)
+            arguments = self._runner_arguments(
+                jobs=str(folder), cache=str(self._cache), contained=False, has_uids=self._has_uids
+            )
             return _Subprocess([self.toolchain, *arguments], self._environment(folder), folder)
         except OSError as error:
             if folder:
@@ -59,10 +66,34 @@ class ProcessSandbox(Sandbox):
         return environment
 
 
+def _default_cache(has_uids: bool) -> Path:
+    return cache_dir() / ("builds-by-uid" if has_uids else "builds")
+
+
+def obstacle_to_uids(interpreters: Iterable[str]) -> str | None:
+    """Why jobs cannot have uids of their own here."""
+    if os.geteuid() != 0:
+        return "the worker is not root"
+    needed = [Path(__file__), _default_cache(has_uids=True).parent / "any", Path(tempfile.gettempdir(), "any")]
+    for path in (*needed, *map(Path, interpreters)):
+        for folder in (*path.parents, *path.resolve().parents):
+            if folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:
+                return f"other users may not enter {folder}"
+    return None
+
+
+def _guard_against_renaming(*paths: Path) -> None:
+    """Kubernetes gives a pod's volumes mode 777, in which one job could put its own folder in the place of ours."""
+    for folder in {folder for path in paths for folder in path.parents if folder.exists()}:
+        if (mode := folder.stat().st_mode) & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+            folder.chmod(mode | stat.S_ISVTX)
+
+
 def _link_runner(folder: Path) -> Path:
     """Show another interpreter our packages, and none of their neighbours, which could shadow its own."""
     packages = folder / "packages"
     packages.mkdir()
+    packages.chmod(0o755)
     for name in ("npuq_base", "npuq_emulator", "npuq_runner"):
         spec = find_spec(name)
         assert spec

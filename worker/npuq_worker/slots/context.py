@@ -2,24 +2,27 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from npuq_pool.store import Store
+from npuq_pool.store.leases import Wakeup
 from npuq_worker.host import Host
-from npuq_worker.wakeups import Wakeups
 
 
 @dataclass(frozen=True)
 class Context:
     host: Host
     store: Store
-    wakeups: Wakeups
+    message_for: Callable[[str], Wakeup]
+    """A new Celery message, whose task gives that slot a turn."""
     versions: dict[str, dict[str, str]] = field(default_factory=dict)
     """What probes have found in each toolchain."""
     cancelled: deque[str] = field(default_factory=lambda: deque(maxlen=1024))
     """Recent cancellations in the whole pool. One can arrive before a slot has heard which job it claimed."""
     changed: threading.Event = field(default_factory=threading.Event)
     """Asks for a heartbeat now."""
+    missed_a_message: threading.Event = field(default_factory=threading.Event)
     draining: threading.Event = field(default_factory=threading.Event)
     """Finish the running jobs, and exit."""
     quitting: threading.Event = field(default_factory=threading.Event)

@@ -10,7 +10,7 @@ from npuq_pool.routing import routes_of, toolchain_needed
 from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker import sanitizer
 from npuq_worker.ascend.discovery import Chip
-from npuq_worker.execution import Recorder, Task, execute
+from npuq_worker.execution import Execution, Recorder, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
@@ -106,7 +106,7 @@ class DeviceSlot(Slot):
         if execution.suspect or execution.sandbox_failed:
             self._probe_at = time.monotonic()
         if execution.sandbox_failed:
-            reporter.release("failed", f"the sandbox of {slot} failed ({execution.outcome.summary.rstrip('.')})")
+            self._hand_back(execution, lease, placement, reporter)
             return
         if execution.suspect and execution.outcome.verdict not in _BEYOND_DOUBT:
             self._probe(placement, self._context.quitting.is_set)
@@ -118,6 +118,17 @@ class DeviceSlot(Slot):
                 self._context.draining.wait(_HEAD_START_SECONDS)
                 return
         self._finish(lease, reporter, execution, placement)
+
+    def _hand_back(self, execution: Execution, lease: Lease, placement: Placement, reporter: LeaseReporter) -> None:
+        """A job that never started, on a slot that is now out, has used no attempt: a host may have many such slots."""
+        cause = execution.outcome.summary.rstrip(".")
+        logger.warning("the sandbox failed: %s", cause, extra={"job": lease.job, "slot": self.name})
+        if not execution.has_started:
+            self._probe(placement, self._context.quitting.is_set)
+        remark = f"the sandbox of {self._host.name}/{self.name} failed ({cause})"
+        reporter.release("interrupted" if self._quarantine else "failed", remark)
+        if not execution.has_started and not self._quarantine:
+            self._context.draining.wait(_HEAD_START_SECONDS)
 
     def _sanitize(self, task: Task, placement: Placement, reporter: LeaseReporter) -> None:
         outcome = execute(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop)).outcome

@@ -11,6 +11,7 @@ from npuq.models.job import Event
 from npuq.models.outcome import Outcome
 from npuq_pool.errors import CommandFailed, Unavailable
 from npuq_pool.store.leases import Lease, Standing, Why
+from npuq_pool.store.records import PIECE_CHARACTERS
 from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
 
@@ -88,7 +89,10 @@ class LeaseReporter(Observer):
             fresh, self._fresh = self._fresh, []
         for is_log, run in groupby(fresh, key=lambda event: event.type == "log"):
             events = list(run)
-            self._offered += [Event(type="log", text="".join(each.text or "" for each in events))] if is_log else events
+            if is_log:
+                text, step = "".join(each.text or "" for each in events), PIECE_CHARACTERS
+                events = [Event(type="log", text=text[start : start + step]) for start in range(0, len(text), step)]
+            self._offered += events
 
     def _last_events(self) -> tuple[list[Event], int]:
         with self._sending:

@@ -19,14 +19,11 @@ elseif args.device and args.action == 'resume' then
   call('SREM', 'forgotten', target)
 elseif args.device then
   call('SADD', 'forgotten', target)
+elseif args.action == 'forget' then
+  forget(target)
 else
   remove_from('drained', target)
   remove_from('forgotten', target)
-  if args.action == 'forget' then
-    remove_from('jumped', target)
-    call('SREM', 'workers', target)
-    call('DEL', 'worker:' .. target)
-  end
 end
 gather_routes()
 return true

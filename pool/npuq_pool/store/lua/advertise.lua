@@ -23,6 +23,11 @@ call('HSET', key, 'instance', args.instance, 'routes', args.routes, 'seen', now,
 if call('HGET', key, 'document') ~= ARGV[2] then
   call('HSET', key, 'document', ARGV[2])
 end
+if args.forget_after then
+  call('ZADD', 'departures', now + args.online_for + args.forget_after, args.name)
+elseif has_changed then
+  call('ZREM', 'departures', args.name)
+end
 if has_changed then
   gather_routes()
 end

@@ -1,21 +1,26 @@
 -- Give a slot its next job, or register its wake-up. A repeated call has the same fencing token, and gets the same job.
+-- With `args.only_offers`, a slot that would get a job is sent its wake-up instead.
 
 write_even_if_full()
 local slot, lanes = args.lease.slot, args.wakeup.lanes
 
 local job = load_job(call('HGET', 'claims', slot) or '')
-if not (job and job.lease.token == args.lease.token) then
-  if not args.is_willing or is_drained(slot) then
-    withdraw_wakeup(slot)
-    pass_on(lanes)
-    return false
-  end
-  job = next_job(lanes, slot, worker_of(slot))
-  if not job then
-    register_wakeup(slot, args.wakeup)
-    return false
-  end
+local is_repeated = job and job.lease.token == args.lease.token
+if not is_repeated and (not args.is_willing or is_drained(slot)) then
   withdraw_wakeup(slot)
+  pass_on(lanes)
+  return false
+elseif not is_repeated and not first_in_turn(lanes, 'turns:') then
+  register_wakeup(slot, args.wakeup)
+  return false
+end
+
+withdraw_wakeup(slot)
+if args.only_offers then
+  send(args.wakeup)
+  return true
+elseif not is_repeated then
+  job = next_job(lanes, slot, worker_of(slot))
   start(job, args.lease)
   pass_on(lanes)
 end

@@ -20,6 +20,9 @@ else
 end
 call('SET', 'outcome:' .. job.id, ARGV[2])
 charge(job)
+for counter, step in pairs(args.counts) do
+  call('HINCRBY', 'counters', counter, step)
+end
 table.insert(job.tags, args.tag)
 job.attempts, job.finished_by = math.max(job.attempts, 1), args.token
 finish(job, args.verdict, args.verdict == 'cancelled' and job.cancelled or nil)

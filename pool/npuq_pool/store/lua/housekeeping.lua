@@ -32,6 +32,11 @@ for _, id in ipairs(late) do
   finish(job, 'service_error', 'No device came free within the queue timeout of ' .. job.queue_timeout / 1000 .. ' s.')
 end
 
+for _, worker in ipairs(due('departures')) do
+  forget(worker)
+  gather_routes()
+end
+
 local keep_bytes = math.min(args.keep_bytes, memory() * ROOM.finished_jobs)
 
 local function oldest(list)

@@ -5,6 +5,6 @@ local from = search(args.tags, args.start, function(id)
   if #jobs == args.limit then
     return true
   end
-  table.insert(jobs, view(id))
+  table.insert(jobs, view(id, args.is_brief))
 end)
 return { jobs, from }

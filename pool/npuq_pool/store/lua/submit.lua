@@ -59,6 +59,7 @@ call('HINCRBY', 'counters', 'submitted', #args.ids)
 for position, id in ipairs(args.ids) do
   local job = { id = id, route = route.name, tags = { unpack(route.tags) }, lanes = route.sanitizer and { route.sanitizer } }
   job.tags[#job.tags + 1] = args.series[position]
+  job.brief = args.briefs[id]
   for field, value in pairs(args.job) do
     job[field] = value
   end

@@ -13,7 +13,7 @@ for rank = 0, args.limit - 1 do
     local id = #jobs < args.limit and call('ZRANGE', queue, rank, rank)[1]
     if id and not seen[id] then
       seen[id] = true
-      table.insert(jobs, view(id))
+      table.insert(jobs, view(id, true))
     end
   end
 end

@@ -17,8 +17,10 @@
 --   claims                      hash: slot -> the job that it runs
 --   idle:LANE, bells            the slots that wait for work, and each one's wake-up message
 --   worker:NAME, workers        what each worker advertises
+--   departures                  sorted set: when each worker that asked for that is forgotten, unless heard again
 --   routes, drained, forgotten  sets
---   user:NAME, users            each user's counts, bytes and device time
+--   user:NAME, users            each user's counts, bytes, device time, weight and cap
+--   usage:HOUR                  hash: USER/RESOURCE -> milliseconds, and USER/jobs, in that hour since 1970
 --   tokens, counters            hashes
 --   idempotency:USER/KEY        JSON: the jobs that a request made
 --   baseline:TAG                exists while that label serves as a baseline
@@ -42,9 +44,13 @@ local function count(key, field)
   return tonumber(call('HGET', key, field)) or 0
 end
 
-local function first(key)
-  local entry = call('ZRANGE', key, 0, 0, 'WITHSCORES')
-  return entry[1], tonumber(entry[2])
+local function first(key, is_skipped)
+  for rank = 0, math.huge do
+    local entry = call('ZRANGE', key, rank, rank, 'WITHSCORES')
+    if not (entry[1] and is_skipped and is_skipped(entry[1])) then
+      return entry[1], tonumber(entry[2])
+    end
+  end
 end
 
 -- A slot is `WORKER/DEVICE`.

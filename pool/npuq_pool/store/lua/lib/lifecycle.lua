@@ -11,6 +11,7 @@ local JOB_OVERHEAD_BYTES = 2500
 local BULKY_BYTES = 4096
 -- Charged at the start, so that users take turns on slots that come free together.
 local STARTING_FEE_SECONDS = 0.05
+local USAGE_SECONDS = 367 * 24 * 3600
 
 local function save(job)
   call('SET', 'job:' .. job.id, cjson.encode(job))
@@ -131,6 +132,13 @@ local function held_job()
   return job and job.lease and job.lease.token == args.token and job
 end
 
+local function add_to_usage(user, what, step)
+  local key = 'usage:' .. math.floor(now / 3600000)
+  if call('HINCRBY', key, user .. '/' .. what, step) == step then
+    call('EXPIRE', key, USAGE_SECONDS)
+  end
+end
+
 local function charge(job)
   local lease = job.lease
   local elapsed = now - lease.charged
@@ -138,6 +146,7 @@ local function charge(job)
     lease.charged = now
     add_to_share(job.user, lease.resource, elapsed / 1000)
     call('HINCRBY', 'user:' .. job.user, 'ms:' .. lease.resource, elapsed)
+    add_to_usage(job.user, lease.resource, elapsed)
     call('HINCRBY', 'counters', 'busy_ms:' .. lease.slot, elapsed)
   end
 end
@@ -148,6 +157,9 @@ local function end_lease(job)
     call('HDEL', 'claims', job.lease.slot)
   end
   job.lease = nil
+  if is_at_cap(job.user) then
+    wake_for(job.user)
+  end
 end
 
 -- `summary` is for a verdict that the store gives; a worker's is in its outcome.
@@ -165,6 +177,7 @@ local function finish(job, verdict, summary)
   budget_open(job, -1)
   call('HINCRBY', 'user:' .. job.user, 'open', -1)
   call('HINCRBY', 'counters', 'verdict:' .. verdict, 1)
+  add_to_usage(job.user, 'jobs', 1)
   call('RPUSH', 'finished', job.id)
   if job.output_bytes > BULKY_BYTES then
     call('RPUSH', 'bulky', job.id)

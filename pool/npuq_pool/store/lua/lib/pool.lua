@@ -27,3 +27,17 @@ local function remove_from(set, worker)
     end
   end
 end
+
+local function forget(worker)
+  for _, set in ipairs({ 'drained', 'forgotten', 'jumped', 'workers' }) do
+    remove_from(set, worker)
+  end
+  for _, slot in ipairs(call('HKEYS', 'bells')) do
+    if worker_of(slot) == worker then
+      withdraw_wakeup(slot)
+    end
+  end
+  call('ZREM', 'departures', worker)
+  call('DEL', 'worker:' .. worker)
+  call('DEL', 'tasks:' .. worker)
+end

@@ -31,7 +31,8 @@ local function share_of(user, resource)
 end
 
 local function add_to_share(user, resource, seconds)
-  local old, new = share_of(user, resource), weigh(seconds)
+  local weight = tonumber(call('HGET', 'user:' .. user, 'weight')) or 1
+  local old, new = share_of(user, resource), weigh(seconds / weight)
   local share = math.max(old, new) + math.log(1 + 2 ^ -math.abs(old - new)) / math.log(2)
   call('HSET', 'user:' .. user, 'share:' .. resource, share)
   for _, lane in ipairs(call('HKEYS', 'depths')) do
@@ -43,6 +44,11 @@ end
 
 local function is_lone(user)
   return count('user:' .. user, 'open') == 1
+end
+
+local function is_at_cap(user)
+  local fields = call('HMGET', 'user:' .. user, 'max_running', 'open', 'waiting')
+  return fields[1] and (fields[2] or 0) - (fields[3] or 0) >= tonumber(fields[1])
 end
 
 local function enqueue(job)
@@ -79,10 +85,10 @@ local function dequeue(job)
 end
 
 -- The member with the lowest score in any lane's sorted set, and that lane.
-local function lowest(lanes, key_of)
+local function lowest(lanes, key_of, is_skipped)
   local best, best_score, best_lane
   for _, lane in ipairs(lanes) do
-    local member, score = first(key_of(lane))
+    local member, score = first(key_of(lane), is_skipped)
     if member and (not best or score < best_score) then
       best, best_score, best_lane = member, score, lane
     end
@@ -90,9 +96,13 @@ local function lowest(lanes, key_of)
   return best, best_lane
 end
 
+local function first_in_turn(lanes, prefix)
+  return lowest(lanes, function(lane) return prefix .. lane end, is_at_cap)
+end
+
 local function longest_waiting_lone_user(lanes)
   while true do
-    local user, lane = lowest(lanes, function(lane) return 'lone:' .. lane end)
+    local user, lane = first_in_turn(lanes, 'lone:')
     if not user or is_lone(user) then
       return user
     end
@@ -103,8 +113,8 @@ end
 -- The user with the least recent device time goes next. Someone with a single job may go before them, whatever
 -- they have used, but not twice running on one slot: that would let a few such users starve the rest.
 local function next_user(lanes, slot)
-  local user = lowest(lanes, function(lane) return 'turns:' .. lane end)
-  if not user or call('SREM', 'jumped', slot) == 1 or is_lone(user) then
+  local user = first_in_turn(lanes, 'turns:')
+  if call('SREM', 'jumped', slot) == 1 or is_lone(user) then
     return user
   end
   local lone = longest_waiting_lone_user(lanes)
@@ -116,9 +126,6 @@ end
 
 local function next_job(lanes, slot, worker)
   local user = next_user(lanes, slot)
-  if not user then
-    return nil
-  end
   local id, lane = lowest(lanes, function(lane) return queue_of(lane, user) end)
   local head = load_job(id)
   if head.host and head.host ~= worker and (head.passed_over or 0) < PATIENCE then

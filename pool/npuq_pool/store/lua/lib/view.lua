@@ -29,11 +29,12 @@ local function place_of(job)
   return place
 end
 
-local function view(id)
+local function view(id, is_brief)
   local record = call('GET', 'job:' .. id)
   if not record then
     return false
   end
   local job = cjson.decode(record)
-  return { record, call('GET', 'spec:' .. id), call('GET', 'outcome:' .. id), job.state == 'queued' and place_of(job) }
+  local spec = is_brief and job.brief or call('GET', 'spec:' .. id)
+  return { record, spec, call('GET', 'outcome:' .. id), job.state == 'queued' and place_of(job) }
 end

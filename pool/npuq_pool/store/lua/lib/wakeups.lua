@@ -40,6 +40,13 @@ local function idle_slot(lane, preferred)
   return slots[1]
 end
 
+-- A worker that has stopped listening needs no more than one for each slot.
+local function send(wakeup)
+  if redis.call('LPUSH', wakeup.queue, wakeup.message) > 256 then
+    redis.call('LTRIM', wakeup.queue, 0, 255)
+  end
+end
+
 local function wake(lane, preferred)
   while true do
     local slot = idle_slot(lane, preferred)
@@ -48,8 +55,16 @@ local function wake(lane, preferred)
     end
     local wakeup = withdraw_wakeup(slot)
     if is_online(worker_of(slot)) then
-      redis.call('LPUSH', wakeup.queue, wakeup.message)
-      return
+      return send(wakeup)
+    end
+  end
+end
+
+-- For a user whose cap may have held jobs back.
+local function wake_for(user)
+  for _, lane in ipairs(call('HKEYS', 'depths')) do
+    if call('EXISTS', queue_of(lane, user)) == 1 then
+      wake(lane)
     end
   end
 end
