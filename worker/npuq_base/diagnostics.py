@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from npuq_base.capacity import Usage
 from npuq_base.findings import Finding
 
 
@@ -12,6 +13,12 @@ class KernelError(RuntimeError):
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message)
         self.finding = finding
+
+
+class DoesNotFit(KernelError):
+    def __init__(self, finding: Finding, memory: Usage) -> None:
+        super().__init__(finding)
+        self.memory = memory
 
 
 class Progress(NamedTuple):
@@ -39,6 +46,6 @@ def show(progress: Progress | None) -> None:
         listener(progress)
 
 
-def fail(finding: Finding) -> NoReturn:
+def fail(finding: Finding, memory: Usage | None = None) -> NoReturn:
     report(finding)
-    raise KernelError(finding)
+    raise DoesNotFit(finding, memory) if memory else KernelError(finding)

@@ -191,6 +191,18 @@ class SourceLocation(NamedTuple):
     line: int | None = None
 
 
+class HazardAccess(NamedTuple):
+    pipe: str
+    writes: bool
+    location: SourceLocation | None
+
+
+class Hazard(NamedTuple):
+    buffer: str
+    earlier: HazardAccess
+    later: HazardAccess
+
+
 @dataclass(frozen=True)
 class Finding:
     code: Code
@@ -199,6 +211,7 @@ class Finding:
     location: SourceLocation | None = None
     verdict: str | None = None
     """The verdict that this forces on the job, even if the script carries on."""
+    hazard: Hazard | None = None
 
 
 def unsupported(what: str, location: SourceLocation | None = None) -> Finding:

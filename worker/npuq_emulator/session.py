@@ -100,6 +100,6 @@ def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, o
     func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
     lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _lowering_cache)
     if finding := capacity.overflow(func, lowered.memory):
-        diagnostics.fail(finding)
+        diagnostics.fail(finding, lowered.memory)
     dialect = ascend950.dialect(pass_configs)
     return EmulatedKernel(func, out_idx, dialect, reached="lowered", **vars(lowered))

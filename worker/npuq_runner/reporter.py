@@ -60,7 +60,13 @@ class Reporter:
         if finding in self.findings:
             return
         self.findings.append(finding)
-        document = {"code": finding.code, "severity": finding.severity, "message": finding.message}
+        document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
+        if hazard := finding.hazard:
+            earlier, later = (
+                {"pipe": each.pipe, "writes": each.writes, **self.describe(each.location)}
+                for each in (hazard.earlier, hazard.later)
+            )
+            document["hazard"] = {"buffer": hazard.buffer, "earlier": earlier, "later": later}
         self.send("finding", finding=document | self.describe(finding.location))
 
     def describe(self, location: SourceLocation | None) -> dict[str, Any]:

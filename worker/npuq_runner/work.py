@@ -53,6 +53,18 @@ class Work:
         )
         return max(cycles / chip.cube_cores / chip.megahertz, self.memory_us(soc, chip.l2_mebibytes * chips.MIB))
 
+    def roofs(self, soc: str | None) -> dict[str, float]:
+        """The rates behind the bound."""
+        chip = chips.find_soc(soc)
+        assert soc
+        assert chip
+        gigacycles = chip.cube_cores * chip.megahertz / 1e3
+        return {
+            "peak_tflops": chips.cube_operations(self.operand_bits or 16) * gigacycles / 1e3,
+            "memory_gb_per_s": chips.hbm_bytes_per_cycle(soc) * gigacycles,
+            "cache_gb_per_s": _L2_BYTES_PER_CYCLE * gigacycles,
+        }
+
     def document(self, soc: str | None) -> dict[str, Any]:
         cores, waves = self.cores(soc), self.waves(soc)
         traffic = (self.read_bytes or 0) + (self.written_bytes or 0)

@@ -81,10 +81,14 @@ class Wait(Document):
 
 
 class Estimate(Document):
-    """Worked out, and never measured. On a card it holds only the bound."""
+    """Worked out, and never measured. On a card it holds only the bound, and the rates behind it."""
 
     bound_us: float
     """The roofline, which no run can beat."""
+    peak_tflops: float | None = None
+    """Of all cube cores, on this kernel's operands."""
+    memory_gb_per_s: float | None = None
+    cache_gb_per_s: float | None = None
     low_us: float | None = None
     high_us: float | None = None
     block_us: float | None = None

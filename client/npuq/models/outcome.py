@@ -75,6 +75,23 @@ class Check(Document):
     error_map: ErrorMap | None = None
 
 
+class HazardAccess(Document):
+    pipe: str
+    """With its core, where the two differ."""
+    writes: bool
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+
+
+class Hazard(Document):
+    """Two accesses to one buffer that nothing orders."""
+
+    buffer: str
+    earlier: HazardAccess
+    later: HazardAccess
+
+
 class Finding(Document):
     code: str
     severity: str
@@ -85,6 +102,7 @@ class Finding(Document):
     line: int | None = None
     source: str | None = None
     """The text of that line."""
+    hazard: Hazard | None = None
 
 
 class TestCase(Document):

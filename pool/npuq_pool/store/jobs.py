@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 import logging
+import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npuq.comparison import is_baseline_for, same_chip
+from npuq.formatting import soc_of
 from npuq.models.job import Event, JobPage, Result, Waiting
 from npuq.models.request import File, Options, Submission, SweepSubmission
 from npuq_pool.errors import Conflict, Missing, Rejected
@@ -37,6 +40,9 @@ logger = logging.getLogger(__name__)
 
 _BASELINE_SECONDS = 366 * 24 * 3600
 _BASELINES_TRIED = 100
+_ROUNDS_FOR_PARTS = 10
+"""No index helps with a part of a name. A round reads up to 2,000 jobs."""
+_EVENTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -99,15 +105,30 @@ class Jobs:
         label: Sequence[str] = (),
         limit: int = 50,
         cursor: str | None = None,
+        loosely: bool = False,
     ) -> JobPage:
-        """Newest first. `path` is a job's whole path or its file's name; `device` is a kind or a family."""
+        """Newest first. `path` is a job's whole path or its file's name; `device` is a kind or a family.
+
+        `loosely` takes a `path` or a `user` that no job has as a part of one. The page may then end early.
+        """
         if cursor and not re.fullmatch(r"[0-9]{1,14}", cursor):
             raise Rejected("That cursor is not the `next` of any page.")
+        parts = {}
+        if loosely and user and not self._has_any(f"user:{user}"):
+            parts["user"], user = user, None
+        if loosely and path and not self._has_any(path_tag(path)):
+            parts["path"], path = path, None
         filters = {"user": user, "verdict": verdict, "state": state, "device": device, "sweep": sweep}
         tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
         if user and verdict:
             tags[:2] = ["/".join(tags[:2])]
-        return self._list([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep)
+        return self._list([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep, parts=parts)
+
+    def history(self, job: Result, label: Sequence[str], limit: int) -> builtins.list[Result]:
+        """The latest labelled jobs that ran its file with its parameters on its chip, oldest first."""
+        tags = [series_tag(job.path, job.params), f"device:{job.ran_on.kind if job.ran_on else ''}", "state:done"]
+        found = self._list([*tags, *map(label_tag, label)], limit, None, is_brief=True).jobs
+        return [each for each in reversed(found) if same_chip(each, job) or not soc_of(each)]
 
     def baseline(self, job_id: str, label: str) -> Result:
         """The newest earlier job that passed with that label, on the same file, kind of device and shapes.
@@ -130,16 +151,28 @@ class Jobs:
                 return next((each for each in found if same_chip(each, job)), found[0])
         raise Missing(f"No earlier job with the label {label[:400]} passed on this file, device and shapes.")
 
-    def _list(self, tags: builtins.list[str], limit: int, cursor: str | None, is_brief: bool = False) -> JobPage:
+    def _has_any(self, tag: str) -> bool:
+        with self._connection.client() as client:
+            return bool(client.exists(key(f"index:{tag}")))
+
+    def _list(
+        self,
+        tags: builtins.list[str],
+        limit: int,
+        cursor: str | None,
+        is_brief: bool = False,
+        parts: dict[str, str] | None = None,
+    ) -> JobPage:
         jobs: builtins.list[Result] = []
         position = int(cursor) if cursor else None
-        while True:  # the script bounds its own work, so as not to hold Redis up
-            views, position = self._connection.run(
-                "list", tags=tags or ["all"], limit=limit - len(jobs), start=position, is_brief=is_brief
-            )
+        asked = {"tags": tags or ["all"], "is_brief": is_brief, "parts": parts or {}}
+        # The script bounds its own work, so as not to hold Redis up.
+        for _ in range(_ROUNDS_FOR_PARTS) if parts else itertools.count():
+            views, position = self._connection.run("list", **asked, limit=limit - len(jobs), start=position)
             jobs += [self._result(view, is_brief) for view in views]
             if position is None or len(jobs) == limit:
-                return JobPage(jobs=jobs, next=None if position is None else str(position))
+                break
+        return JobPage(jobs=jobs, next=None if position is None else str(position))
 
     def waiting(self, limit: int = 50) -> tuple[builtins.list[Result], int]:
         """The first waiting jobs, in about the order in which they will start, and how many wait in all."""
@@ -169,14 +202,18 @@ class Jobs:
         for message in self._connection.listen("changes"):
             yield None if message is None else (message.split()[0], message.endswith(" done"))
 
-    def log(self, job_id: str) -> tuple[str, int]:
-        """The output so far, and the id of the last event that it covers."""
+    def log(self, job_id: str, last: float = math.inf) -> tuple[str, int]:
+        """The output so far, or at least its `last` characters, and the id of the last event that it covers."""
+        events, text = key(f"events:{job_id}"), ""
         with self._connection.client() as client:
-            reads = client.pipeline(transaction=False)  # a full Redis refuses any transaction
-            stored, exists = reads.lrange(key(f"events:{job_id}"), 0, -1).exists(key(f"job:{job_id}")).execute()
-        if not exists:
-            raise _no_job(job_id)
-        return "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log"), len(stored)
+            if not client.exists(key(f"job:{job_id}")):
+                raise _no_job(job_id)
+            for end in range(total := client.llen(events), 0, -_EVENTS_AT_ONCE):
+                stored = client.lrange(events, max(end - _EVENTS_AT_ONCE, 0), end - 1)
+                text = "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log") + text
+                if len(text) > last:
+                    break
+        return text, total
 
     def log_pieces(self, job_id: str) -> Iterator[str]:
         """The same text, with no more than a piece of it in memory. A missing job raises at once."""

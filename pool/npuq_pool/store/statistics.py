@@ -59,7 +59,7 @@ class Statistics:
 def counts_of(outcome: Outcome) -> dict[str, int]:
     """What a finished job adds to the counters."""
     counts = Counter(f"cache:{'hit' if kernel.compile.cached else 'miss'}" for kernel in outcome.kernels)
-    durations = {"run": sum(outcome.timings.values())}
+    durations = {"run": min(max(sum(outcome.timings.values()), 0), 1e9)}
     if built := [kernel.compile.seconds for kernel in outcome.kernels if not kernel.compile.cached]:
         durations["compile"] = min(max(sum(built), 0), durations["run"])  # The job's own word, which may be anything.
     for name, seconds in durations.items():

@@ -14,8 +14,13 @@ MAX_MAP_SIDE = 128
 _STAGES = ("queued", "rehearsal", "starting", "setup", "compiling", "running", "timing", "profiling")
 
 
+def is_drawable(figure: float | None) -> bool:
+    """The figures come from a job, and can be anything."""
+    return figure is not None and 1e-9 < figure < 1e18
+
+
 def percent(part: float, whole: float) -> float:
-    """Always within 0 to 100: the figures come from a job, and can be anything."""
+    """Always within 0 to 100."""
     if not 0 < whole < math.inf or not part > 0:
         return 0.0
     return 100.0 if part >= whole else round(100 * (part / whole), 2)
@@ -90,7 +95,7 @@ def draw_latencies(latencies: list[tuple[str, Latency | None]]) -> LatencyDrawin
 
 def axis_ticks(largest: float) -> dict[float, float]:
     """Round values from zero to at least `largest`, by position."""
-    if not 1e-9 < largest < 1e15:
+    if not is_drawable(largest):
         largest = 1.0
     unit = 10.0 ** math.floor(math.log10(largest / 4))
     step = next(unit * factor for factor in (1, 2, 2.5, 5, 10) if 4 * unit * factor >= largest)
@@ -106,7 +111,7 @@ class Span:
     width: float
 
 
-def draw_timeline(timings: Mapping[str, float]) -> list[Span]:
+def draw_stages(timings: Mapping[str, float]) -> list[Span]:
     """A job goes back and forth between stages, and has only a total for each. They are drawn in the usual order."""
     timings = {stage: timings[stage] for stage in _STAGES if stage in timings} | dict(timings)
     total = sum(timings.values())

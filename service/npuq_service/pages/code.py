@@ -39,7 +39,9 @@ _STYLES = [
 @dataclass(frozen=True)
 class Listing:
     name: str
+    texts: list[str]
     lines: tuple[Markup, ...]
+    """The same, highlighted."""
     is_cut: bool
 
 
@@ -68,8 +70,8 @@ def listing(name: str, content: bytes) -> Listing:
     lines = lines[:MAX_LINES]
     language = _LANGUAGES.get(PurePosixPath(name).suffix)
     if language and sum(map(len, lines)) <= MAX_HIGHLIGHTED_CHARACTERS and max(map(len, lines)) <= MAX_HIGHLIGHTED_LINE:
-        return Listing(name, _highlight("\n".join(lines), language), is_cut)
-    return Listing(name, tuple(map(escape, lines)), is_cut)
+        return Listing(name, lines, _highlight("\n".join(lines), language), is_cut)
+    return Listing(name, lines, tuple(map(escape, lines)), is_cut)
 
 
 @lru_cache(maxsize=32)
@@ -100,5 +102,5 @@ def diff(left: Listing, right: Listing) -> list[list[DiffRow]]:
                 range(left_start + 1, left_end + 1), range(right_start + 1, right_end + 1)
             )
         ]
-        for stretch in difflib.SequenceMatcher(a=left.lines, b=right.lines).get_grouped_opcodes()
+        for stretch in difflib.SequenceMatcher(a=left.texts, b=right.texts).get_grouped_opcodes()
     ]

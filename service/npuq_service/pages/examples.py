@@ -11,14 +11,12 @@ from npuq.bundle.pack import Limits
 from npuq.bundle.submission import build_submission
 from npuq.models.request import Options, Submission
 from npuq.params import expand_parameters, parse_assignments, parse_value, parse_values
+from npuq_service.pages import flags
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED, _IN_CHECKOUT = _PACKAGE / "examples", _PACKAGE.parents[1] / "kernels"
 _FIRST = "gemm_relu.py"
-_FLAGS = {f"--{name.replace('_', '-')}": field for name, field in Options.model_fields.items()}
-_TAKES_VALUE = dict.fromkeys(("-p", "--sweep", "--junit"), True) | {
-    flag: field.annotation is not bool for flag, field in _FLAGS.items()
-}
+_OF_THE_COMMAND = ("-p", "--sweep", "--junit")
 
 
 @dataclass(frozen=True)
@@ -29,19 +27,16 @@ class Example:
     """Those of the first `npuq submit` line in its docstring."""
 
     def submission(self) -> Submission:
-        words, script_arguments = expand_parameters(self.arguments, _TAKES_VALUE)
-        given: dict[str, list[str]] = {}
-        while words:
-            flag = words.pop(0)
-            given.setdefault(flag, []).append(words.pop(0) if _TAKES_VALUE[flag] else "true")
-        params = parse_assignments(given.pop("-p", None), parse_value, "NAME=VALUE")
-        axes = parse_assignments(given.pop("--sweep", None), parse_values, "NAME=V1,V2")
-        options = {
-            flag[2:].replace("-", "_"): values if _FLAGS[flag].default == [] else values[0]
-            for flag, values in given.items()
-            if flag in _FLAGS
-        }
-        complete = Options.model_validate(options | {"args": script_arguments})
+        takes_value = flags.TAKES_VALUE | dict.fromkeys(_OF_THE_COMMAND, True)
+        words, script_arguments = expand_parameters(self.arguments, takes_value)
+        given: dict[str, list[str]] = {flag: [] for flag in _OF_THE_COMMAND}
+        for flag, values in given.items():
+            while flag in words:
+                values.append(words.pop(words.index(flag) + 1))
+                words.remove(flag)
+        params = parse_assignments(given["-p"], parse_value, "NAME=VALUE")
+        axes = parse_assignments(given["--sweep"], parse_values, "NAME=V1,V2")
+        complete = Options.model_validate(flags.from_words(words) | {"args": script_arguments})
         return build_submission(self.path, complete, params, axes or None, Limits())
 
 

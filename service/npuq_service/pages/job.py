@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from npuq.formatting import used_kernels
 from npuq.models.job import Result
 from npuq.models.outcome import Finding
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.pages.code import Listing, listing
+from npuq_service.pages.once import submit_once
+from npuq_service.pages.timeline import Timeline, draw_timeline
+from npuq_service.pages.trust import grounds_of
 
 routes = Blueprint("job", __name__, url_prefix="/jobs/<id>")
 
 LOG_CHARACTERS = 100_000
+MOST_TIMELINES = 4
 _SEVERITIES = {"error": 0, "warning": 1}
 
 
@@ -29,7 +34,7 @@ class LogTail:
 def show(id: str) -> str:
     job = service.store.jobs.get(id)
     files = {file.path: file.content for file in service.store.jobs.files(id)}
-    findings = sorted(job.findings, key=lambda finding: _SEVERITIES.get(finding.severity, len(_SEVERITIES)))
+    findings = worst_first(job)
     source = _source(job, files, findings)
     generated_names = generated_code_of(job)
     wanted = request.args.get("code")
@@ -38,6 +43,9 @@ def show(id: str) -> str:
         "job/page.html",
         job=job,
         findings=findings,
+        marks=[*findings, *filter(None, map(_other_end, findings))],
+        grounds=grounds_of(job),
+        timelines=_timelines(job),
         may_cancel=access.may_change(access.caller(), job),
         file_names=list(files),
         source=source,
@@ -63,8 +71,30 @@ def cancel(id: str) -> ResponseReturnValue:
 
 @routes.post("/again")
 def run_again(id: str) -> ResponseReturnValue:
-    job = service.store.jobs.submit(access.caller().user, service.store.jobs.submission(id))
-    return redirect(url_for(".show", id=job.id), 303)
+    return submit_once(service.store.jobs.submission(id))
+
+
+def worst_first(job: Result) -> list[Finding]:
+    return sorted(job.findings, key=lambda finding: _SEVERITIES.get(finding.severity, len(_SEVERITIES)))
+
+
+def _other_end(finding: Finding) -> Finding | None:
+    """What stands at the line of a hazard's earlier access."""
+    if not (hazard := finding.hazard) or (hazard.earlier.file, hazard.earlier.line) == (finding.file, finding.line):
+        return None
+    earlier, later = hazard.earlier, hazard.later
+    message = (
+        f"{earlier.pipe} {'writes' if earlier.writes else 'reads'} `{hazard.buffer}` here, "
+        f"and {later.pipe} does not wait for that at line {later.line}."
+    )
+    return finding.model_copy(update={"file": earlier.file, "line": earlier.line, "message": message})
+
+
+def _timelines(job: Result) -> dict[str, Timeline | None]:
+    """By the artifact's name."""
+    kept = {artifact.name for artifact in job.artifacts}
+    names = [each.estimate.timeline for each in used_kernels(job) if each.estimate and each.estimate.timeline in kept]
+    return {name: draw_timeline(service.store.jobs.artifact(job.id, name)) for name in names[:MOST_TIMELINES]}
 
 
 def generated_code_of(job: Result) -> list[str]:
@@ -84,7 +114,7 @@ def _source(job: Result, files: dict[str, bytes], findings: list[Finding]) -> Li
 def _log_tail(job: Result) -> LogTail:
     if job.state != "done" and "Npuq-Refresh" in request.headers:
         return LogTail()  # a page that is open already has its log from the job's events
-    text, after = service.store.jobs.log(job.id)
+    text, after = service.store.jobs.log(job.id, last=LOG_CHARACTERS)
     if len(text) <= LOG_CHARACTERS:
         return LogTail(text, False, after)
     tail = text[-LOG_CHARACTERS:]

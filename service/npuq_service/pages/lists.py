@@ -1,14 +1,15 @@
-"""The pages about many jobs: the list, a sweep, and the pool."""
+"""The pages about many jobs: the list and the pool."""
+
+from contextlib import suppress
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import NotFound
 
 from npuq.models.outcome import Verdict
 from npuq_base.chips import FAMILIES
+from npuq_pool.errors import Missing
 from npuq_service.api import access
 from npuq_service.api.context import service
-from npuq_service.pages.sweeps import Sweep, draw_plot
 
 routes = Blueprint("lists", __name__)
 
@@ -18,26 +19,31 @@ _DEVICES = ("npu", *FAMILIES, "emulator", "cpu")
 
 
 @routes.get("/")
-def jobs() -> str:
+def jobs() -> ResponseReturnValue:
+    """The filters, the ticks and the buttons are one form, so that no button loses a tick."""
+    ticked, wanted = list(dict.fromkeys(request.args.getlist("job")))[:PAGE_SIZE], request.args.get("go")
+    if wanted == "clear":
+        return redirect(url_for(".jobs", job=ticked))
+    if wanted == "compare" and len(ticked) == 2:
+        return redirect(url_for("compare.compare", job=ticked))
     filters = {name: value for name in _FILTERS if (value := request.args.get(name, "").strip())}
-    page = service.store.jobs.list(**filters, limit=PAGE_SIZE, cursor=request.args.get("cursor"))
+    labels = [label for each in request.args.getlist("label") if (label := each.strip())]
+    cursor = request.args.get("cursor")
+    page = service.store.jobs.list(**filters, label=labels, limit=PAGE_SIZE, cursor=cursor, loosely=True)
+    elsewhere = []
+    for id in set(ticked) - {job.id for job in page.jobs}:
+        with suppress(Missing):
+            elsewhere.append(service.store.jobs.get(id))
     return render_template(
         "jobs.html",
         page=page,
         filters=filters,
+        labels=labels,
         verdicts=list(Verdict),
         devices=_DEVICES,
-        ticked=request.args.get("job"),
+        ticked=ticked,
+        ticked_elsewhere=sorted(elsewhere, key=lambda job: job.submitted_at),
     )
-
-
-@routes.get("/sweeps/<id>")
-def sweep(id: str) -> str:
-    points = service.store.jobs.list(sweep=id, limit=service.settings.max_sweep_points).jobs
-    if not points:
-        raise NotFound(f"There is no sweep {id[:40]!r}. Finished jobs expire after a while.")
-    found = Sweep(points[::-1])
-    return render_template("sweep.html", sweep=found, plot=draw_plot(found))
 
 
 @routes.get("/pool")

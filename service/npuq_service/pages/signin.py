@@ -23,7 +23,13 @@ _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 @routes.get("/login")
 @access.public
 def form() -> str:
-    return render_template("signin.html", next=request.args.get("next", ""))
+    ended = None
+    if access.secret():
+        try:
+            access.identify(access.secret())
+        except Unauthorized as error:
+            ended = f"Your sign-in has ended. {error.description}"
+    return render_template("signin.html", next=request.args.get("next", ""), error=ended)
 
 
 @routes.post("/login")

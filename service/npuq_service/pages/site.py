@@ -8,16 +8,17 @@ from npuq.params import format_params, format_value
 from npuq_service.api import access
 from npuq_service.api.context import public_url
 from npuq_service.api.problems import headers_of, problem_of
-from npuq_service.pages import charts, compare, job, lists, signin, submit, wording
+from npuq_service.pages import charts, compare, history, job, lists, once, roofline, signin, submit, sweeps, wording
 
 _FILTERS = (
     *(wording.ago, wording.command, wording.duration, wording.number, wording.ranges),
     *(formatting.count, formatting.latency, formatting.size),
-    *(wording.prose, wording.shape, wording.status, wording.terminal, wording.tone),
+    *(wording.prose, wording.revision, wording.shape, wording.status, wording.terminal, wording.tone),
 )
 _FUNCTIONS = (
-    *(charts.draw_error_map, charts.draw_latencies, charts.draw_timeline, charts.percent),
-    *(formatting.latency_of, formatting.memory_share, signin.csrf_field, public_url),
+    *(charts.draw_error_map, charts.draw_latencies, charts.draw_stages, charts.percent),
+    *(once.once_field, roofline.draw_roofline, roofline.rates_of),
+    *(formatting.latency_of, signin.csrf_field, public_url),
 )
 
 
@@ -27,7 +28,7 @@ def add_pages(app: Flask) -> None:
     templates.filters |= {each.__name__: each for each in _FILTERS} | {"value": format_value, "params": format_params}
     templates.globals |= {each.__name__: each for each in _FUNCTIONS} | {"synchronisation": formatting.SYNCHRONISATION}
     app.before_request(signin.refuse_forged_forms)
-    for module in (lists, job, compare, submit, signin):
+    for module in (lists, job, sweeps, history, compare, submit, signin):
         app.register_blueprint(module.routes)
 
 

@@ -1,129 +1,92 @@
 """Submitting from the browser."""
 
-import io
-import json
-import shlex
-import tokenize
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, get_args
+from collections.abc import Mapping
+from typing import get_args
 
-from flask import Blueprint, redirect, render_template, request, url_for
+from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
-from pydantic import JsonValue
 from werkzeug.exceptions import HTTPException, NotFound, UnprocessableEntity
 
 from npuq.errors import InvalidJob, NpuqError
+from npuq.models.job import Result
 from npuq.models.request import DeviceName, Submission, SweepSubmission
-from npuq.params import format_value, parse_assignments, parse_value, parse_values
-from npuq_service.api import access, bodies
+from npuq_pool.errors import Missing
+from npuq_service.api import bodies
 from npuq_service.api.context import service
 from npuq_service.api.problems import problem_of
-from npuq_service.pages.code import decode
+from npuq_service.pages import fields
+from npuq_service.pages.draft import Draft
 from npuq_service.pages.examples import examples
+from npuq_service.pages.job import worst_first
+from npuq_service.pages.once import submit_once
 
 routes = Blueprint("submit", __name__)
-
-Value = TypeVar("Value")
-
-_MORE_OPTIONS = ("entry", "kernel", "reference", "output", "model", "timeout", "pytest", "compile_only", "profile")
 
 
 @routes.get("/submit")
 def form() -> str:
     origin = {name: request.args.get(name, "") for name in ("job", "example")}
-    start = _starting_point(origin)
-    return _render(_draft_of(start) | origin if start else {})
+    if not (start := _starting_point(origin)):
+        return _render(Draft([]), {})
+    earlier = service.store.jobs.get(origin["job"]) if origin["job"] else None
+    return _render(Draft(start.files, start.path), fields.as_text(start) | origin, earlier=earlier)
 
 
 @routes.post("/submit")
 def submit() -> ResponseReturnValue:
-    draft, jobs, user = request.form.to_dict(), service.store.jobs, access.caller().user
+    typed, draft = request.form.to_dict(), Draft([])
     try:
-        submission = _submission_of(draft)
-        if isinstance(submission, SweepSubmission):
-            return redirect(url_for("lists.sweep", id=jobs.sweep(user, submission)[0].sweep), 303)
-        return redirect(url_for("job.show", id=jobs.submit(user, submission).id), 303)
-    except (HTTPException, NpuqError) as error:  # what was typed stays in the form
+        try:
+            draft = Draft(start.files if (start := _starting_point(typed)) else [])
+        except Missing:
+            del typed["job"]
+            raise NotFound("The earlier job is gone. Only the files shown here are left to submit.") from None
+        finally:
+            draft.apply(request.form, bodies.uploaded_files())
+        return submit_once(_submission_of(draft, typed))
+    except (HTTPException, NpuqError) as error:  # what was typed or uploaded stays in the form
         problem = problem_of(error)
-        return _render(draft, problem.detail), problem.status
+        return _render(draft, typed, problem.detail), problem.status
 
 
-def _render(draft: dict[str, str], error: str | None = None) -> str:
+def _render(draft: Draft, typed: dict[str, str], error: str | None = None, earlier: Result | None = None) -> str:
+    errors = [each for each in worst_first(earlier) if each.severity == "error"] if earlier else []
+    blamed = next((each.file for each in errors if each.file in draft.files), None)
+    source_name, source = draft.source(blamed)
     return render_template(
         "submit.html",
-        draft=draft,
+        typed=typed | {"path": draft.path},
+        labels=fields.LABELS,
+        source_name=source_name,
+        source=source,
+        attachments=draft.attachments(source_name, blamed),
+        removed=draft.removed(),
         error=error,
+        earlier=earlier,
+        errors=errors,
         devices=get_args(DeviceName),
-        has_options=any(draft.get(name) for name in _MORE_OPTIONS),
+        has_options=any(typed.get(name) for name in fields.MORE_OPTIONS),
         examples=examples(),
     )
 
 
-def _starting_point(fields: Mapping[str, str]) -> Submission | None:
-    """An earlier job or an example. Its other files and options go along with what the form shows."""
-    if fields.get("job"):
-        return service.store.jobs.submission(fields["job"])
-    if name := fields.get("example"):
+def _starting_point(origin: Mapping[str, str]) -> Submission | None:
+    if origin.get("job"):
+        return service.store.jobs.submission(origin["job"])
+    if name := origin.get("example"):
         if name not in examples():
             raise NotFound(f"There is no example {name[:80]!r}.")
         return examples()[name].submission()
     return None
 
 
-def _draft_of(start: Submission) -> dict[str, str]:
-    source = next((file.content for file in start.files if file.path == start.path), b"")
-    axes = start.axes if isinstance(start, SweepSubmission) else {}
-    options = start.options.model_dump(mode="json", exclude_defaults=True)
-    return {name: " ".join(value) if isinstance(value, list) else str(value) for name, value in options.items()} | {
-        "path": start.path,
-        "source": decode(start.path, source),
-        "params": " ".join(f"{shlex.quote(name)}={_typed(value)}" for name, value in start.params.items()),
-        "sweep": " ".join(f"{name}={','.join(map(_typed, values))}" for name, values in axes.items()),
-    }
-
-
-def _typed(value: JsonValue) -> str:
-    text = format_value(value)
-    return shlex.quote(text if text.isprintable() else json.dumps(value))  # a field holds one line
-
-
-def _submission_of(draft: dict[str, str]) -> Submission:
-    start = _starting_point(draft)
-    files = {file.path: dict(file) for file in start.files} if start else {}
-    path, uploads = draft.get("path", "").strip(), bodies.uploaded_files()
-    files |= {upload["path"]: upload for upload in uploads}
-    if uploads:
-        path = path if any(upload["path"] == path for upload in uploads) else uploads[0]["path"]
-    elif draft.get("source", "").strip():
-        path = path or "kernel.py"
-        files[path] = files.get(path, {}) | {"path": path, "content": _encode(draft["source"])}
-    elif not start:
-        raise UnprocessableEntity("There is nothing to run. Paste a file, or upload one.")
-
-    shown = ("device", *_MORE_OPTIONS)
-    options: dict[str, Any] = start.options.model_dump(exclude=set(shown)) if start else {}
-    options |= {name: value for name in shown if (value := draft.get(name, "").strip())}
-    options["output"] = options.get("output", "").split()
-    params = _assignments(draft.get("params", ""), parse_value, "NAME=VALUE")
-    document = {"path": path, "files": list(files.values()), "params": params, "options": options}
-    if axes := _assignments(draft.get("sweep", ""), parse_values, "NAME=V1,V2"):
-        return bodies.validate(SweepSubmission, document | {"axes": axes})
-    return bodies.validate(Submission, document)
-
-
-def _assignments(text: str, parse: Callable[[str], Value], form: str) -> dict[str, Value]:
+def _submission_of(draft: Draft, typed: dict[str, str]) -> Submission:
+    if not draft.has_something_to_run():
+        raise UnprocessableEntity("There is nothing to run. Paste a file under Source, or upload one.")
     try:
-        return parse_assignments(shlex.split(text), parse, form)
+        document = fields.as_document(typed) | {"path": draft.path, "files": draft.documents()}
+        return bodies.validate(SweepSubmission if "axes" in document else Submission, document)
     except InvalidJob as error:
         raise UnprocessableEntity(str(error)) from error
-    except ValueError as error:
-        raise UnprocessableEntity(f"{error} in `{text[:200]}`.") from error
-
-
-def _encode(source: str) -> bytes:
-    """With the line ends that were typed, and in the encoding that the text declares."""
-    source = source.replace("\r\n", "\n")
-    try:
-        return source.encode(tokenize.detect_encoding(io.BytesIO(source.encode()).readline)[0])
-    except (SyntaxError, UnicodeError, LookupError):
-        return source.encode()  # the job reports what Python makes of it
+    except UnprocessableEntity as error:
+        raise UnprocessableEntity(fields.in_the_forms_words(str(error.description))) from error

@@ -4,66 +4,112 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from npuq.formatting import latency_of, memory_share
+from flask import Blueprint, redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import NotFound
+
 from npuq.models.job import Result
 from npuq.params import format_params, format_value
-from npuq.search import by_point, winner
-from npuq_service.pages.charts import axis_ticks, percent
-from npuq_service.pages.wording import status
+from npuq.search import Point, by_point, varying, winner
+from npuq_service.api import access
+from npuq_service.api.context import service
+from npuq_service.pages import plots
+from npuq_service.pages.wording import status, tone
 
-MAX_AXIS_LABELS = 8
+routes = Blueprint("sweeps", __name__, url_prefix="/sweeps/<id>")
+
+_SHADES = 5
+_MOST_MAPS = 12
+
+
+@routes.get("")
+def show(id: str) -> str:
+    jobs = _jobs_of(id)
+    return render_template("sweep.html", sweep=Sweep(jobs), may_cancel=access.may_change(access.caller(), jobs[0]))
+
+
+@routes.post("/cancel")
+def cancel(id: str) -> ResponseReturnValue:
+    # From the last, or each would start in its turn.
+    for job in reversed(_jobs_of(id)):
+        access.cancel_as_caller(job.id)
+    return redirect(url_for(".show", id=id), 303)
+
+
+def _jobs_of(sweep: str) -> list[Result]:
+    if jobs := service.store.jobs.list(sweep=sweep, limit=service.settings.max_sweep_points).jobs:
+        return jobs[::-1]
+    raise NotFound(f"There is no sweep {sweep[:40]!r}. Finished jobs expire after a while.")
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    point: Point
+    row_axis: str
+    column_axis: str
+    cells: dict[tuple[str, str], Result]
+    shades: dict[str, int]
+    """Of the jobs that did not fail, by id. 0 is the lowest figure."""
+    is_best_of_several: bool
 
 
 class Sweep:
     def __init__(self, jobs: list[Result]) -> None:
-        """`jobs` are in the order of their points."""
+        """`jobs` are in the order in which they were submitted."""
         self.jobs = jobs
-        names = dict.fromkeys(name for job in jobs for name in job.params)
-        values = {name: list(dict.fromkeys(format_value(job.params.get(name)) for job in jobs)) for name in names}
-        self.axes = {name: seen for name, seen in values.items() if len(seen) > 1}
+        self.axes = {name: _values_of(name, jobs) for name in varying(jobs)}
         self.fixed = {name: value for name, value in jobs[0].params.items() if name not in self.axes}
         self.tally = Counter(map(status, jobs))
         self.is_done = all(job.state == "done" for job in jobs)
-        self.is_emulated = any(job.ran_on and job.ran_on.kind == "emulator" for job in jobs)
-        self.has_memory = any(memory_share(job) is not None for job in jobs)
-        self.winners = {job.id for _, tried in by_point(jobs) if len(tried) > 1 and (job := winner(tried))}
+        self.ran_on = next((job.ran_on for job in jobs if job.ran_on), None)
+        self.measures = plots.known_of(jobs, plots.LATENCY, plots.ESTIMATE, plots.FULLEST, plots.TRAFFIC)
+        self.is_timed = any(each in self.measures for each in (plots.LATENCY, plots.ESTIMATE))
+        self._points = by_point(jobs)
+        self.contests = [(point, winner(tried), len(tried)) for point, tried in self._points if len(tried) > 1]
+        self.winners = {job.id for _, job, _ in self.contests if job}
+        self.lines: defaultdict[str, dict[int, Result]] = defaultdict(dict)
+        """Along the longest axis, one for each combination of the others."""
+        self.axis = max(self.axes, key=lambda name: len(self.axes[name]), default="")
+        for job in sorted(jobs, key=self._places) if self.axis else ():
+            others = format_params({name: job.params.get(name) for name in self.axes if name != self.axis})
+            self.lines[others][self.axes[self.axis].index(_value(job, self.axis))] = job
+
+    def draw_plots(self) -> list[plots.Plot]:
+        """Of the first measure. A job that does not fit has no time, so then memory is drawn too."""
+        if not (self.axis and self.measures):
+            return []
+        overflows = any((plots.FULLEST.of(job) or 0) > 100 for job in self.jobs)
+        shown = dict.fromkeys([self.measures[0], *[plots.FULLEST] * overflows])
+        labels = self.axes[self.axis]
+        return [plot for measure in shown for plot in plots.draw_plots(measure, self.lines, labels, self.winners)]
+
+    def draw_heat_maps(self) -> list[HeatMap]:
+        """One for each point that was tried along two axes or more. Else one of all, if the sweep has just two."""
+        groups = [(point, tried) for point, tried in self._points if len(varying(tried)) > 1]
+        groups = groups or ([({}, self.jobs)] if len(self.axes) == 2 else [])
+        return [self._heat_map(*group) for group in groups[:_MOST_MAPS]] if self.measures else []
+
+    def _heat_map(self, point: Point, jobs: list[Result]) -> HeatMap:
+        measure, axes = self.measures[0], varying(jobs)
+        across, down = sorted(axes, key=lambda name: -len(self.axes[name]))[:2]
+        figures = {job.id: each for job in jobs if tone(status(job)) == "good" and (each := measure.of(job))}
+        worst_first = sorted(jobs, key=lambda job: -figures.get(job.id, math.inf))
+        cells = {(_value(job, down), _value(job, across)): job for job in worst_first}
+        logs = {job.id: math.log(figures[job.id]) for job in cells.values() if job.id in figures}
+        low, high = min(logs.values(), default=0), max(logs.values(), default=0)
+        shades = {id: round((_SHADES - 1) * (each - low) / (high - low or 1)) for id, each in logs.items()}
+        return HeatMap(point, down, across, cells, shades, len(axes) > 2)
+
+    def _places(self, job: Result) -> list[int]:
+        return [values.index(_value(job, name)) for name, values in self.axes.items()]
 
 
-@dataclass(frozen=True)
-class Dot:
-    job: Result
-    x: float
-    y: float
+def _value(job: Result, name: str) -> str:
+    return format_value(job.params.get(name))
 
 
-@dataclass(frozen=True)
-class Trace:
-    label: str
-    dots: list[Dot]
-
-
-@dataclass(frozen=True)
-class Plot:
-    is_latency: bool
-    axis: str
-    x_ticks: dict[float, str]
-    y_ticks: dict[float, float]
-    traces: list[Trace]
-
-
-def draw_plot(sweep: Sweep) -> Plot | None:
-    """Latency, or on-chip memory where none was measured, along the longest axis: a line for each of the others."""
-    is_latency = any(latency_of(job) is not None for job in sweep.jobs)
-    measure = latency_of if is_latency else memory_share
-    figures = [(job, figure) for job in sweep.jobs if (figure := measure(job)) is not None]
-    if not figures or not sweep.axes:
-        return None
-    axis, labels = max(sweep.axes.items(), key=lambda item: len(item[1]))
-    positions = {label: percent(index + 0.5, len(labels)) for index, label in enumerate(labels)}
-    y_ticks = axis_ticks(max(0 if is_latency else 100, *(figure for _, figure in figures)))
-    traces = defaultdict(list)
-    for job, figure in figures:
-        others = format_params({name: job.params.get(name) for name in sweep.axes if name != axis})
-        traces[others].append(Dot(job, positions[format_value(job.params.get(axis))], percent(figure, y_ticks[100.0])))
-    x_ticks = {positions[label]: label for label in labels[:: math.ceil(len(labels) / MAX_AXIS_LABELS)]}
-    return Plot(is_latency, axis, x_ticks, y_ticks, [Trace(label, dots) for label, dots in traces.items()])
+def _values_of(name: str, jobs: list[Result]) -> list[str]:
+    """Numbers by size, and anything else as it was given."""
+    values = {_value(job, name): job.params.get(name) for job in jobs}
+    numbers = {text: value for text, value in values.items() if isinstance(value, int | float)}
+    return sorted(numbers, key=numbers.__getitem__) + [text for text in values if text not in numbers]

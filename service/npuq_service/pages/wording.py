@@ -5,11 +5,11 @@ import shlex
 from datetime import datetime, timezone
 
 from markupsafe import Markup, escape
-from pydantic import JsonValue
 
 from npuq.formatting import count
 from npuq.models.job import Result
 from npuq.params import format_value
+from npuq_service.pages import flags
 
 _TONES = {
     "good": ["passed", "compiled", "idle"],
@@ -72,21 +72,21 @@ def terminal(output: str) -> str:
     return _TERMINAL_CODES.sub("", output).replace("\r", "\n")
 
 
+def revision(job: Result) -> str:
+    """Its commit, else its first label."""
+    return job.labels.get("commit", "")[:7] or next(iter(job.labels.values()), job.id)
+
+
 def command(job: Result) -> str:
     """What to type, among the job's files, to run it again with the same seed."""
-    words = ["npuq", "submit", f"./{job.path}" if job.path.startswith("-") else job.path]
+    options = job.options | ({"seed": job.seed} if job.seed else {})
+    path = f"./{job.path}" if job.path.startswith("-") else job.path
+    words = ["npuq", "submit", f"{path}::{test}" if (test := options.pop("test", None)) else path]
     for name, value in job.params.items():
         words += ["-p", f"{name}={format_value(value)}"]
-    options = job.options | ({"seed": job.seed} if job.seed else {})
-    arguments = options.pop("args", [])
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        for item in _items(value):
-            words += [flag] if item is True else [flag, str(item)]
-    if arguments:
-        words += ["--", *map(str, _items(arguments))]
+    if shard := options.pop("shard", None):
+        words += ["--shards", str(shard).partition("/")[2]]
+    words += flags.to_words(options)
+    if isinstance(arguments := options.get("args"), list):
+        words += ["--", *map(str, arguments)]
     return shlex.join(words)
-
-
-def _items(value: JsonValue) -> list[JsonValue]:
-    return value if isinstance(value, list) else [value]

@@ -1,4 +1,5 @@
 import html
+import json
 import random
 import re
 import shlex
@@ -11,17 +12,9 @@ from npuq.models.job import Event
 from npuq.models.outcome import Outcome, RanOn
 from npuq.models.request import SweepSubmission
 from npuq_service.pages import code, lists
-from tests.service.pages.outcomes import finish_in_full, full_outcome, latency, submission
-from tests.support.redis_fixtures import script
-
-
-def sections(response):
-    assert response.status_code == 200
-    return re.findall(r'<section id="([\w-]+)"', response.text)
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub("<.*?>", " ", response.text)).split())
+from tests.service.pages.outcomes import finish_in_full, full_outcome, submission, trace
+from tests.service.pages.reading import Form, sections, words
+from tests.support.redis_fixtures import HandWorker, script
 
 
 def finish(web, worker, request=None, **outcome):
@@ -44,7 +37,7 @@ def test_a_full_outcome_fills_every_section(web, hand_worker):
         ("wrong", "1", "1", "1"),
         ("unwritten", "2", "2", "2"),
     ]
-    assert re.findall(r'class="line marked bad" id="(\w+)"', page.text) == ["L2"]
+    assert re.findall(r'class="line marked bad" id="(\w+)"', page.text) == ["L1", "L2"]
 
 
 def test_another_file_of_the_job_can_be_shown_with_its_findings(web, hand_worker):
@@ -69,6 +62,9 @@ def test_the_command_that_reproduces_a_job_is_quoted_for_a_shell(web, hand_worke
         *("npuq", "submit", "./-a b.py", "-p", "m=$(rm x)", "-p", 'n="1"'),
         *("--device", "cpu", "--profile", "--seed", "7", "--", "-v"),
     ]
+    worker = HandWorker(web.store, "newer", edition=2)
+    page = finish(web, worker, script(pytest=True, test="test_a", env={"A": "1"}))
+    assert "npuq submit job.py::test_a --pytest --env A=1" in words(page)
 
 
 def test_only_those_who_may_cancel_get_the_button(web):
@@ -92,9 +88,30 @@ def test_the_list_is_paged_and_keeps_its_filters(web, monkeypatch):
     ids = [web.store.jobs.submit(user, script()).id for user in ("ada", "ada", "bob", "ada")]
     first = web.ada.get("/?user=ada&verdict=").text
     assert re.findall(r'href="/jobs/(\w+)"', first) == [ids[3], ids[1]]
-    older = html.unescape(re.search(r'href="([^"]+)" rel="next"', first)[1])
-    assert "user=ada" in older
-    assert re.findall(r'href="/jobs/(\w+)"', web.ada.get(older).text) == [ids[0]]
+    older = Form(web.ada.get("/?user=ada")).filled(device="", cursor=re.search(r'name="cursor" value="(\d+)', first)[1])
+    assert re.findall(r'href="/jobs/(\w+)"', web.ada.get("/", query_string=older).text) == [ids[0]]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("path=GEMM", [2, 0]),
+        ("path=ls/ge", [0]),
+        ("path=gemm&user=da", [0]),
+        ("user=ad", [1, 0]),
+        ("user=ada", [0]),
+        ("path=%25.", []),
+        ("label=branch=main", [2, 1]),
+        ("label=branch=main&label=n=1", [1]),
+    ],
+)
+def test_the_list_finds_parts_of_names_and_whole_labels(web, query, found):
+    given = [("ada", "kernels/gemm_relu.py", "wip"), ("adam", "矩阵.py", "main"), ("bob", "a2_gemm.py", "main")]
+    ids = [
+        web.store.jobs.submit(user, script(path=path, label={"branch": branch, "n": str(number)})).id
+        for number, (user, path, branch) in enumerate(given)
+    ]
+    assert re.findall(r'href="/jobs/(\w+)"', web.ada.get(f"/?{query}").text) == [ids[each] for each in found]
 
 
 def test_an_empty_pool_tells_a_newcomer_what_to_type(web):
@@ -103,13 +120,10 @@ def test_an_empty_pool_tells_a_newcomer_what_to_type(web):
     assert "npuq worker" in web.ada.get("/pool").text
 
 
-def test_a_sweep_names_its_fastest_correct_point(web, hand_worker):
-    jobs = web.store.jobs.sweep("ada", SweepSubmission(path="a.py", source="", axes={"block": [8, 16, 32]}))
-    for verdict, median in (("passed", 50), ("passed", 30), ("mismatch", 10)):
-        hand_worker.finish(hand_worker.claim(), verdict, kernels=[{"name": "k", "latency": latency(median)}])
-    page = web.ada.get(f"/sweeps/{jobs[0].sweep}")
-    assert "16 passed 30 µs fastest" in words(page)
-    assert (page.text.count("<circle"), page.text.count('class="trace"')) == (3, 1)
+def test_one_deleted_quote_is_one_changed_line():
+    before = 'text = """\nof"""\n' + "".join(f"x = {number}\n" for number in range(40))
+    [rows] = code.diff(*(code.listing("a.py", text.encode()) for text in (before, before.replace('of"', "of"))))
+    assert [row.left for row in rows if row.changed] == [2]
 
 
 def test_a_comparison_shows_what_changed(web, hand_worker):
@@ -131,6 +145,51 @@ def test_the_pool_shows_who_runs_where_and_who_waits(web, hand_worker):
     assert "emulator0 Emulator busy first.py ada" in shown
     assert "1 second.py waiting for an emulator slot" in shown
     assert "Drain" not in shown
+
+
+def test_a_drained_device_is_busy_until_its_job_ends(web, hand_worker):
+    web.store.jobs.submit("ada", script())
+    hand_worker.claim()
+    web.store.pool.drain("host", None)
+    assert "1 of 1 devices busy" in words(web.ada.get("/pool"))
+
+
+def test_an_interrupted_run_is_marked_in_the_log(web, hand_worker):
+    job = web.store.jobs.submit("ada", script())
+    web.store.leases.release(hand_worker.claim(), "interrupted", "worker host stopped")
+    assert "[npuq] Interrupted: worker host stopped. The job runs again." in words(web.ada.get(f"/jobs/{job.id}"))
+
+
+BUILT = {"name": "k", "launches": 1, "checked": True, "synchronisation": "checked", "compile": {"reached": "binary"}}
+WHOLE = {"name": "C", "elements": 1000, "compared": 1000}
+
+
+@pytest.mark.parametrize(
+    ("kind", "second", "said"),
+    [
+        ("npu", {}, "100% of the output; checked; device compiler"),
+        (
+            "npu",
+            {"outputs": [WHOLE | {"compared": 999}], "synchronisation": None},
+            "99% of the output; not checked; device compiler",
+        ),
+        (
+            "emulator",
+            {"synchronisation": "automatic", "compile": {"reached": "lowered"}},
+            "100% of the output; left to the compiler; TileLang's lowering",
+        ),
+        (
+            "emulator",
+            {"outputs": [WHOLE | {"compared": 0}], "compile": {"reached": "traced"}},
+            "50% of the output; checked; none",
+        ),
+        ("cpu", {}, "100% of the output; for the CPU"),
+    ],
+)
+def test_a_pass_says_what_it_rests_on_by_its_weakest_kernel(web, hand_worker, kind, second, said):
+    kernels = [BUILT | {"outputs": [WHOLE]} | each for each in ({}, second)]
+    page = finish(web, hand_worker, ran_on=RanOn(kind=kind), kernels=kernels)
+    assert "; ".join(re.findall("</dt><dd><b>(.*?)</b>", html.unescape(page.text))) == said
 
 
 def test_only_an_admin_drains_from_the_page(web):
@@ -160,21 +219,30 @@ def with_numbers(value, choose):
     if isinstance(value, dict):
         return {name: with_numbers(item, choose) for name, item in value.items()}
     if isinstance(value, list):
-        return [with_numbers(item, choose) for item in value[:3]]
+        return [with_numbers(item, choose) for item in value[:4]]
     if type(value) is float:
-        return choose([value, 0.0, -1.0, 5e-324, 1e308, -1e308])
-    return choose([value, 0, -1, 10**400]) if type(value) is int else value
+        return choose([value] * 5 + [0.0, -1.0, 5e-324, 1e308, -1e308])
+    return choose([value] * 3 + [0, -1, 10**400]) if type(value) is int else value
 
 
 def test_no_figure_that_a_job_reports_can_break_a_page(web, hand_worker):
     choose = random.Random(1).choice
-    request = SweepSubmission(**dict(submission("add")), axes={"m": list(range(30))})
+    request = SweepSubmission(**dict(submission("add")), axes={"m": list(range(10)), "n": [1, 2, 3, 4]})
     jobs = web.store.jobs.sweep("ada", request)
     for _ in jobs:
         outcome = Outcome.model_validate(with_numbers(full_outcome("add").model_dump(mode="json"), choose))
-        web.store.leases.finish(hand_worker.claim(), outcome, {"add.cpp": b"\xff"})
+        web.store.leases.finish(
+            hand_worker.claim(),
+            outcome,
+            {"add.cpp": b"\xff", "add.json": json.dumps(with_numbers(trace("add"), choose)).encode()},
+        )
     paths = [f"/compare?job={a.id}&job={b.id}" for a, b in zip(jobs[::2], jobs[1::2], strict=True)]
-    for path in ("/", f"/sweeps/{jobs[0].sweep}", *paths, *(f"/jobs/{job.id}" for job in jobs)):
+    for path in (
+        "/",
+        f"/sweeps/{jobs[0].sweep}",
+        *paths,
+        *(f"/jobs/{job.id}{page}" for job in jobs for page in ("", "/history")),
+    ):
         assert web.ada.get(path).status_code == 200
 
 

@@ -7,9 +7,11 @@ from playwright.sync_api import expect
 
 from npuq.models.job import Event
 from npuq.models.request import SweepSubmission
+from npuq_service.pages.lists import PAGE_SIZE
 from tests.service.pages.outcomes import MARKUP, finish_in_full, submission
 from tests.support.browser_fixtures import sign_in
 from tests.support.redis_fixtures import script
+from tests.support.web_fixtures import Server
 
 # The least contrast, as WCAG reckons it, of any text on the page with what lies behind it.
 LEAST_CONTRAST = """() => {
@@ -31,6 +33,9 @@ LEAST_CONTRAST = """() => {
 TOO_WIDE = """[...document.querySelectorAll("main *:not(.code *)")]
   .filter((box) => box.getBoundingClientRect().right > innerWidth).map((box) => box.outerHTML.slice(0, 80))"""
 
+LINKS_OFF_THE_SCREEN = """[...document.querySelectorAll(".site :is(a, button), td.wide a")]
+  .filter((link) => link.getBoundingClientRect().right > innerWidth).map((link) => link.outerHTML)"""
+
 
 @pytest.fixture
 def signed_in(page, server, tokens):
@@ -38,13 +43,13 @@ def signed_in(page, server, tokens):
 
 
 def every_page(store, worker, text):
-    jobs = store.jobs.sweep("ada", SweepSubmission(**dict(submission(text)), axes={"m": [text, 2, 3, 4]}))
+    jobs = store.jobs.sweep("ada", SweepSubmission(**dict(submission(text)), axes={"m": [text, 2], "n": [text, 2]}))
     first, second = (finish_in_full(store, worker, text) for _ in range(2))
     worker.claim()
     return [
         *("/", f"/?path={quote(text)}", "/pool", f"/sweeps/{jobs[0].sweep}", f"/compare?job={first}&job={second}"),
         *(f"/jobs/{first}", f"/jobs/{jobs[3].id}", f"/jobs/{first}/artifacts/{quote(text)}.cpp"),
-        f"/submit?job={first}",
+        *(f"/submit?job={first}", f"/jobs/{first}/history", f"/?job={first}&user=bob"),
     ]
 
 
@@ -61,6 +66,7 @@ def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark(page, server, 
     for path in [*every_page(store, hand_worker, "long_name_" * 12), "/login"]:
         page.goto(server.url + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, (path, page.evaluate(TOO_WIDE))
+        assert page.evaluate(LINKS_OFF_THE_SCREEN) == [], path
         for scheme in ("dark", "light"):
             page.emulate_media(color_scheme=scheme)
             red = int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
@@ -93,6 +99,101 @@ def test_the_list_updates_itself_and_keeps_what_the_reader_did(page, server, sig
     expect(page.get_by_role("checkbox", name="first.py")).to_be_checked()
     expect(page.get_by_label("User")).to_have_value("half typed")
     expect(page.get_by_label("User")).to_be_focused()
+
+
+def test_a_new_job_leaves_the_keyboards_focus_where_it_was(page, server, signed_in, store, hand_worker):
+    store.jobs.submit("ada", script(path="first.py"))
+    page.reload()
+    page.get_by_role("link", name="first.py").focus()
+    store.jobs.submit("ada", script(path="second.py"))
+    expect(page.get_by_role("link", name="second.py")).to_be_visible()
+    expect(page.get_by_role("link", name="first.py")).to_be_focused()
+
+
+def test_a_tick_outlasts_paging_filtering_and_clearing(page, server, signed_in, store, hand_worker):
+    def press(name):
+        with page.expect_navigation():
+            page.get_by_role("button", name=name).click()
+
+    for name in ("oldest", *["middle"] * PAGE_SIZE, "newest"):
+        store.jobs.submit("ada", script(path=f"{name}.py"))
+    page.reload()
+    expect(page.get_by_role("button", name="Compare")).to_be_in_viewport()
+    page.get_by_role("checkbox", name="newest.py").check()
+    press("Compare")
+    expect(page.get_by_role("alert")).to_have_text("A comparison takes two jobs, not 1.")
+    page.get_by_label("File name").fill("midd")
+    for name in ("Filter", "Clear", "Older"):
+        press(name)
+    page.get_by_role("checkbox", name="oldest.py").check()
+    page.reload()
+    press("Compare")
+    expect(page.locator("#sides a")).to_have_text(["oldest.py", "newest.py"])
+
+
+def test_a_double_click_submits_once(page, server, signed_in, store, hand_worker):
+    def click_twice(name):
+        """The first request gets through, and its reply is never shown."""
+        button = page.get_by_role("button", name=name)
+        button.evaluate("({form}) => fetch(form.action, {method: 'POST', body: new FormData(form)}).then(() => 0)")
+        with page.expect_navigation():
+            button.click()
+
+    page.goto(f"{server.url}/submit")
+    page.get_by_label("Source").fill("print(1)")
+    click_twice("Submit")
+    hand_worker.finish(hand_worker.claim())
+    click_twice("Run again")
+    assert [job.state for job in store.jobs.list().jobs] == ["queued", "done"]
+
+
+def test_a_draft_outlasts_a_revoked_token(page, server, signed_in, store, tokens, hand_worker):
+    page.goto(f"{server.url}/submit")
+    page.get_by_label("Source").fill("print('draft')")
+    store.tokens.revoke(store.tokens.find(tokens["admin"]).id)
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("was revoked")
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Sign in in a new tab").click()
+    opened.value.get_by_label("Token").fill(tokens["bob"])
+    opened.value.get_by_role("button", name="Sign in").click()
+    expect(opened.value.locator(".site .user")).to_have_text("bob")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("#code")).to_contain_text("print('draft')")
+
+
+def test_edit_repeats_the_error_and_numbers_its_line(page, server, signed_in, store, hand_worker):
+    job = store.jobs.submit("ada", script("pass\n" * 500))
+    finding = {"code": "exception", "severity": "error", "message": "It broke.", "file": "job.py", "line": 400}
+    hand_worker.finish(hand_worker.claim(), "runtime_error", findings=[finding])
+    page.goto(f"{server.url}/submit?job={job.id}")
+    expect(page.locator("#earlier")).to_contain_text("job.py:400 It broke.")
+    expect(page.locator(".gutter mark")).to_have_text("400")
+    expect(page.locator(".gutter mark")).to_be_in_viewport()
+
+
+def test_a_live_page_says_when_the_service_is_away(browser, tmp_path, redis_server, store, tokens, hand_worker):
+    own, job = Server(tmp_path, redis_server.url).start(), store.jobs.submit("ada", script())
+    with browser.new_page() as page:
+        try:
+            sign_in(page, own.url, tokens["ada"])
+            page.goto(f"{own.url}/jobs/{job.id}")
+        finally:
+            own.stop()
+        expect(page.locator("#stale")).to_contain_text("does not answer")
+        hand_worker.finish(hand_worker.claim())
+        own.start(int(own.url.rpartition(":")[2]))
+        try:
+            expect(page.locator("h1 .badge")).to_have_text("passed")
+            expect(page.locator("#stale")).to_be_hidden()
+        finally:
+            own.stop()
+
+
+def test_large_text_on_a_phone_keeps_sign_out_on_the_screen(page, signed_in):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.evaluate("document.body.style.fontSize = '28px'")
+    expect(page.get_by_role("button", name="Sign out")).to_be_in_viewport(ratio=1)
 
 
 def tab_to(page, target):

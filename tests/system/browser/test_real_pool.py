@@ -1,8 +1,11 @@
 """A person's way through the pages, on a real pool."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
+from npuq import Options
 from tests.support.browser_fixtures import sign_in
 from tests.support.helpers import KERNELS
 
@@ -87,6 +90,75 @@ def test_a_compile_error_is_shown_at_its_line(page, pool):
     expect(line).to_be_in_viewport()
     expect(page.locator(".line.marked + .remark")).to_contain_text("VF block")
     expect(page.get_by_role("region", name="Compile log")).to_be_visible()
+
+
+def test_a_load_wholly_outside_its_tensor_is_marked(page):
+    paste(page, edited("A[row, step", "A[row + 1000, step"))
+    expect(badge(page)).to_have_text("mismatch")
+    expect(page.locator(".line.marked")).to_contain_text(["A[row + 1000", "assert_close"])
+
+
+def test_an_index_past_its_row_is_named_as_it_was_written(page):
+    paste(page, edited("T.max(half[i, j], 0)", "T.max(half[i, j + 1], 0)"))
+    expect(page.locator(".summary")).to_contain_text("Index [0, 256] lies outside")
+
+
+def test_a_hazard_marks_both_its_lines_and_draws_its_pipes(page):
+    source = (KERNELS / "a2_saxpy.py").read_text()
+    paste(page, "".join(line for line in source.splitlines(True) if '("mte2", "v"' not in line))
+    expect(badge(page)).to_have_text("mismatch")
+    figure = page.locator(".hazard").first
+    expect(figure).to_have_text(re.compile(r"MTE2\s+writes x at line \d+\s+no flag\s+V\s+reads x at line \d+"))
+    for link, statement in zip(figure.get_by_role("link").all(), ("T.copy(X", "T.tile.mul"), strict=True):
+        link.click()
+        expect(page.locator(".line.marked:target")).to_contain_text(statement)
+
+
+def test_a_profile_is_drawn_as_an_estimate_whose_bars_lead_to_lines(page, pool):
+    with pool.client() as client:
+        result = client.submit(KERNELS / "gemm_relu.py", options=Options(profile=True)).result()
+    page.goto(result.url)
+    expect(page.locator(".grounds b")).to_have_text(
+        ["100% of the output", "left to the compiler", "TileLang's lowering"]
+    )
+    expect(page.locator(".work")).to_contain_text(f"{2 * 256 * 512 * 512:,} FLOP")
+    expect(page.locator(".estimate")).to_contain_text("Estimate, not a measurement")
+    expect(page.locator(".lanes .name.bottleneck")).to_have_text(result.kernels[0].estimate.bottleneck)
+    expect(page.locator(".roofline")).to_contain_text("estimated")
+    page.get_by_role("img", name="cube M", exact=True).locator("rect").first.click()
+    expect(page.locator(".line:target")).to_contain_text("T.gemm")
+
+
+@pytest.mark.parametrize(
+    ("name", "sweep"), [("gemm_relu.py", "block_k=1024, 128"), ("a2_saxpy.py", "tile=65536, 256")], ids=["950", "a2"]
+)
+def test_a_kernel_that_does_not_fit_is_plotted_over_the_limit(page, pool, name, sweep):
+    page.goto(f"{pool.url}/submit?example={name}")
+    page.get_by_label("Sweep").fill(sweep)
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("#heading")).to_contain_text("1 compile error 1 passed")
+    fits, overflows, limit = (
+        page.locator(each).bounding_box()["y"] for each in ("circle >> nth=0", "circle.not-passed", ".limit")
+    )
+    assert overflows < limit - 20 < fits
+
+
+def test_a_sweep_with_nothing_on_the_chip_plots_its_traffic(page, pool):
+    page.goto(f"{pool.url}/submit?example=axpy.py")
+    page.get_by_label("Parameters").fill("alpha=0.5")
+    page.get_by_label("Sweep").fill("rows=8, 16, 32")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("circle")).to_have_count(3)
+    expect(page.locator("#plot h3")).to_have_text("Global memory traffic")
+
+
+def test_the_live_log_goes_on_past_the_part_that_is_kept_whole(page):
+    paste(page, "import time\nprint('.' * 7_000_000)\nprint('still here', flush=True)\ntime.sleep(600)\n")
+    try:
+        expect(page.locator("#log samp")).to_contain_text("Latest line:] still here")
+    finally:
+        page.get_by_role("button", name="Cancel").click()
+    expect(badge(page)).to_have_text("cancelled")
 
 
 def test_a_job_with_an_8_mib_log_opens_without_loading_it_all(page, pool):

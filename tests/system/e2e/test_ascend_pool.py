@@ -4,9 +4,11 @@ import textwrap
 
 import httpx
 import pytest
+from playwright.sync_api import expect
 
 from npuq import Options, Refused
 from tests.runner.scripts import CHECK, with_add
+from tests.support.browser_fixtures import sign_in
 from tests.support.cli_fixtures import Command
 from tests.support.helpers import KERNELS, wait_until
 from tests.support.pool_fixtures import Pool
@@ -145,6 +147,25 @@ def test_after_a_cards_trouble_the_job_runs_on_another(cards, trouble, quarantin
     assert_timed_pass(result)
     assert (result.attempts, cards.host.journal("launch")[-1]["device"]) == (2, 1)
     assert cards.states()[0] == ("quarantined" if quarantines else "idle")
+
+
+def test_the_pages_draw_a_cards_latency_pipes_and_quarantine(cards, page):
+    sign_in(page, cards._pool.url, cards._pool.token)
+    result = cards.client.submit(KERNELS / "gemm_relu.py", n=256, k=256, options=Options(profile=True)).result()
+    page.goto(result.url)
+    expect(page.locator(".ran-on")).to_contain_text("NPU Ascend950PR_9589")
+    expect(page.locator(".grounds b")).to_have_text(["100% of the output", "not checked", "device compiler"])
+    expect(page.locator(".distribution b")).to_have_text("100 µs")
+    expect(page.locator(".pipes")).to_contain_text("busiest pipe: aiv_mte2")
+    expect(page.locator(".roofline")).to_contain_text("measured: 0.3355")
+    assert "stimate" not in page.locator("#kernels").inner_text()
+
+    cards.host.script(fault=507010, fault_breaks=1)
+    job = cards.submit(with_add(SUBTRACT, CHECK))
+    page.get_by_role("link", name="Pool").click()
+    expect(page.locator(".devices tr", has_text="quarantined").first).to_contain_text("507010")
+    job.cancel()
+    job.result()
 
 
 def test_trouble_on_every_card_is_at_last_a_service_error(cards):

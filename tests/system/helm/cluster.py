@@ -106,6 +106,7 @@ class Node:
         for name in self.workloads:
             subprocess.run(["docker", "rm", "--force", f"{name}-0"], capture_output=True)
         subprocess.run(["docker", "network", "rm", self._network], capture_output=True)
+        docker("volume", "prune", "--force", f"--filter=label={self._network}")
 
     def address(self, name):
         return docker("port", f"{name}-0").rpartition(" ")[2]
@@ -148,8 +149,7 @@ class Node:
             ),
             *(f"--publish=127.0.0.1::{each['containerPort']}" for each in container.get("ports", [])),
             *(f"--env={each['name']}={self._value(each, pod)}" for each in container["env"]),
-            # With the mode that an emptyDir has.
-            *(f"--tmpfs={each['mountPath']}:exec,mode=777,uid=0" for each in container["volumeMounts"]),
+            *(self._empty_dir(each, container["image"]) for each in container["volumeMounts"]),
             f"--user={security['runAsUser']}:{security['runAsGroup']}",
             *(f"--cap-{verb}={each}" for verb, names in security["capabilities"].items() for each in names),
             *["--read-only"] * security["readOnlyRootFilesystem"],
@@ -166,6 +166,12 @@ class Node:
             *command[1:],
             *container.get("args", []),
         )
+
+    def _empty_dir(self, mount, image):
+        """A new volume, with the mode that Kubernetes gives one."""
+        volume = docker("volume", "create", f"--label={self._network}")
+        docker("run", "--rm", "--user=0", f"--volume={volume}:/new", "--entrypoint=chmod", image, "777", "/new")
+        return f"--volume={volume}:{mount['mountPath']}:nocopy"
 
     def _value(self, variable, pod):
         match variable:

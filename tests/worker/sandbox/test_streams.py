@@ -24,6 +24,14 @@ def test_a_log_is_bounded_text_with_its_ends_intact(parts, repeats, size):
     assert (kept[:100], kept[-50:]) == (whole[:100], whole[-50:])
 
 
+def test_glimpses_of_a_long_log_stay_within_its_limit():
+    log = BoundedLog(2**16)
+    assert (log.add(b"short\n"), log.glimpse()) == (b"short\n", b"")
+    pieces = [log.add(b"." * 2**16 + b"\nline %d\n" % number) + log.glimpse() + log.glimpse() for number in range(99)]
+    assert pieces[1].count(b"] line 1\n") == 1
+    assert len(b"".join(pieces) + log.close()) <= 2**16
+
+
 @seeded
 @given(st.lists(st.tuples(st.binary(min_size=1, max_size=1), st.binary())), st.integers(1, 50))
 def test_frames_survive_any_cutting(sent, size):

@@ -92,5 +92,5 @@ def _within_capacity(program: ir.Program, use: dict[Memory, int], planned: bool)
             sizes = {buffer: size_of(buffer) for buffer in ir.buffers(program.body) if buffer.scope == name}
             location = max(sizes, key=sizes.__getitem__).location if sizes else program.body.location
             buffers = [(buffer.name, size) for buffer, size in sizes.items()]
-            diagnostics.fail(capacity.over_capacity(name, used, limit, buffers, location))
+            diagnostics.fail(capacity.over_capacity(name, used, limit, buffers, location), usage)
     return usage

@@ -35,7 +35,11 @@ def load(core: "Core", expr: ir.Load) -> Any:
     if (element := _element(core, expr.buffer, expr.indices, ir.READ)) is not None:
         return plain(element)
     window, mask, depth = locate(core, expr.buffer, expr.indices)
-    return plain(gather(core, window, mask, depth))
+    try:
+        return plain(gather(core, window, mask, depth))
+    except OutOfBounds:
+        locate(core, expr.buffer, expr.indices, within_shape=True)
+        raise
 
 
 def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: Any) -> None:
@@ -46,7 +50,11 @@ def store(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], value: 
         element[()] = typed(value, element.dtype)
         return
     window, mask, depth = locate(core, buffer, indices)
-    scatter(core, window, typed(value, window.view.dtype), mask, depth)
+    try:
+        scatter(core, window, typed(value, window.view.dtype), mask, depth)
+    except OutOfBounds:
+        locate(core, buffer, indices, within_shape=True)
+        raise
 
 
 def elements(core: "Core", region: ir.Region) -> list[tuple[ir.Expr, ...]]:
@@ -76,8 +84,13 @@ def _element(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], dire
     return np.ndarray((), view.dtype, view.storage.data, offset * view.dtype.itemsize)
 
 
-def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tuple[Window, Any, int]:
-    """The elements, the mask of those that are accessed, and how many axes follow the lanes' (1 for a vector)."""
+def locate(
+    core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...], within_shape: bool = False
+) -> tuple[Window, Any, int]:
+    """The elements, the mask of those that are accessed, and how many axes follow the lanes' (1 for a vector).
+
+    `within_shape` raises for an index past its own axis. That names it as it was written, which an offset cannot.
+    """
     view, mask = core.view(buffer), core.mask
     values = [core.eval(index) for index in indices]
     vectors = [dtypes.split(index.dtype)[1] > 1 for index in indices]
@@ -88,7 +101,7 @@ def locate(core: "Core", buffer: ir.Buffer, indices: tuple[ir.Expr, ...]) -> tup
         mask = lanes.followed_by(mask, 1)
     if buffer.scope == "global" and core.launch.dialect.guards_global:
         mask = _guard(core, view, values, mask)
-    elif buffer.scope == "local.fragment":
+    elif within_shape or buffer.scope == "local.fragment":
         _require_within_shape(view, values, mask)
     return Window.at(view, view.address(values)), mask, depth
 

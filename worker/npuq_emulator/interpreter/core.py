@@ -346,13 +346,13 @@ class Core:
 
     def warn(self, code: Code, message: str, other: SourceLocation | None = None) -> None:
         """Report a warning, once for each line, or for each pair of this line and an `other`."""
-        self._report(Finding(code, message, "warning", self.location), other)
+        self.report(Finding(code, message, "warning", self.location), other)
 
     def fail_later(self, code: Code, message: str, other: SourceLocation | None = None) -> None:
         """Report an error after which the kernel can still run to its end."""
-        self._report(Finding(code, message, "error", self.location, "mismatch"), other)
+        self.report(Finding(code, message, "error", self.location, "mismatch"), other)
 
-    def _report(self, finding: Finding, other: SourceLocation | None) -> None:
+    def report(self, finding: Finding, other: SourceLocation | None) -> None:
         key = (finding.code, finding.location, other)
         if self.launch.findings.setdefault(key, finding).severity != "error" and finding.severity == "error":
             self.launch.findings[key] = finding

@@ -20,7 +20,7 @@ def estimate(timeline: Any, work: Work, soc: str) -> dict[str, Any]:
     blocks_us, memory_us = waves * (timeline.block_us + BLOCK_START_US[family.name]), work.memory_us(soc)
     waits = sorted((item for item in timeline.waits_us.items() if item[0][0] == busiest), key=lambda item: -item[1])
     return {
-        "bound_us": rounded(bound),
+        **roofline(work, soc),
         "low_us": rounded(max(bound, LOW * waves * timeline.busy_us[busiest])),
         "high_us": rounded(HIGH * max(blocks_us, memory_us, bound)),
         "block_us": rounded(timeline.block_us),
@@ -37,6 +37,11 @@ def estimate(timeline: Any, work: Work, soc: str) -> dict[str, Any]:
             for (pipe, location, other, cause), idle in waits[:_WAITS_NAMED]
         ],
     }
+
+
+def roofline(work: Work, soc: str | None) -> dict[str, float]:
+    figures = {"bound_us": work.bound_us(soc) or 0} | work.roofs(soc)
+    return {name: rounded(value) for name, value in figures.items()}
 
 
 def rounded(value: float) -> float:

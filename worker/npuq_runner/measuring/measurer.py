@@ -14,7 +14,7 @@ from npuq_base.findings import Code, SourceLocation
 from npuq_base.protocol import Request, Stage
 from npuq_runner.languages.base import Language
 from npuq_runner.measuring import timing
-from npuq_runner.measuring.estimate import estimate, rounded
+from npuq_runner.measuring.estimate import estimate, roofline, rounded
 from npuq_runner.measuring.timing import Latency
 from npuq_runner.observing.launches import Launches
 from npuq_runner.records import Call, Case, KernelRecord
@@ -84,8 +84,8 @@ class Measurer:
                 latency = self._time(launch, case.seconds, prepare=launch.restore)
                 case.measured["latency"] = asdict(latency)
                 case.measured["throughput"] = self._throughput(case, latency)
-                if number == 0 and case.work and (bound := case.work.bound_us(kernel.soc)):
-                    case.measured["estimate"] = {"bound_us": rounded(bound)}
+                if number == 0 and case.work and case.work.bound_us(kernel.soc):
+                    case.measured["estimate"] = roofline(case.work, kernel.soc)
             if reference and number == 0 and "latency" in case.measured:
                 with self._attempt(f"The reference of `{kernel.name}` was not timed", kernel.location):
                     baseline = self._time_callable(reference, whole_call=False)

@@ -21,6 +21,7 @@ _READ_BYTES = 1 << 16
 _STACK_BYTES = 1 << 18
 _PATROL_SECONDS = 0.1
 _DUMP_SECONDS = 1.0
+_GLIMPSE_SECONDS = 5.0
 
 
 class JobMonitor:
@@ -69,6 +70,7 @@ class JobMonitor:
         for writing in theirs:
             os.close(writing)
         self._after(_PATROL_SECONDS, self._patrol)
+        self._after(_GLIMPSE_SECONDS, self._glimpse)
 
     def _step(self, timeout: float) -> None:
         wait = min(self._alarms.values(), default=time.monotonic() + 1) - time.monotonic()
@@ -105,6 +107,10 @@ class JobMonitor:
 
     def _relay_output(self, data: bytes) -> None:
         self._send_output(self._log.add(data))
+
+    def _glimpse(self) -> None:
+        self._send_output(self._log.glimpse())
+        self._after(_GLIMPSE_SECONDS, self._glimpse)
 
     def _send_output(self, text: bytes) -> None:
         if text:

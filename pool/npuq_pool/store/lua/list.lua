@@ -1,10 +1,23 @@
 -- The newest jobs, from the number `args.start` down, that have all of `args.tags`, and the number to go on from.
+-- `args.parts` holds texts that a job's user and path must contain.
+
+local function contains(text, part)
+  return string.find(string.lower(text), string.lower(part), 1, true)
+end
+
+local function has_parts(id)
+  local job, parts = load_job(id), args.parts
+  return (not parts.user or contains(job.user, parts.user))
+    and (not parts.path or contains(cjson.decode(job.brief or call('GET', 'spec:' .. id)).path, parts.path))
+end
 
 local jobs = {}
 local from = search(args.tags, args.start, function(id)
   if #jobs == args.limit then
     return true
   end
-  table.insert(jobs, view(id, args.is_brief))
+  if not next(args.parts) or has_parts(id) then
+    table.insert(jobs, view(id, args.is_brief))
+  end
 end)
 return { jobs, from }

@@ -16,6 +16,9 @@ if args.why == 'rehearsed' then
 elseif job.state == 'running' then
   job.attempts = job.attempts - 1
 end
+if args.why == 'interrupted' then
+  mark_log(job, 'Interrupted: ' .. args.remark)
+end
 if args.why == 'sanitized' then
   job.lanes, job.sanitized = first_lanes(job), args.sanitized
 end

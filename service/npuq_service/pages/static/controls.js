@@ -31,6 +31,17 @@ function signInFromLink() {
 addEventListener("hashchange", signInFromLink);
 signInFromLink();
 
-document.querySelector(".editor")?.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+// Ticks go into the address, so that they outlast a reload, and a job that new ones push off the page.
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("[name=job][form=filters]")) return;
+  const url = new URL(location);
+  url.searchParams.delete("go");
+  url.searchParams.delete("job");
+  for (const id of new FormData(target.form).getAll("job")) url.searchParams.append("job", id);
+  history.replaceState(null, "", url);
+});
+
+// After Back, a form may be sent again on purpose.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const field of document.querySelectorAll("[name=once]")) field.value += "+";
 });

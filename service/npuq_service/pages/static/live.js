@@ -2,6 +2,7 @@
 // <main data-events=URL> follows a job's events; <main data-poll> is for pages that have none.
 
 const POLL_MS = 3000;
+const PATIENCE_MS = 15_000;
 const LOG_CHARACTERS = 200_000;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]|\r+(?=\n)/g;
 
@@ -41,7 +42,7 @@ function place(section, previous) {
 function replace(shown, section) {
   const controls = (root) => [...root.querySelectorAll("a, button, input, summary, [tabindex]")];
   const scrollers = (root) => [...root.querySelectorAll(".code, .long, .scrolls")];
-  const focused = controls(shown).indexOf(document.activeElement);
+  const focused = controls(shown).includes(document.activeElement) && identity(document.activeElement);
   const offsets = scrollers(shown).map((box) => [box.scrollLeft, box.scrollTop]);
   const ticked = new Set([...shown.querySelectorAll(":checked")].map((box) => box.value));
   const opened = [...shown.querySelectorAll("details")].map((details) => details.open);
@@ -49,9 +50,22 @@ function replace(shown, section) {
   section.querySelectorAll("details").forEach((details, index) => (details.open ||= opened[index]));
   for (const box of section.querySelectorAll("[type=checkbox]")) box.checked = ticked.has(box.value);
   scrollers(section).forEach((box, index) => offsets[index] && box.scrollTo(...offsets[index]));
-  // Focus goes back only to the same kind of control: "Cancel" must not turn into "Run again" under a key press.
-  const successor = controls(section)[focused];
-  if (successor?.outerHTML === controls(shown)[focused]?.outerHTML) successor?.focus({ preventScroll: true });
+  if (focused) controls(section).find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+}
+
+// Not its place, which a new row shifts. And "Cancel" must not turn into "Run again" under a key press.
+function identity(control) {
+  const meaning = control.getAttribute("href") ?? control.ariaLabel ?? control.textContent;
+  return [control.closest("[id]").id, control.tagName, meaning].join();
+}
+
+let currentAt = new Date();
+
+function noteWhether(isCurrent) {
+  const notice = document.querySelector("#stale");
+  if (isCurrent) currentAt = new Date();
+  else notice.textContent = `The service does not answer. This page shows how things stood at ${currentAt.toLocaleTimeString()}.`;
+  notice.hidden = isCurrent;
 }
 
 let isRefreshing = false;
@@ -64,11 +78,12 @@ async function refresh() {
   while (isStale) {
     isStale = false;
     try {
-      const response = await fetch(location.href, { headers: { "Npuq-Refresh": "1" } });
-      if (response.redirected) return location.reload(); // signed out
+      const response = await fetch(location.href, { headers: { "Npuq-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) });
+      if (response.redirected || response.status === 404) return location.reload(); // signed out, or deleted
       if (response.ok) swapIn(new DOMParser().parseFromString(await response.text(), "text/html"));
+      noteWhether(response.ok);
     } catch {
-      // The service is away. The next tick tries again.
+      noteWhether(false); // The next tick tries again.
     }
     await new Promise((resume) => setTimeout(resume, 250));
   }

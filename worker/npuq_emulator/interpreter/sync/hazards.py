@@ -2,10 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from npuq_base.findings import Code, SourceLocation
+from npuq_base.findings import Code, Finding, Hazard, HazardAccess, SourceLocation
 from npuq_emulator.interpreter.ir import READ, WRITE
 from npuq_emulator.interpreter.memory import Storage, Window
 from npuq_emulator.interpreter.sync.pipes import at_line
@@ -110,10 +110,15 @@ def _report(earlier: Access, access: Access) -> None:
         one, other = f"{access.pipe} of {core.name}", f"{earlier.pipe} of {earlier.core.name}"
         code = Code.FLAG_ON_WRONG_PIPE if _is_signalled(earlier, access) else Code.PIPE_HAZARD
         remedy = f"Order them with a cross-core flag that is set on {earlier.pipe}, and holds up {access.pipe}."
+    wrote = bool(earlier.direction & WRITE)
     message = (
         f"{one} may {'read' if is_stale else 'overwrite'} `{name}`{at_line(access.location)} before {other} has "
-        f"{'written' if earlier.direction & WRITE else 'read'} it{at_line(earlier.location)}. {remedy}"
+        f"{'written' if wrote else 'read'} it{at_line(earlier.location)}. {remedy}"
     )
     # A compiler may order more than is documented: around the scalar pipe, or with barriers that we do not see.
     is_error = is_stale and "S" not in (earlier.pipe, access.pipe) and core.launch.dialect.checks_pipes
-    (core.fail_later if is_error else core.warn)(code, message, earlier.location)
+    hazard = Hazard(
+        name, HazardAccess(other, wrote, earlier.location), HazardAccess(one, not is_stale, access.location)
+    )
+    finding = Finding(code, message, "error", core.location, "mismatch", hazard)
+    core.report(finding if is_error else replace(finding, severity="warning", verdict=None), earlier.location)

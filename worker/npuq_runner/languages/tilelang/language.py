@@ -235,6 +235,8 @@ class TileLang(Language):
             self._failures.append((error, blame.compiler_error(record, run)))
             return
         record.log = "\n".join([*heard.lines, f"{type(error).__name__}: {error}"])
+        if isinstance(error, diagnostics.DoesNotFit):
+            record.memory = error.memory
         if isinstance(error, diagnostics.KernelError):
             finding = blame.diagnosed(error.finding, self._reporter)
         else:

@@ -198,14 +198,18 @@ local function requeue(job, remark)
   announce(job)
 end
 
+local function mark_log(job, what)
+  if job.state == 'running' and not job.cancelled then
+    add_event(job, 'L\n[npuq] ' .. what .. '. The job runs again.\n')
+  end
+end
+
 -- The attempt failed through no proven fault of the job. A failed rehearsal is not repeated.
 local function retry(job, cause)
   if not job.cancelled and job.attempts >= args.max_attempts then
     return finish(job, 'service_error', 'Gave up after ' .. job.attempts .. ' attempts: ' .. cause .. '.')
   end
-  if job.state == 'running' and not job.cancelled then
-    add_event(job, 'L\n[npuq] Attempt ' .. job.attempts .. ' ended: ' .. cause .. '. The job runs again.\n')
-  end
+  mark_log(job, 'Attempt ' .. job.attempts .. ' ended: ' .. cause)
   job.lanes, job.host = { job.route }, nil
   requeue(job, cause)
 end

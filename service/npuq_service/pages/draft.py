@@ -1,0 +1,147 @@
+"""The submit form's files. Text comes back as it was edited, and the rest by reference or in hidden fields."""
+
+import base64
+import importlib.util
+import io
+import re
+import tokenize
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import quote, unquote
+
+from werkzeug.datastructures import MultiDict
+
+from npuq.models.request import File
+
+_MOST_EDITORS = 20
+_MOST_EDITED_BYTES = 256 * 1024
+"""Of a file other than the one under Source."""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    path: str
+    size: int
+    field: str | None
+    """Under which it is sent back, unless it is the origin's as it stands."""
+    text: str | None = None
+    encoded: str | None = None
+
+
+class Draft:
+    def __init__(self, origin: list[File], path: str = "") -> None:
+        """`origin` holds the files of the job or the example from which the form was opened."""
+        self._origin = {file.path: file for file in origin}
+        self.files = {file.path: file.content for file in origin}
+        self.path = path
+
+    def apply(self, form: MultiDict[str, str], uploads: list[dict[str, Any]]) -> None:
+        self.path = form.get("path", "").strip()
+        for field, value in form.items():
+            kind, _, name = field.partition(":")
+            if kind == "text":
+                self._edit(unquote(name), value)
+            elif kind == "data":
+                with suppress(ValueError):
+                    self.files[unquote(name)] = base64.b64decode(value)
+        for name in form.getlist("remove"):
+            self.files.pop(unquote(name), None)
+        self._take_source(unquote(form.get("source_name", "")), form.get("source", ""))
+        self._take_uploads({upload["path"]: upload["content"] for upload in uploads}, form)
+
+    def _take_source(self, shown_as: str, text: str) -> None:
+        """A new name under `path` renames the file that Source showed."""
+        if shown_as and (self._is_folder() or self.path in self.files.keys() - {shown_as}):
+            self._edit(shown_as, text)
+            return
+        if text.strip():
+            self.path = self.path or "kernel.py"
+            self._edit(self.path, text)
+        if shown_as != self.path or not text.strip():
+            self.files.pop(shown_as, None)
+
+    def _take_uploads(self, uploads: dict[str, bytes], form: Mapping[str, str]) -> None:
+        """Each replaces its namesake. A new script that nothing refers to replaces the file to run."""
+        new = []
+        for name, content in uploads.items():
+            namesakes = [each for each in self.files if name in (each, PurePosixPath(each).name)]
+            path = min(namesakes, key=lambda each: (each != name, each != self.path), default=name)
+            self.files[path] = content
+            new += [] if namesakes else [name]
+        if self._is_folder() or PurePosixPath(self.path).name in uploads:
+            self.path = self.path if self.has_something_to_run() else PurePosixPath(self.path).name
+            return
+        named = " ".join(form.get(field, "") for field in ("model", "args", "others"))
+        imports = " ".join(re.findall(r"^[ \t]*(?:from|import) .*", form.get("source", ""), re.MULTILINE))
+        used = set(re.findall(r"\w+", f"{named} {imports}"))
+        scripts = [name for name in new if name.endswith(".py") and PurePosixPath(name).stem not in used]
+        if instead := next(iter(scripts or ([] if self.path in self.files else new)), None):
+            self.files.pop(self.path, None)
+            self.path = instead
+
+    def _edit(self, path: str, text: str) -> None:
+        """A file that was not changed keeps its very bytes."""
+        text = text.replace("\r\n", "\n")
+        if path not in self.files or text_of(path, self.files[path]) != text:
+            self.files[path] = _encode(text)
+
+    def _is_folder(self) -> bool:
+        return self.path == "." or any(name.startswith(f"{self.path}/") for name in self.files)
+
+    def has_something_to_run(self) -> bool:
+        return self.path in self.files or self._is_folder()
+
+    def documents(self) -> list[dict[str, Any]]:
+        return [
+            {"path": path, "content": content, "executable": path in self._origin and self._origin[path].executable}
+            for path, content in self.files.items()
+        ]
+
+    def removed(self) -> list[str]:
+        return [path for path in self._origin if path not in self.files]
+
+    def source(self, blamed: str | None) -> tuple[str, str]:
+        """The name and the text that stand under Source. For a folder, those of one of its tests."""
+        tests = sorted(self.files, key=lambda name: (name != blamed, "test" not in PurePosixPath(name).name))
+        for name in [name for name in tests if name.endswith(".py")] if self._is_folder() else [self.path]:
+            if name in self.files and (text := text_of(name, self.files[name])):
+                return name, text
+        return "", ""
+
+    def attachments(self, source: str, blamed: str | None) -> list[Attachment]:
+        found: list[Attachment] = []
+        for path in sorted(
+            self.files.keys() - {source}, key=lambda name: (name != blamed, not name.endswith(".py"), name)
+        ):
+            content = self.files[path]
+            is_editable = len(found) < _MOST_EDITORS and len(content) <= _MOST_EDITED_BYTES
+            if is_editable and (text := text_of(path, content)) is not None:
+                found.append(Attachment(path, len(content), f"text:{quote(path)}", text=text))
+            elif path in self._origin and self._origin[path].content == content:
+                found.append(Attachment(path, len(content), None))
+            else:
+                found.append(
+                    Attachment(path, len(content), f"data:{quote(path)}", None, base64.b64encode(content).decode())
+                )
+        return found
+
+
+def text_of(path: str, content: bytes) -> str | None:
+    """None if a text area would change what the file means."""
+    try:
+        text = importlib.util.decode_source(content) if path.endswith(".py") else content.decode()
+        text.encode()
+    except (SyntaxError, ValueError, LookupError):
+        return None
+    return None if re.search("[\0\r]", text) else text
+
+
+def _encode(source: str) -> bytes:
+    """In the encoding that the text declares."""
+    try:
+        return source.encode(tokenize.detect_encoding(io.BytesIO(source.encode()).readline)[0])
+    except (SyntaxError, UnicodeError, LookupError):
+        return source.encode()  # the job reports what Python makes of it
