@@ -143,13 +143,13 @@ def test_a_kernel_that_does_not_fit_is_plotted_over_the_limit(page, pool, name, 
     assert overflows < limit - 20 < fits
 
 
-def test_a_sweep_with_nothing_on_the_chip_plots_its_traffic(page, pool):
+def test_a_sweep_with_nothing_on_the_chip_has_a_plot(page, pool):
     page.goto(f"{pool.url}/submit?example=axpy.py")
     page.get_by_label("Parameters").fill("alpha=0.5")
     page.get_by_label("Sweep").fill("rows=8, 16, 32")
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("circle")).to_have_count(3)
-    expect(page.locator("#plot h3")).to_have_text("Global memory traffic")
+    expect(page.locator("#plot h3")).to_have_text("Estimate, high end")
 
 
 def test_the_live_log_goes_on_past_the_part_that_is_kept_whole(page):

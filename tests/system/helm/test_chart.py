@@ -155,10 +155,10 @@ def read(path):
     except OSError:
         return ""
 files = [*Path("/proc").glob("[0-9]*/environ"), *Path("/proc").glob("[0-9]*/cmdline")]
-sandbox = Path(os.environ["PYTHONPATH"]).parent
+[sandbox] = (each for each in Path.cwd().parents if each.name.startswith("npuq-"))
 tell({
     "seen": "".join(map(read, files)),
-    "attempts": sorted({
+    "attempts": [
         *(attempt(os.kill, pid, signal.SIGSTOP) for pid in (1, os.getppid(), os.getsid(0))),
         attempt(open, "/proc/1/mem"),
         attempt(os.rename, sandbox, "/tmp/taken"),
@@ -166,11 +166,11 @@ tell({
         attempt((sandbox / "planted.py").touch),
         attempt((sandbox / "packages/planted.py").touch),
         attempt(os.unlink, "/tmp/heartbeat"),
-    }),
+    ],
 })"""
     found = ask(people[0], source)
     assert ("npuq_runner" in found["seen"], api.secret("npuq-redis", "password") in found["seen"]) == (True, False)
-    assert found["attempts"] == ["EACCES", "EPERM"]
+    assert found["attempts"] == ["EPERM"] * 3 + ["EACCES", "EPERM", "EPERM", "EACCES", "EACCES", "EPERM"]
 
 
 def test_a_job_cannot_reach_another_users_job_files_or_cache(people):

@@ -37,7 +37,7 @@ async function send(event) {
     notice.hidden = true;
     return form.submit();
   }
-  const reason = page ? page.querySelector(".alert")?.textContent : "The service does not answer. Try again.";
+  const reason = page ? page.querySelector("main .alert")?.textContent : "The service does not answer. Try again.";
   notice.querySelector("span").textContent = reason ?? "You are signed out.";
   notice.querySelector("a").hidden = !page;
   notice.hidden = false;
