@@ -33,7 +33,7 @@ def test_a_read_only_token_changes_nothing_and_an_expired_one_says_so(web):
     assert [web.nobody.get(path, headers=reader).status_code for path in ("/metrics", f"/jobs/{job.id}")] == [200] * 2
     for rule in web.app.url_map.iter_rules():
         for method in rule.methods - {"GET", "HEAD", "OPTIONS"} if not rule.endpoint.startswith("signin") else ():
-            path = rule.build(dict.fromkeys(rule.arguments, job.id))[1]
+            path = rule.build({name: "drain" if name == "action" else job.id for name in rule.arguments})[1]
             assert web.nobody.open(path, method=method, headers=reader).status_code == 403, rule
     brief = bearer(web.store.tokens.create("ada", expires_in=0.01))
     refusal = wait_until(lambda: (reply := web.nobody.get("/api/v1/me", headers=brief)).status_code == 401 and reply)

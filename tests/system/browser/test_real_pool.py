@@ -123,22 +123,26 @@ def test_a_profile_is_drawn_as_an_estimate_whose_bars_lead_to_lines(page, pool):
     )
     expect(page.locator(".work")).to_contain_text(f"{2 * 256 * 512 * 512:,} FLOP")
     expect(page.locator(".estimate")).to_contain_text("Estimate, not a measurement")
-    expect(page.locator(".lanes .name.bottleneck")).to_have_text(result.kernels[0].estimate.bottleneck)
+    assert result.kernels[0].estimate.bottleneck == "vector V"
+    expect(page.locator(".lanes .name.bottleneck")).to_have_text(["vector 0 V", "vector 1 V"])
     expect(page.locator(".roofline")).to_contain_text("estimated")
     page.get_by_role("img", name="cube M", exact=True).locator("rect").first.click()
     expect(page.locator(".line:target")).to_contain_text("T.gemm")
 
 
 @pytest.mark.parametrize(
-    ("name", "sweep"), [("gemm_relu.py", "block_k=1024, 128"), ("a2_saxpy.py", "tile=65536, 256")], ids=["950", "a2"]
+    ("name", "sweep"), [("gemm_relu.py", "k=1024, 128"), ("a2_saxpy.py", "tile=65536, 256")], ids=["950", "a2"]
 )
 def test_a_kernel_that_does_not_fit_is_plotted_over_the_limit(page, pool, name, sweep):
     page.goto(f"{pool.url}/submit?example={name}")
+    if name == "gemm_relu.py":
+        page.get_by_label("Source").fill(edited("gemm_relu(a, b)", "gemm_relu(a, b, block_k=size.k)"))
     page.get_by_label("Sweep").fill(sweep)
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("#heading")).to_contain_text("1 compile error 1 passed")
+    plot = page.locator(".plot").filter(has_text="Fullest on-chip memory")
     fits, overflows, limit = (
-        page.locator(each).bounding_box()["y"] for each in ("circle >> nth=0", "circle.not-passed", ".limit")
+        plot.locator(each).bounding_box()["y"] for each in ("circle >> nth=0", "circle.not-passed", ".limit")
     )
     assert overflows < limit - 20 < fits
 

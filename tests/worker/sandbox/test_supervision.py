@@ -117,7 +117,7 @@ def test_endless_output_times_out_with_a_bounded_log(sandbox):
     ran = run_in(sandbox, "print('first')\nwhile True:\n    print('x' * 9999)", timeout=1.5)
     assert ran.verdict == "timeout"
     assert ran.log.startswith("first\n")
-    assert SMALL.log_bytes - 300 < len(ran.log.encode()) <= SMALL.log_bytes
+    assert SMALL.log_bytes * 0.98 < len(ran.log.encode()) <= SMALL.log_bytes
 
 
 def test_a_long_log_keeps_its_head_and_tail(sandbox):

@@ -46,6 +46,9 @@ function replace(shown, section) {
   const offsets = scrollers(shown).map((box) => [box.scrollLeft, box.scrollTop]);
   const ticked = new Set([...shown.querySelectorAll(":checked")].map((box) => box.value));
   const opened = [...shown.querySelectorAll("details")].map((details) => details.open);
+  // The section may be replaced between the two halves of a double click.
+  const [once, freshOnce] = [shown, section].map((root) => root.querySelector("[name=once]"));
+  if (once && freshOnce) freshOnce.value = once.value;
   shown.replaceWith(section);
   section.querySelectorAll("details").forEach((details, index) => (details.open ||= opened[index]));
   for (const box of section.querySelectorAll("[type=checkbox]")) box.checked = ticked.has(box.value);
