@@ -1,6 +1,7 @@
-"""On-chip memory: what a chip has, and what a lowered kernel takes. TileLang's lowering does not compare them."""
+"""On-chip memory: what a chip has, and what a kernel takes. TileLang compares them only in loops that it pipelines."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,11 @@ from npuq_base.findings import Code, Finding, SourceLocation
 
 Usage = dict[str, tuple[int, int]]
 """The bytes used and the bytes available, per core, by memory."""
+
+_REFUSAL = re.compile(
+    r'scope "(?P<scope>[\w.]+?)(?:\.aiv\d)?" capacity (?:is negative \()?(?P<left>-?\d+)'
+    r"(?: is insufficient for minimum buffer usage (?P<wanted>\d+))?"
+)
 
 
 def memory_of(scope: str) -> str | None:
@@ -30,22 +36,40 @@ def measure(device_mod: Any) -> Usage:
     return usage
 
 
-def _measure(func: Any) -> Usage:
+def refused(func: Any, error: BaseException) -> Usage:
+    """The least that a traced mainline function needs, if the scheduler found no room for a loop's buffers."""
+    if not ((found := _REFUSAL.search(str(error))) and (name := memory_of(found["scope"]))):
+        return {}
+    limit = _limits(func)[name]
+    return {name: (limit - int(found["left"]) + int(found["wanted"] or 0), limit)}
+
+
+def _limits(func: Any) -> dict[str, int]:
     from tvm import tirx
 
-    used: Counter[str] = Counter()
     limits = dict(ASCEND_950.capacities)
 
     def visit(node: Any) -> None:
         if isinstance(node, tirx.SBlock) and node.name_hint == "SIMT_VF":
             limits["ub"] = ASCEND_950.capacities["ub"] - SIMT_RESERVE
-        elif isinstance(node, tirx.AllocBuffer) and (name := memory_of(node.buffer.scope())):
+
+    tirx.stmt_functor.post_order_visit(func.body, visit)
+    return limits
+
+
+def _measure(func: Any) -> Usage:
+    from tvm import tirx
+
+    used: Counter[str] = Counter()
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tirx.AllocBuffer) and (name := memory_of(node.buffer.scope())):
             buffer = node.buffer
             if all(isinstance(size, tirx.IntImm) for size in buffer.shape):
                 used[name] += math.prod(map(int, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes // 8
 
     tirx.stmt_functor.post_order_visit(func.body, visit)
-    return {name: (used[name], limit) for name, limit in limits.items() if used[name]}
+    return {name: (used[name], limit) for name, limit in _limits(func).items() if used[name]}
 
 
 def overflow(func: Any, usage: Usage) -> Finding | None:

@@ -68,6 +68,18 @@ def test_an_error_in_loops_that_were_fused_is_at_their_line(run_job, pytestconfi
     assert job.finding("lowering_error").line == line_of("T.Parallel", source)
 
 
+@pytest.mark.parametrize("versions", ["", "T.annotate_buffer_versions({a_tile: 2})"], ids=["free", "fixed"])
+def test_a_loop_that_the_scheduler_finds_no_room_for_has_its_memory(run_job, pytestconfig, versions):
+    source = (pytestconfig.rootpath / "kernels" / "gemm_relu.py").read_text()
+    source = source.replace("block_k: int = 128", "block_k: int = 1024").replace(
+        "row = ", f"{versions}\n        row = "
+    )
+    job = run_job(source, {"k": 1024})
+    assert "Z3 loop scheduling failed" in job.kernels[0].compile.log
+    assert job.finding("over_capacity").line == line_of("a_tile = ", source)
+    assert [(use.used, use.limit) for use in job.kernels[0].memory.values()] == [(2**20, 2**19)]
+
+
 def test_a_failed_compile_that_the_script_expects_is_only_a_warning(run_job):
     job = run_job(with_add("try: build(tile=2**16)\nexcept RuntimeError: pass\n", CHECK))
     assert (job.verdict, job.finding("over_capacity").severity) == ("passed", "warning"), job

@@ -163,7 +163,7 @@ def test_the_pages_draw_a_cards_latency_pipes_and_quarantine(cards, page):
     cards.host.script(fault=507010, fault_breaks=1)
     job = cards.submit(with_add(SUBTRACT, CHECK))
     page.get_by_role("link", name="Pool").click()
-    expect(page.locator(".devices tr", has_text="quarantined").first).to_contain_text("507010")
+    expect(page.locator(".devices tr", has_text="quarantined").first).to_contain_text("failed its probe")
     job.cancel()
     job.result()
 

@@ -239,6 +239,10 @@ class TileLang(Language):
             record.memory = error.memory
         if isinstance(error, diagnostics.KernelError):
             finding = blame.diagnosed(error.finding, self._reporter)
+        elif (needed := capacity.refused(record.function, error)) and (
+            overflow := capacity.overflow(record.function, needed)
+        ):
+            record.memory, finding = needed, blame.diagnosed(overflow, self._reporter)
         else:
             finding = blame.missing_tool(error) or blame.lowering_error(record, error, heard)
         self._failures.append((error, finding))
