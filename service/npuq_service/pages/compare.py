@@ -10,6 +10,7 @@ from werkzeug.exceptions import UnprocessableEntity
 from npuq.models.job import Result
 from npuq.models.kernel import Kernel
 from npuq_service.api.context import service
+from npuq_service.pages import plots
 from npuq_service.pages.code import DiffRow, Listing, diff, listing
 from npuq_service.pages.job import generated_code_of
 
@@ -37,7 +38,8 @@ def compare() -> str:
     a, b = sorted(map(service.store.jobs.get, ids), key=lambda job: job.submitted_at)
     kernels = pair_kernels(a.kernels, b.kernels)[:_MAX_PAIRS]
     changes = [*_source_changes(a, b), *_code_changes(a, b, kernels)]
-    return render_template("compare.html", jobs=[a, b], kernels=kernels, changes=changes)
+    measures = plots.known_of([a, b], plots.ESTIMATE, plots.TRAFFIC)
+    return render_template("compare.html", jobs=[a, b], measures=measures, kernels=kernels, changes=changes)
 
 
 def pair_kernels(left: list[Kernel], right: list[Kernel]) -> list[tuple[Kernel, Kernel]]:

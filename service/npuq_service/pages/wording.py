@@ -46,7 +46,7 @@ def duration(seconds: float) -> str:
 
 def number(value: float | str) -> str:
     if isinstance(value, float):
-        return f"{value:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else value
 
 

@@ -135,6 +135,7 @@ def test_a_comparison_shows_what_changed(web, hand_worker):
     assert "2 print ( ' old ' ) 2 print ( ' new ' )" in words(page)
     assert "2 int size = 1 ; 2 int size = 2 ;" in words(page)
     assert "A 40 µs" in words(page)
+    assert re.search(r"Global memory traffic \d", words(page))
 
 
 def test_the_pool_shows_who_runs_where_and_who_waits(web, hand_worker):

@@ -96,6 +96,9 @@ def test_a_load_wholly_outside_its_tensor_is_marked(page):
     paste(page, edited("A[row, step", "A[row + 1000, step"))
     expect(badge(page)).to_have_text("mismatch")
     expect(page.locator(".line.marked")).to_contain_text(["A[row + 1000", "assert_close"])
+    page.reload()
+    page.locator("#code").scroll_into_view_if_needed()
+    expect(page.locator(".line.marked").first).to_be_in_viewport()
 
 
 def test_an_index_past_its_row_is_named_as_it_was_written(page):

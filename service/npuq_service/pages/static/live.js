@@ -142,7 +142,8 @@ function tick() {
 }
 
 function revealFirstFinding() {
-  const line = document.querySelector(".line.marked.bad") ?? document.querySelector(".line.marked");
+  // A note in the kernel is nearer the cause than the failed check below it.
+  const line = document.querySelector(".line.marked:not(.warn)") ?? document.querySelector(".line.marked");
   if (line && !location.hash && !line.parentElement.scrollTop) line.parentElement.scrollTop = line.offsetTop - 120;
 }
 
