@@ -23,7 +23,7 @@ demo: setup
 test: setup
 	@tools/need g++
 	@tools/need chromium || echo "Without Chromium, the browser tests are skipped."
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ PATIENCE_MS = 120_000
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     """Not for the whole session: while it is open, Playwright holds this thread's event loop."""
     from playwright.sync_api import expect, sync_playwright
 
@@ -17,16 +17,18 @@ def browser():
         pytest.skip("needs Chromium on PATH (apt install chromium)")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        context = playwright.chromium.launch(executable_path=program).new_context()
+        context.set_default_timeout(PATIENCE_MS)
+        context.new_page()  # Keeps the window open: a new one costs more than most tests do.
+        yield context
 
 
 @pytest.fixture
-def page(browser):
+def page(window):
     """The test fails if the page logs an error or a warning, opens a dialog, or asks anything of another host."""
     complaints = []
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
-        tab = context.new_page()
+    window.clear_cookies()
+    with window.new_page() as tab:
         tab.on("console", lambda message: message.type in ("error", "warning") and complaints.append(message.text))
         tab.on("pageerror", complaints.append)
         tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))

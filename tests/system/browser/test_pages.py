@@ -172,9 +172,9 @@ def test_edit_repeats_the_error_and_numbers_its_line(page, server, signed_in, st
     expect(page.locator(".gutter mark")).to_be_in_viewport()
 
 
-def test_a_live_page_says_when_the_service_is_away(browser, tmp_path, redis_server, store, tokens, hand_worker):
+def test_a_live_page_says_when_the_service_is_away(window, tmp_path, redis_server, store, tokens, hand_worker):
     own, job = Server(tmp_path, redis_server.url).start(), store.jobs.submit("ada", script())
-    with browser.new_page() as page:
+    with window.new_page() as page:
         try:
             sign_in(page, own.url, tokens["ada"])
             page.goto(f"{own.url}/jobs/{job.id}")

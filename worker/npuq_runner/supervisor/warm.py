@@ -104,10 +104,12 @@ def _serve(settings: Settings, line: socket.socket) -> None:
             run()
 
     processes.adopt_orphans()
+    gc.disable()  # Imports make little garbage, and looking for it takes a tenth of their time.
     if not settings.cold:
         child.load_toolchain(settings)
     # A collection in a child would write to every object's page, and so copy them all.
     gc.freeze()
+    gc.enable()
     processes.gather_into_huge_pages()
     while True:  # Until the supervisor's end takes this process along.
         job = _fork(wait_for_job)
