@@ -153,12 +153,14 @@ class Team:
 
     def fill_redis(self, random):
         client = self.redis.client
-        client.config_set("maxmemory", client.info("memory")["used_memory"] + 16 * MIB)
+        # Under a tighter limit, finished jobs would pass their share of it, and expire before they are counted.
+        client.config_set("maxmemory", 3 * client.info("memory")["used_memory"] + 16 * MIB)
         with suppress(redis.OutOfMemoryError):
             while True:
                 client.rpush("ballast", bytes(MIB // 4))
         time.sleep(random.uniform(1, 2))
         client.delete("ballast")
+        client.config_set("maxmemory", 0)
 
     def fill_disk(self, random):
         worker = self._busy_worker(random)
