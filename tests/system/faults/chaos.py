@@ -154,9 +154,10 @@ class Team:
     def fill_redis(self, random):
         client = self.redis.client
         # Under a tighter limit, finished jobs would pass their share of it, and expire before they are counted.
-        client.config_set("maxmemory", 3 * client.info("memory")["used_memory"] + 16 * MIB)
+        limit = 3 * client.info("memory")["used_memory"] + 16 * MIB
+        client.config_set("maxmemory", limit)
         with suppress(redis.OutOfMemoryError):
-            while True:
+            for _ in range(2 * limit // (MIB // 4)):
                 client.rpush("ballast", bytes(MIB // 4))
         time.sleep(random.uniform(1, 2))
         client.delete("ballast")
