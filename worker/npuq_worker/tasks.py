@@ -11,7 +11,7 @@ import threading
 from contextlib import ExitStack
 from typing import Any
 
-from celery import Celery, bootsteps, signals
+from celery import Celery, bootsteps, signals, uuid
 from celery.worker import state
 from kombu import Connection
 
@@ -80,7 +80,8 @@ class Slots(bootsteps.StartStopStep):  # type: ignore[misc]
         self._resources = ExitStack()
         host, store = self._resources.enter_context(open_host())
         self._queue = f"npuq:tasks:{host.name}"
-        self._memory = self._resources.enter_context(Connection("memory://"))
+        memory = self._resources.enter_context(Connection("memory://"))
+        self._outbox = self._resources.enter_context(memory.SimpleQueue(self._queue, no_ack=True))
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="worker")
         Slots.worker = Worker(host, store, self._message_for)
@@ -124,9 +125,10 @@ class Slots(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _message_for(self, device: str) -> Wakeup:
         """As kombu would store it, so that the store can send it in the transaction that queues a job."""
-        with self._lock, self._memory.SimpleQueue(self._queue, no_ack=True) as queue:
-            run_next_job.apply_async(kwargs={"device": device}, queue=self._queue, connection=self._memory)
-            return Wakeup(self._queue, json.dumps(queue.get_nowait().serializable()))
+        task = app.amqp.create_task_message(uuid(), run_next_job.name, kwargs={"device": device}, ignore_result=True)
+        with self._lock:
+            self._outbox.put(task.body, headers=task.headers, **task.properties)
+            return Wakeup(self._queue, json.dumps(self._outbox.get_nowait().serializable()))
 
 
 class Reconnection(bootsteps.StartStopStep):  # type: ignore[misc]
