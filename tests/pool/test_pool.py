@@ -2,9 +2,10 @@
 
 import pytest
 
+from npuq.models.outcome import Outcome
 from npuq.models.request import EDITION
 from npuq_pool.errors import Missing, Rejected
-from npuq_pool.store.leases import new_token
+from npuq_pool.store.leases import Receipt, new_token
 from tests.support.redis_fixtures import HandWorker, script
 
 
@@ -70,6 +71,20 @@ def test_auto_waits_for_an_offline_npu_until_that_is_forgotten(store, hand_worke
     assert hand_worker.claim() is None
     store.pool.forget("ascend")
     assert store.jobs.submit("ann", script()).id == hand_worker.run_next()
+
+
+def test_an_offer_that_comes_with_a_verdict_wakes_the_slot_once_for_each_job(store, hand_worker, woken):
+    def finish(lease):
+        return store.leases.finish(lease, Outcome(verdict="passed"), offer=hand_worker.claimant())
+
+    for _ in range(2):
+        store.jobs.submit("ann", script())
+    first = hand_worker.claim()
+    assert (finish(first), woken()) == (Receipt.WOKEN, ["emulator0"])
+    assert (finish(first), woken()) == (Receipt.RECORDED, [])
+    assert (finish(hand_worker.claim()), woken()) == (Receipt.STANDING_BY, [])
+    store.jobs.submit("ann", script())
+    assert woken() == ["emulator0"]
 
 
 def test_a_waiting_job_says_what_for(store):

@@ -3,7 +3,8 @@
 import secrets
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Literal
 
 from npuq.models.job import Event
@@ -19,6 +20,15 @@ from npuq_pool.store.statistics import WAIT_BUCKETS, counts_of
 Resource = Literal["npu", "emulator", "compiler"]
 Why = Literal["sanitized", "rehearsed", "failed", "interrupted"]
 Standing = Literal["held", "cancelled", "lost"]
+
+
+class Receipt(IntEnum):
+    """The store's answer to a verdict. The last two also answer an offer that came with it."""
+
+    REFUSED = 0
+    RECORDED = 1
+    STANDING_BY = 2
+    WOKEN = 3
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,10 @@ def new_token() -> str:
     return secrets.token_hex(8)
 
 
+def _wakeup_of(claimant: Claimant) -> dict[str, object]:
+    return {"lanes": claimant.lanes, **vars(claimant.wakeup)}
+
+
 class Leases:
     """Every call may be repeated after `Unavailable`. `sent` is how many events went before the ones given."""
 
@@ -98,7 +112,7 @@ class Leases:
                 "token": token,
                 "length": round(self._settings.lease_seconds * 1000),
             },
-            wakeup={"lanes": claimant.lanes, **asdict(claimant.wakeup)},
+            wakeup=_wakeup_of(claimant),
             wait_buckets=WAIT_BUCKETS,
             **manner,
         )
@@ -118,24 +132,25 @@ class Leases:
         events: Sequence[Event] = (),
         sent: int = 0,
         family: str | None = None,
-    ) -> bool:
-        """Record the verdict. False if the lease was lost, and nothing was written."""
+        offer: Claimant | None = None,
+    ) -> Receipt:
+        """Record the verdict, unless the lease was lost. An `offer` that comes with it saves a round trip."""
         artifacts = artifacts or {}
-        return bool(
-            self._connection.run(
-                "finish",
-                pack_outcome(outcome),
-                *map(pack_event, events),
-                *(zlib.compress(content, 1) for content in artifacts.values()),
-                id=lease.job,
-                token=lease.token,
-                sent=sent,
-                verdict=str(outcome.verdict),
-                artifacts=list(artifacts),
-                counts=counts_of(outcome),
-                tag=family and f"device:{family}",
-            )
+        reply = self._connection.run(
+            "finish",
+            pack_outcome(outcome),
+            *map(pack_event, events),
+            *(zlib.compress(content, 1) for content in artifacts.values()),
+            id=lease.job,
+            token=lease.token,
+            sent=sent,
+            verdict=str(outcome.verdict),
+            artifacts=list(artifacts),
+            counts=counts_of(outcome),
+            tag=family and f"device:{family}",
+            wakeup=offer and _wakeup_of(offer),
         )
+        return Receipt[reply.decode()]
 
     def release(
         self,

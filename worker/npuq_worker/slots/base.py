@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from npuq.models.outcome import RanOn
 from npuq_pool.errors import Unavailable
-from npuq_pool.store.leases import Claimant, Lease, new_token
+from npuq_pool.store.leases import Claimant, Lease, Receipt, new_token
 from npuq_worker.execution import Execution
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
@@ -33,6 +33,8 @@ class Slot(ABC):
         self._has_joined = False
         self._sent_at: float | None = None
         """When the store said that it had sent a message, until one arrives."""
+        self._owes_offer = False
+        """From a message's arrival until the slot has left the next one in the store."""
         self._token = new_token()
         self._sandboxes: dict[str, Sandbox] = {}
 
@@ -72,13 +74,14 @@ class Slot(ABC):
         if not self._turn.acquire(timeout=_POLL_SECONDS):
             return None
         try:
-            self._sent_at = None
-            job = self._guarded(lambda: self._take_turn(on_claim)) if self._has_joined else None
+            self._sent_at, self._owes_offer = None, True
             self._wakeup = self._context.message_for(self.name)
-            if self._has_joined:
+            job = self._guarded(lambda: self._take_turn(on_claim)) if self._has_joined else None
+            if self._has_joined and self._owes_offer:
                 self._guarded(self._offer)
             return job
         finally:
+            self._owes_offer = False
             self._turn.release()
 
     def _guarded(self, step: Callable[[], str | None]) -> str | None:
@@ -141,7 +144,10 @@ class Slot(ABC):
         for sandbox in self._sandboxes.values():
             sandbox.stop()
 
-    def _finish(self, lease: Lease, reporter: LeaseReporter, execution: Execution, placement: Placement) -> None:
+    def _finish(
+        self, lease: Lease, reporter: LeaseReporter, execution: Execution, placement: Placement, is_ready: bool = False
+    ) -> None:
+        """A slot that `is_ready` needs no care before its next job, so it asks for that one as it ends this one."""
         outcome = execution.outcome
         fields = {"job": lease.job, "slot": self.name}
         if outcome.verdict == "cancelled" and self._context.quitting.is_set():
@@ -150,7 +156,11 @@ class Slot(ABC):
             return
         outcome.ran_on = outcome.ran_on or RanOn(kind=placement.kind, soc=placement.device.soc)
         outcome.ran_on.worker = self._host.name
-        if reporter.finish(outcome, execution.artifacts, placement.device.family):
+        offer = self._claimant() if is_ready and self._owes_offer else None
+        receipt = reporter.finish(outcome, execution.artifacts, placement.device.family, offer)
+        if receipt in (Receipt.STANDING_BY, Receipt.WOKEN):
+            self._owes_offer, self._sent_at = False, time.monotonic() if receipt is Receipt.WOKEN else None
+        if receipt:
             logger.info("job finished", extra=fields | {"verdict": str(outcome.verdict)})
         else:
             logger.warning("result refused: the lease was lost", extra=fields)

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from npuq_pool.store import Store
@@ -16,6 +17,8 @@ class Context:
     store: Store
     message_for: Callable[[str], Wakeup]
     """A new Celery message, whose task gives that slot a turn."""
+    reporters: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1024, "reporter"))
+    """A thread for each running job, which the next job uses again."""
     versions: dict[str, dict[str, str]] = field(default_factory=dict)
     """What probes have found in each toolchain."""
     cancelled: deque[str] = field(default_factory=lambda: deque(maxlen=1024))

@@ -87,7 +87,10 @@ class DeviceSlot(Slot):
             for sandbox in self._sandboxes.values():
                 if sandbox.idle_seconds > self._host.settings.sandbox_idle_seconds:
                     sandbox.stop()
-        return self.is_admitted and not self._obstacle()
+        return self._is_ready()
+
+    def _is_ready(self) -> bool:
+        return self.is_admitted and not self.is_drained and not self._obstacle()
 
     def _claimant(self) -> Claimant:
         if self.device.kind == "npu":
@@ -117,7 +120,7 @@ class DeviceSlot(Slot):
                 reporter.release("failed", f"{slot} had a fault of its own ({execution.outcome.summary.rstrip('.')})")
                 self._context.draining.wait(_HEAD_START_SECONDS)
                 return
-        self._finish(lease, reporter, execution, placement)
+        self._finish(lease, reporter, execution, placement, self._is_ready())
 
     def _hand_back(self, execution: Execution, lease: Lease, placement: Placement, reporter: LeaseReporter) -> None:
         """A job that never started, on a slot that is now out, has used no attempt: a host may have many such slots."""

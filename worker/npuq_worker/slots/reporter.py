@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from npuq.models.job import Event
 from npuq.models.outcome import Outcome
-from npuq_pool.errors import CommandFailed, Unavailable
-from npuq_pool.store.leases import Lease, Standing, Why
+from npuq_pool.errors import Unavailable
+from npuq_pool.store.leases import Claimant, Lease, Receipt, Standing, Why
 from npuq_pool.store.records import PIECE_CHARACTERS
 from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
@@ -47,7 +47,7 @@ class LeaseReporter(Observer):
         self._is_ending = False
 
     def __enter__(self) -> "LeaseReporter":
-        threading.Thread(target=self._keep_up, name=f"reporter-{self._lease.job}", daemon=True).start()
+        self._context.reporters.submit(self._keep_up)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -70,10 +70,15 @@ class LeaseReporter(Observer):
     def should_stop(self) -> bool:
         return self._standing != "held" or self._lease.job in self._context.cancelled or self._context.quitting.is_set()
 
-    def finish(self, outcome: Outcome, artifacts: Mapping[str, bytes], family: str | None = None) -> bool:
-        """False if the verdict was refused, because the job has gone to another worker."""
+    def finish(
+        self, outcome: Outcome, artifacts: Mapping[str, bytes], family: str | None, offer: Claimant | None
+    ) -> Receipt:
+        """The verdict is refused if the job has gone to another worker."""
         events, sent = self._last_events()
-        return bool(self._insist(lambda: self._leases.finish(self._lease, outcome, artifacts, events, sent, family)))
+        receipt = self._insist(
+            lambda: self._leases.finish(self._lease, outcome, artifacts, events, sent, family, offer)
+        )
+        return receipt or Receipt.REFUSED
 
     def release(self, why: Why, remark: str, sanitized: Outcome | None = None) -> None:
         events, sent = self._last_events()
@@ -112,7 +117,7 @@ class LeaseReporter(Observer):
             except Unavailable:
                 self._closed.wait(RETRY_SECONDS)
                 self._news.set()
-            except CommandFailed as error:
+            except Exception as error:
                 logger.error("could not renew the lease: %s", error, extra={"job": self._lease.job})
                 self._standing = "lost"
 

@@ -6,12 +6,7 @@ local slot, lanes = args.lease.slot, args.wakeup.lanes
 
 local job = load_job(call('HGET', 'claims', slot) or '')
 local is_repeated = job and job.lease.token == args.lease.token
-if not is_repeated and (not args.is_willing or is_drained(slot)) then
-  withdraw_wakeup(slot)
-  pass_on(lanes)
-  return false
-elseif not is_repeated and not first_in_turn(lanes, 'turns:') then
-  register_wakeup(slot, args.wakeup)
+if not is_repeated and not has_work(slot, args.wakeup, args.is_willing) then
   return false
 end
 

@@ -1,12 +1,13 @@
 -- Record a verdict, if the caller still holds the lease. ARGV[2] is the outcome; the last events follow, and then
--- the contents of each of `args.artifacts`.
+-- the contents of each of `args.artifacts`. With `args.wakeup`, the slot is offered for its next job as well.
 
 write_even_if_full()
 local job = held_job()
 if not job then
   job = load_job(args.id)
-  return job and job.finished_by == args.token
+  return job and job.finished_by == args.token and 'RECORDED' or 'REFUSED'
 end
+local slot = job.lease.slot
 
 local last_event = #ARGV - #args.artifacts
 add_events(job, 3, last_event)
@@ -26,4 +27,11 @@ end
 table.insert(job.tags, args.tag)
 job.attempts, job.finished_by = math.max(job.attempts, 1), args.token
 finish(job, args.verdict, args.verdict == 'cancelled' and job.cancelled or nil)
-return true
+if not args.wakeup then
+  return 'RECORDED'
+elseif not has_work(slot, args.wakeup, true) then
+  return 'STANDING_BY'
+end
+withdraw_wakeup(slot)
+send(args.wakeup)
+return 'WOKEN'

@@ -41,3 +41,16 @@ local function forget(worker)
   call('DEL', 'worker:' .. worker)
   call('DEL', 'tasks:' .. worker)
 end
+
+-- Whether a job waits for this slot. If none does, a willing slot is woken when one arrives.
+local function has_work(slot, wakeup, is_willing)
+  if not is_willing or is_drained(slot) then
+    withdraw_wakeup(slot)
+    pass_on(wakeup.lanes)
+  elseif first_in_turn(wakeup.lanes, 'turns:') then
+    return true
+  else
+    register_wakeup(slot, wakeup)
+  end
+  return false
+end
