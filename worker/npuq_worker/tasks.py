@@ -125,7 +125,10 @@ class Slots(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _message_for(self, device: str) -> Wakeup:
         """As kombu would store it, so that the store can send it in the transaction that queues a job."""
-        task = app.amqp.create_task_message(uuid(), run_next_job.name, kwargs={"device": device}, ignore_result=True)
+        kwargs = {"device": device}
+        task = app.amqp.create_task_message(
+            uuid(), run_next_job.name, kwargs=kwargs, argsrepr="()", kwargsrepr=repr(kwargs), ignore_result=True
+        )
         with self._lock:
             self._outbox.put(task.body, headers=task.headers, **task.properties)
             return Wakeup(self._queue, json.dumps(self._outbox.get_nowait().serializable()))
