@@ -51,9 +51,10 @@ def run_setup(command: str, request: Request) -> None:
 
 def _with_named_files(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
     """The file, and those of the job's that it names: other lists, wheels and folders."""
+    is_list = not seen or file.suffix.lower() in (".txt", ".in")
     seen.add(file)
     yield file
-    text = file.read_text(errors="ignore").replace("\0", "") if file.suffix in (".txt", ".in") else ""
+    text = file.read_text(encoding="utf-8-sig", errors="ignore").replace("\0", "") if is_list else ""
     if editable := re.search(r"^\W*?(-e|--editable)\b.*", text, re.MULTILINE):
         message = f"`{editable[0].strip()}` would point into this job's folder, and the install outlives it."
         raise Stop(Finding(Code.SETUP_FAILED, f"{message} Use --setup for that.", verdict="invalid"))

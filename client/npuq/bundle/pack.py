@@ -176,12 +176,13 @@ def _installed(setup: str | None, requirements: Path | None) -> list[Path]:
             for path in {(base / word).resolve() for base in (folder, Path.cwd())} - set(found):
                 if path.is_relative_to(Path.cwd()) and path.exists():
                     found.append(path)
-                    texts += [(path.parent, _requirements_in(path))] * (path.suffix in (".txt", ".in"))
+                    if path.suffix.lower() in (".txt", ".in"):
+                        texts.append((path.parent, _requirements_in(path)))
     return found
 
 
 def _requirements_in(file: Path) -> str:
-    text = file.read_text(errors="ignore") if file.suffix in (".txt", ".in") and file.is_file() else ""
+    text = file.read_text(encoding="utf-8-sig", errors="ignore") if file.is_file() else ""
     return re.sub("#.*|\0", "", text)
 
 

@@ -71,9 +71,9 @@ def test_requirements_are_installed_once_for_each_content(cli):
         )
 
     cli.write("backend.py", BACKEND)
-    cli.write("requirements.txt", "\ufeff--no-index\r\n--find-links wheels\r\ntiny  # ours\r\n")
+    cli.write("REQUIREMENTS", "\ufeff--no-index\r\n--find-links wheels\r\ntiny  # ours\r\n")
     cli.write("job.py", "import tiny\n" + CHECK.format("tiny.ONE"))
-    command = ("submit", "job.py", "--requirements", "requirements.txt")
+    command = ("submit", "job.py", "--requirements", "REQUIREMENTS")
     build("1.0")
     assert ["Successfully installed" in cli(*command).stdout for _ in range(2)] == [True, False]
     build("2.0")
