@@ -119,6 +119,7 @@ class Slot(ABC):
         # The token changes only once a claim is known to have arrived, so that a repeated claim gets the same job.
         lease = self._context.store.leases.claim(self._claimant(), self._token, is_willing=is_willing)
         if lease is None:
+            self._owes_offer = False  # A claim that gets no job has made the offer.
             return None
         self._token = new_token()
         logger.info("job started", extra={"job": lease.job, "user": lease.user, "slot": self.name})

@@ -117,7 +117,7 @@ class LeaseReporter(Observer):
             except Unavailable:
                 self._closed.wait(RETRY_SECONDS)
                 self._news.set()
-            except Exception as error:
+            except Exception as error:  # The executor would keep it to itself.
                 logger.error("could not renew the lease: %s", error, extra={"job": self._lease.job})
                 self._standing = "lost"
 

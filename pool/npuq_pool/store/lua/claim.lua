@@ -8,13 +8,13 @@ local job = load_job(call('HGET', 'claims', slot) or '')
 local is_repeated = job and job.lease.token == args.lease.token
 if not is_repeated and not has_work(slot, args.wakeup, args.is_willing) then
   return false
+elseif args.only_offers then
+  wake_slot(slot, args.wakeup)
+  return true
 end
 
 withdraw_wakeup(slot)
-if args.only_offers then
-  send(args.wakeup)
-  return true
-elseif not is_repeated then
+if not is_repeated then
   job = next_job(lanes, slot, worker_of(slot))
   start(job, args.lease)
   pass_on(lanes)

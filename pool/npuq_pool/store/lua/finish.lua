@@ -32,6 +32,5 @@ if not args.wakeup then
 elseif not has_work(slot, args.wakeup, true) then
   return 'STANDING_BY'
 end
-withdraw_wakeup(slot)
-send(args.wakeup)
+wake_slot(slot, args.wakeup)
 return 'WOKEN'

@@ -47,6 +47,11 @@ local function send(wakeup)
   end
 end
 
+local function wake_slot(slot, wakeup)
+  withdraw_wakeup(slot)
+  send(wakeup)
+end
+
 local function wake(lane, preferred)
   while true do
     local slot = idle_slot(lane, preferred)
