@@ -55,10 +55,11 @@ def _with_named_files(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]
     seen.add(file)
     yield file
     text = file.read_text(encoding="utf-8-sig", errors="ignore").replace("\0", "") if is_list else ""
-    if editable := re.search(r"^\W*?(-e|--editable)\b.*", text, re.MULTILINE):
+    text = re.sub("#.*", "", text)
+    if editable := re.search(r"^[ \t]*(-e|--editable)\b.*", text, re.MULTILINE):
         message = f"`{editable[0].strip()}` would point into this job's folder, and the install outlives it."
         raise Stop(Finding(Code.SETUP_FAILED, f"{message} Use --setup for that.", verdict="invalid"))
-    for word in re.findall(r"[^\s=\[]+", re.sub("#.*", "", text)):
+    for word in re.findall(r"[^\s=\[]+", text):
         for path in sorted({(folder / word[:200]).resolve() for folder in (root, file.parent)}):
             for each in sorted([path, *path.rglob("*")]) if path.is_relative_to(root) else ():
                 if each.is_file() and each not in seen:

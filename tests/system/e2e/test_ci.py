@@ -71,7 +71,7 @@ def test_requirements_are_installed_once_for_each_content(cli):
         )
 
     cli.write("backend.py", BACKEND)
-    cli.write("REQUIREMENTS", "\ufeff--no-index\r\n--find-links wheels\r\ntiny  # ours\r\n")
+    cli.write("REQUIREMENTS", "\ufeff--no-index\r\n--find-links wheels\r\n# -e .\r\ntiny  # ours\r\n")
     cli.write("job.py", "import tiny\n" + CHECK.format("tiny.ONE"))
     command = ("submit", "job.py", "--requirements", "REQUIREMENTS")
     build("1.0")
@@ -79,6 +79,8 @@ def test_requirements_are_installed_once_for_each_content(cli):
     build("2.0")
     cli(*command, code=1)
     assert "No module named 'tiny'" in cli("submit", "job.py", code=1).stdout
+    cli.write("REQUIREMENTS", "\ufeff-e .\r\n")
+    assert "Use --setup for that" in cli(*command, code=2).stdout
 
 
 def test_variables_and_the_projects_defaults(cli):
