@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from npuq_runner.checks.opinion import Grade, second_opinion
 
 PRELUDE = """\
-import math, sys, unittest
+import math, pickle, sys, unittest
 import numpy as np
 import tilelang
 import tilelang.ascend.language as T
@@ -57,6 +57,8 @@ def check(run_job):
         ("assert np.abs(out.numpy() - ref.numpy()).mean() < 0.1", "one row"),
         ("assert np.abs(np.array(out) - np.array(ref)).mean() < 0.1", "one row"),
         ("assert np.corrcoef(out.numpy().ravel(), ref.numpy().ravel())[0, 1] > 0.99", "doubled"),
+        ("a, b = out.numpy().ravel(), ref.numpy().ravel()\nassert a.dot(b) / a.dot(a) ** 0.5 > 40", "doubled"),
+        ("assert np.where(out.numpy() != ref.numpy())[0].size / ref.numel() < 0.1", "one row"),
         ("assert ((out - ref).abs().max() < 1e-4, 'a tuple is true')", "doubled"),
         ("assert abs(out.mean().item() - ref.mean().item()) < 0.1", "one row"),
         ("torch.testing.assert_close((out - ref).mean(), torch.tensor(0.0), rtol=0, atol=0.1)", "one row"),
@@ -73,6 +75,9 @@ def test_a_weak_check_passes_only_what_is_right(check, body, how):
     "body",
     [
         "assert torch.equal(out.argmax(1), ref.argmax(1))",
+        "assert torch.equal(out.argsort(1), ref.argsort(1))",
+        "assert torch.equal(out.bool(), ref.bool())",
+        "torch.testing.assert_close(F.layer_norm(out, [32]), F.layer_norm(ref, [32]), rtol=0, atol=1e-3)",
         "assert ((out > 0) == (ref > 0)).all()",
         "torch.testing.assert_close(out / out.max(), ref / ref.max())",
         "torch.testing.assert_close(F.normalize(out), F.normalize(ref))",
@@ -154,6 +159,10 @@ def test_coverage(check, body, compared, codes):
         "np.array([row for row in out.tolist()])",
         "torch.save(out, 'golden.pt') or torch.load('golden.pt')",
         "np.save('golden.npy', out.numpy()) or np.load('golden.npy')",
+        "ref.new_tensor(out.numpy())",
+        "out.new_tensor(out.tolist())",
+        "pickle.loads(pickle.dumps(out))",
+        "np.frombuffer(out.numpy().tobytes(), 'f4').reshape(64, 32)",
     ],
 )
 def test_an_output_is_no_reference_for_itself(check, copy):
@@ -161,9 +170,23 @@ def test_an_output_is_no_reference_for_itself(check, copy):
     assert ran.kernels[0].outputs[0].compared == 0, ran
 
 
-def test_a_reference_that_numpy_computes_counts_though_it_is_exact(check):
-    ran = check("np.testing.assert_array_equal(out.numpy(), ref.numpy() * 1)")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "np.testing.assert_array_equal(out.numpy(), ref.numpy() * 1)",
+        "torch.save(out, 'kept.pt')\nassert torch.equal(out, ref)",
+        "assert torch.equal(out, pickle.loads(pickle.dumps(ref)))",
+        "assert torch.equal(out, out.new_tensor(ref.tolist()))",
+    ],
+)
+def test_a_reference_that_is_not_the_output_counts_though_it_is_exact(check, body):
+    ran = check(body)
     assert (ran.verdict, ran.codes) == ("passed", []), ran
+
+
+@pytest.mark.parametrize("body", ["assert len(out.nonzero()) == 2048", "assert out.gt(-99).all()"])
+def test_an_assertion_that_no_reference_feeds_is_no_check(check, body):
+    assert check(body).kernels[0].outputs[0].compared == 0
 
 
 @pytest.mark.parametrize(
@@ -176,6 +199,12 @@ def test_a_reference_that_numpy_computes_counts_though_it_is_exact(check):
         "np.testing.assert_array_less(np.abs(out.numpy() - ref.numpy()), 1e-4)",
         "ok = (out - ref).abs().max() < 1e-4\nsys.exit(0 if ok else 1)",
         "sys.exit(int((out - ref).abs().max() > 1e-4))",
+        "wrong = (~torch.isclose(out, ref)).nonzero()\nassert len(wrong) == 0",
+        "assert (out.numpy() != ref.numpy()).nonzero()[0].size == 0",
+        "assert (out.view(torch.int32) - ref.view(torch.int32)).abs().max() <= 2",
+        "if (out - ref).abs().gt(1e-4).sum().item() > 0:\n    raise ValueError",
+        "assert np.less_equal(np.abs(out.numpy() - ref.numpy()), 1e-4).all()",
+        "np.testing.assert_((out - ref).abs().max() < 1e-4)",
     ],
 )
 def test_every_real_check_is_seen(check, body):

@@ -30,6 +30,15 @@ class array(np.ndarray[Any, Any]):
     def __array_function__(self, func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         return array.follow(func.__name__, [args, kwargs], partial(func, *_plain(args), **_plain(kwargs)))
 
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return np.dot(self, other, out)
+
+    def nonzero(self) -> Any:
+        return np.nonzero(self)
+
+    def tobytes(self, order: Any = "C") -> Any:
+        return array.follow("tobytes", [self], partial(_plain(self).tobytes, order))
+
     def tolist(self) -> Any:
         return array.follow("tolist", [self], _plain(self).tolist)
 

@@ -53,12 +53,12 @@ class Compared:
     """That of a test for equality, in which the operands met."""
     was_asserted: bool = False
 
-    def is_of_values(self, left_torch: bool) -> bool:
-        """Integers count only when tested for equality, and only those that are or came from tensors."""
+    def is_of_values(self, left_torch: Trace) -> bool:
+        """Integers count if an output met a reference in them, or if they come from tensors and must be equal."""
         operands = self.operands.values()
-        if any(operand.floating for operand in operands):
+        if left_torch.opinion or any(operand.floating or operand.trace.opinion for operand in operands):
             return True
-        return self.relation.is_equality and any(operand.array or left_torch for operand in operands)
+        return self.relation.is_equality and any(operand.array or left_torch.origin for operand in operands)
 
     def sides(self) -> tuple[Trace, Trace]:
         first, *rest = (operand.trace for operand in self.operands.values())
@@ -229,7 +229,7 @@ class Asserts:
     def _asserted(self, index: int, value: Any) -> bool:
         assertion = self._assertions[index]
         left_torch = self._provenance.left_at(assertion.lines)
-        comparisons = [each for each in assertion.comparisons if each.is_of_values(bool(left_torch.origin))]
+        comparisons = [each for each in assertion.comparisons if each.is_of_values(left_torch)]
         for each in comparisons:
             each.was_asserted = True
         with self._provenance.pause():

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
 
-from npuq_runner.syntax import Function, all_functions, functions, in_scope, last_name, lines_of, statements
+from npuq_runner.checks.operations import GREATER, LESS, LISTINGS
+from npuq_runner.syntax import Function, all_functions, calls, functions, in_scope, last_name, lines_of, statements
 
 Definitions = dict[tuple[ast.AST, str], list[ast.expr]]
 """By scope and name, the expressions that the name's value comes from."""
 
 # What these say of a tensor is not its values, so nothing behind them is a comparison of values.
-_METADATA = {
-    *("data_ptr", "device", "dim", "dtype", "element_size", "isinstance", "len", "ndim", "numel", "shape", "size"),
-    *("is_contiguous", "isfinite", "isinf", "isnan", "stride", "type"),
-}
+_SIZES = {"len", "numel", "shape", "size"}
+_METADATA = _SIZES | {"data_ptr", "device", "dim", "dtype", "element_size", "is_contiguous", "isinstance", "ndim"}
+_METADATA |= {"isfinite", "isinf", "isnan", "stride", "type"}
+_ASSERTING_A_TRUTH = {"_assert": True, "assert_": True, "assertFalse": False, "assertTrue": True}
 _EQUALITY_CALLS = {"eq", "isclose", "ne"}
 _ASSERTING_A_RELATION = {
     **dict.fromkeys(("assertAlmostEqual", "assertEqual", "assertListEqual", "assertSequenceEqual")),
@@ -25,6 +26,7 @@ _ASSERTING_A_RELATION = {
 }
 """With the position of the argument that must be the greater, counted from 1."""
 _ANSWERING = {"allclose", "array_equal", "equal"}
+_MASKING = {"logical_and", "masked_fill", "masked_select", "where"}
 _EXITS = ("SystemExit", "exit")
 _UNSIGNING = {"abs", "norm", "square"}
 _REDUCING = {"float", "item", "max", "mean", "sqrt", "sum"}
@@ -92,8 +94,7 @@ class AssertionFinder:
         pending = [(claim.test, claim.scope)]
         seen = set()
         for node, scope in pending:
-            is_metadata = isinstance(node, ast.Attribute | ast.Call) and last_name(node) in _METADATA
-            if node in seen or (is_metadata and not _tests_a_number_for_nan(node)):
+            if node in seen or self._is_metadata(node, scope):
                 continue
             seen.add(node)
             yield node
@@ -104,6 +105,16 @@ class AssertionFinder:
                 pending += [(value, callee) for value in self._definitions.get((callee, "return"), [])]
             if not (isinstance(node, ast.Compare) and _is_against_none(node)):
                 pending += [(child, scope) for child in _operands(node)]
+
+    def _is_metadata(self, node: ast.expr, scope: ast.AST) -> bool:
+        """Not so `len(wrong)`, if `wrong` lists the positions at which two tensors differ."""
+        if not isinstance(node, ast.Attribute | ast.Call) or last_name(node) not in _METADATA:
+            return False
+        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+        sources = [node, *(value for name in names for value in self._definitions.get((scope, name), []))]
+        made_by = (call for source in sources for call in calls(ast.walk(source)))
+        is_count = last_name(node) in _SIZES and any(last_name(c) in LISTINGS and len(c.args) < 2 for c in made_by)
+        return not (is_count or _tests_a_number_for_nan(node))
 
     def is_distance(self, node: ast.expr, scope: ast.AST, unsigned: bool = False, via: tuple[str, ...] = ()) -> bool:
         """Whether this is plainly the size of a difference, as `(a - b).abs().max()` is."""
@@ -180,8 +191,8 @@ def _claim_in(statement: ast.AST, scope: ast.AST) -> Claim | None:
     match statement:
         case ast.Expr(value=ast.Call(args=[_, _, *_]) as call) if last_name(call) in _ASSERTING_A_RELATION:
             return Claim(call, scope, wanted=True)
-        case ast.Expr(value=ast.Call(args=[_, *_]) as call) if last_name(call) in ("assertTrue", "assertFalse"):
-            return Claim(call, scope, wanted=last_name(call) == "assertTrue")
+        case ast.Expr(value=ast.Call(args=[_, *_]) as call) if last_name(call) in _ASSERTING_A_TRUTH:
+            return Claim(call, scope, wanted=_ASSERTING_A_TRUTH[last_name(call)])
         case ast.Expr(value=ast.Call(args=[_]) as call) | ast.Raise(exc=ast.Call(args=[_]) as call):
             return _claim_of_status(call.args[0], call, scope) if last_name(call) in _EXITS else None
         case ast.Return(value=ast.IfExp() as status) if getattr(scope, "name", "") == "main":
@@ -211,12 +222,16 @@ def _definitions_in(node: ast.AST, conditions: list[ast.expr]) -> Iterator[tuple
 
 
 def relation(node: ast.expr) -> Relation | None:
+    if _is_sanity_test(node):
+        return None
     if isinstance(node, ast.Call) and last_name(node) in _EQUALITY_CALLS:
         return Relation(node, is_equality=True)
+    if isinstance(node, ast.Call) and last_name(node) in GREATER | LESS:
+        return Relation(node, is_equality=False, greater_side=len(node.args) - (last_name(node) in GREATER))
     if isinstance(node, ast.Call) and last_name(node) in _ASSERTING_A_RELATION:
         greater_side = _ASSERTING_A_RELATION[last_name(node)]
         return Relation(node, greater_side is None, greater_side)
-    if not isinstance(node, ast.Compare) or _is_sanity_test(node):
+    if not isinstance(node, ast.Compare):
         return None
     if all(isinstance(operator, ast.Eq | ast.NotEq) for operator in node.ops):
         return Relation(node, is_equality=True)
@@ -236,21 +251,18 @@ def _is_limit(node: ast.expr) -> bool:
 def is_masking(node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp):
         return isinstance(node.op, ast.BitAnd)
-    return isinstance(node, ast.Subscript) or last_name(node) in (
-        "logical_and",
-        "masked_fill",
-        "masked_select",
-        "where",
-    )
+    return isinstance(node, ast.Subscript) or last_name(node) in _MASKING
 
 
-def _is_sanity_test(node: ast.Compare) -> bool:
+def _is_sanity_test(node: ast.expr) -> bool:
     """`x > 0` and `x != 0` set nothing against an expected value."""
     match node:
         case ast.Compare(ops=[ast.Gt() | ast.GtE() | ast.NotEq()], comparators=[ast.Constant(value=0)]):
             return True
         case ast.Compare(left=ast.Constant(value=0), ops=[ast.Lt() | ast.LtE() | ast.NotEq()]):
             return True
+        case ast.Call(args=[*_, ast.Constant(value=0)]):
+            return last_name(node) in GREATER
     return False
 
 

@@ -24,7 +24,7 @@ class Judge:
         self.waives = waives
         """Whether kernels were launched without arithmetic, so that comparisons must let the script go on."""
         self._has_reloaded = has_reloaded
-        """Whether the script has read a file into which it may have put an output."""
+        """Whether the script has read a file, or bytes, into which it may have put an output."""
         self._process = os.getpid()
         self._doubted: set[Line] = set()
         self._expected_to_raise: set[Line] = set()
@@ -100,7 +100,7 @@ class Judge:
         opinion = trace.opinion or trace.opinion_on_summaries()
         fingerprint = opinion.fingerprint if opinion else check.difference and check.difference.fingerprint
         if fingerprint and fingerprint[1] == 0 and self._has_reloaded():
-            self.log.discounted = "its reference equals the output bit for bit, and may be that output, from a file"
+            self.log.discounted = "its reference equals the output bit for bit, and may be that output, read back"
         elif opinion and opinion.grade == Grade.NOT_FINITE and trace.opinion:
             remark = f"It passes only because it is blind to NaN and infinity. {opinion.description}"
             self.log.record(replace(check, passed=False, difference=None, remark=remark, code=Code.OUTPUT_NOT_FINITE))

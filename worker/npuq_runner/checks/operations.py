@@ -13,7 +13,7 @@ from npuq_runner.checks.trace import UNTRACED, Trace, merged
 Operand = tuple[Any, Trace]
 """A tensor, an array or a traced number."""
 
-_VALUELESS = {
+_SHAPED_AS_THE_FIRST = {
     *(f"{filling}_like" for filling in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")),
     *(f"new_{filling}" for filling in ("empty", "empty_strided", "full", "ones", "tensor", "zeros")),
 }
@@ -23,10 +23,15 @@ _DIFFERENCES = {"sub", "subtract", "rsub", "eq", "equal", "ne", "not_equal", "is
 _MEETINGS = _DIFFERENCES | {"cosine_similarity", "dist", "pairwise_distance"}
 _MEETINGS |= {f"{name}_loss" for name in ("huber", "l1", "mse", "smooth_l1")}
 _REDUCTIONS = {"amax", "amin", "linalg_norm", "linalg_vector_norm", "max", "mean", "min", "norm", "std", "sum", "var"}
-_BOUNDS = {"ge", "greater", "greater_equal", "gt", "le", "less", "less_equal", "lt"}
+GREATER, LESS = {"ge", "greater", "greater_equal", "gt"}, {"le", "less", "less_equal", "lt"}
+_BOUNDS = GREATER | LESS
 SUMMARIES = _REDUCTIONS | _BOUNDS | {"argmax", "argmin", "histc", "median", "quantile", "sign", "sort", "topk"}
 """Many different tensors give the same result in these."""
-SUMMARIES |= {"log_softmax", "normalize", "softmax"}
+SUMMARIES |= {"argsort", "count_nonzero", "kthvalue", "logsumexp", "mode", "nanmean", "nansum", "prod"}
+SUMMARIES |= {"group_norm", "instance_norm", "layer_norm", "log_softmax", "normalize", "rms_norm", "softmax"}
+SUMMARIES |= {"abs", "bool", "ceil", "clamp", "clip", "floor", "relu", "round", "sgn", "signbit", "trunc"}
+LISTINGS = {"argwhere", "flatnonzero", "nonzero", "where"}
+"""These can give the positions at which a mask holds. The size of that result is a count of elements."""
 _KEEP_RAW = _REDUCTIONS | _BOUNDS | {"abs", "absolute", "all", "any", "clone", "cpu", "double", "float", "to"}
 _MOVES = {"copy", "masked_fill", "setitem", "where"}
 SELECTIONS = {"getitem", "gather", "index_select", "masked_select", "take"}
@@ -40,11 +45,11 @@ def plain_name(name: str) -> str:
 
 def derive(name: str, operands: Sequence[Operand], sizes: Collection[int], may_read: bool) -> Trace:
     """The trace of the result. Call this first, as the operation may work in place. `sizes` are those of outputs."""
-    operands = operands[:1] if name in _OF_THE_FIRST else operands
+    operands = operands[:1] if name in _OF_THE_FIRST else operands[1:] if name in _SHAPED_AS_THE_FIRST else operands
     trace = merged(each for _, each in operands)
     if name in _FINITENESS and trace.origin and may_read and not as_tensor(operands[0][0]).isfinite().all():
         return Trace(is_finiteness=True)
-    if name in _VALUELESS or name in _FINITENESS:
+    if name in _FINITENESS:
         return UNTRACED
     if trace.is_raw and (name not in _KEEP_RAW or len(operands) > 1):
         trace = replace(trace, is_raw=False)

@@ -24,6 +24,7 @@ Line = tuple[str, int]
 
 _LEAVING = {"array", "bool", "complex", "dlpack", "float", "index", "int", "item", "numpy", "tolist"}
 """Operations by which values leave torch, unless they give a tensor."""
+_AS_BYTES = {"storage", "tobytes", "untyped_storage"}
 _OVERWRITES = {"copy_", "fill_", "zero_"}
 _MOST_NUMBERS = 4096
 
@@ -44,6 +45,9 @@ class Provenance(TorchFunctionMode):
         """The kernels whose output the script has used."""
         self.nan_at: set[Line] = set()
         """The lines that were running when a NaN left torch, as a number."""
+        self.has_reloaded = False
+        """Whether the script has made a tensor from bytes, after it took an output's bytes."""
+        self._has_given_bytes = False
         self._is_users, self._may_read = is_users, may_read
         self._traces: WeakKeyDictionary[torch.UntypedStorage, Trace] = WeakKeyDictionary()
         self._numbers: dict[int, tuple[Any, Trace]] = {}
@@ -70,7 +74,13 @@ class Provenance(TorchFunctionMode):
                 thread.run = run_followed  # type: ignore[method-assign]
             start(thread)
 
+        def from_bytes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
+            self.has_reloaded |= self._has_given_bytes and not self.paused
+            return make(*args, **options)
+
         wrap(threading.Thread, "start", start_followed)
+        for module, name in ((torch._utils, "_rebuild_tensor"), (torch, "frombuffer"), (np, "frombuffer")):
+            wrap(module, name, from_bytes)
         self.__enter__()  # type: ignore[no-untyped-call]
 
     @property
@@ -158,6 +168,9 @@ class Provenance(TorchFunctionMode):
 
     def _passed_on(self, full_name: str, operands: list[Operand], result: Any, trace: Trace, launched: bool) -> Any:
         name, given = operations.plain_name(full_name), [value for value, _ in operands]
+        self._has_given_bytes |= name in _AS_BYTES and bool(trace.origin)
+        if name in operations.LISTINGS and len(operands) == 1 and trace.opinion:
+            self._left_torch(None, trace)
         if name == "backward":
             self._in_gradients = merged([self._in_gradients, trace])
         elif name == "setitem" or (launched and result is None):

@@ -18,9 +18,7 @@ class ComparisonObserver:
         self._job = job
         self.files, self._inputs = Files(), Inputs()
         self.provenance = job.new_provenance()
-        self.judge = Judge(
-            job.checks, self.provenance, job.has_launched_without_computing, lambda: self.files.has_reloaded
-        )
+        self.judge = Judge(job.checks, self.provenance, job.has_launched_without_computing, self._has_reloaded)
         Functions(self.judge, job.reporter).install()
         self._asserts = Asserts(self.judge, job.reporter)
         job.loader.edits.append(self._asserts.read if job.request.options.pytest else self._asserts.edit)
@@ -29,6 +27,9 @@ class ComparisonObserver:
             self.provenance.install()
             job.launches.around = self.provenance.pause
             job.launches.listeners += [self.provenance.launched, self.files.launched, self._inputs.launched]
+
+    def _has_reloaded(self) -> bool:
+        return self.files.has_reloaded or self.provenance.has_reloaded
 
     def credit_assertions(self, test_passed: bool) -> None:
         """Call after each test. If it passed, each value that reached one of its assertions is a check that passed."""
