@@ -171,6 +171,12 @@ def test_it():
     ("statement", "verdict"),
     [
         ("assert (out - ref).abs().max() < 1e-4", "passed"),
+        ("assert out.cpu().numpy() == pytest.approx(ref.cpu().numpy(), abs=1e-4)", "passed"),
+        ("assert abs(out[0, 0].item() - ref[0, 0].item()) < 1e-4", "passed"),
+        ("assert out.tolist() == out.clone().tolist()", "unverified"),
+        ("return (out + ref).abs().max() < 1e-4 or (out - 2 * ref).abs().max() < 1e-4", "mismatch"),
+        ("try: assert (out - 2 * ref).abs().max() < 1e-4\n    except AssertionError: pass", "mismatch"),
+        ("with pytest.raises(AssertionError): assert (out - 2 * ref).abs().max() < 1e-4", "unverified"),
         ("print((out - ref).abs().max())", "unverified"),
         ("assert out.abs().max() < 100", "unverified"),
         ("assert torch.cosine_similarity(out, 2 * ref).min() > 0.99", "unverified"),
@@ -182,3 +188,18 @@ def test_it():
 def test_the_evidence_decides_and_not_the_tests_outcome(run_tests, statement, verdict):
     job = run_tests({"test_it.py": f"{HEADER}{AXPY}    {statement}", "axpy.py": KERNELS / "axpy.py"})
     assert job.verdict == verdict, job
+
+
+@pytest.mark.parametrize(
+    ("statement", "explanation"),
+    [
+        ("assert [1.0, 2.0] == [1.0, 3.0]", "At index 1 diff: 2.0 != 3.0"),
+        ("assert (size := len('ab')) < 3 and size * 0.5 > 4", "assert (2 < 3 and (2 * 0.5) > 4)"),
+        ("assert not ONE.sum().item() == pytest.approx(4), 'why'", "assert not 4.0 == 4"),
+    ],
+)
+def test_pytest_explains_an_assertion_as_it_was_written(run_tests, statement, explanation):
+    job = run_tests(f"def test_it(): {statement}")
+    assert (job.codes, job.checks) == (["test_failed"], []), job
+    assert explanation in job.tests[0].message
+    assert "@" not in job.tests[0].message

@@ -93,6 +93,8 @@ def test_what_both_sides_leave_out_alike_is_still_compared(check, body):
     [
         "torch.testing.assert_close(out.softmax(1).sum(1), torch.ones(64))",
         "assert sum(a - b for a, b in zip(out.flatten().tolist(), ref.flatten().tolist())) < 1",
+        "assert min(abs(a - b) for a, b in zip(out.flatten().tolist(), ref.flatten().tolist())) < 1",
+        "assert any(abs(a - b) < 1 for a, b in zip(out.flatten().tolist(), ref.flatten().tolist()))",
     ],
 )
 def test_a_summary_with_no_reference_in_sight_gets_a_warning(check, body):
@@ -200,6 +202,7 @@ def test_an_assertion_that_no_reference_feeds_is_no_check(check, body):
         "ok = (out - ref).abs().max() < 1e-4\nsys.exit(0 if ok else 1)",
         "sys.exit(int((out - ref).abs().max() > 1e-4))",
         "wrong = (~torch.isclose(out, ref)).nonzero()\nassert len(wrong) == 0",
+        "class Judge:\n    def accepts(self):\n        return (out - ref).abs().max() < 1e-4\nassert Judge().accepts()",
         "assert (out.numpy() != ref.numpy()).nonzero()[0].size == 0",
         "assert (out.view(torch.int32) - ref.view(torch.int32)).abs().max() <= 2",
         "if (out - ref).abs().gt(1e-4).sum().item() > 0:\n    raise ValueError",

@@ -25,6 +25,10 @@ def expose(name: str, hook: Callable[..., Any]) -> str:
     return f"@{name}"
 
 
+def is_hook(name: str) -> bool:
+    return name.startswith("@")
+
+
 class Loader:
     """Loads the submitted files, and is the import system's finder for them."""
 

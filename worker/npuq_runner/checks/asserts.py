@@ -24,9 +24,9 @@ from npuq_runner.checks.provenance import Line, stack_lines
 from npuq_runner.checks.trace import UNTRACED, Trace, merged
 from npuq_runner.reporter import Reporter
 from npuq_runner.source import expose
-from npuq_runner.syntax import hook_call, last_name, lines_of, wrap_nodes
+from npuq_runner.syntax import calls, hook_call, last_name, lines_of, wrap_nodes
 
-_SUMS = ("fmean", "fsum", "mean", "sum")
+_SUMMARIES = ("fmean", "fsum", "mean", "median", "min", "sum")
 
 
 @dataclass(frozen=True)
@@ -97,18 +97,19 @@ class Assertion:
     """The lines that compute what it tests."""
     is_masked: bool
     """Whether it may leave some of the compared elements out."""
-    adds_up: bool
+    summarises: bool
+    """Whether some elements may be wrong while it holds."""
 
 
 class Asserts:
-    def __init__(self, judge: Judge, reporter: Reporter) -> None:
+    def __init__(self, judge: Judge, reporter: Reporter, counts_untraced: bool) -> None:
+        self._counts_untraced = counts_untraced
         self._judge = judge
         self._provenance = judge.provenance
         self._reporter = reporter
         self._assertions: list[Assertion] = []
         self._comparisons: list[Compared] = []
         self.branches = Branches(judge, reporter)
-        self.lines_read: set[Line] = set()
         self._timer_lines: set[Line] = set()
         reporter.interceptors.append(self._note_timer)
         self._test_hook = expose("asserted", self._asserted)
@@ -139,7 +140,8 @@ class Asserts:
                     [comparisons[node] for node in nodes if node in comparisons],
                     {(file, line) for node in nodes if isinstance(node, ast.Call) for line in lines_of(node)},
                     any(map(is_masking, nodes)),
-                    any(isinstance(node, ast.Call) and last_name(node) in _SUMS for node in nodes),
+                    last_name(claim.test) == ("any" if claim.wanted else "all")
+                    or any(last_name(call) in _SUMMARIES for call in calls(nodes)),
                 )
             )
             self._hook(claim, len(self._assertions) - 1)
@@ -163,15 +165,6 @@ class Asserts:
             holder.func = hook_call(self._call_hook, index, holder.func, at=holder)
         else:
             holder.args[0] = hook_call(self._test_hook, index, test, at=test)
-
-    def read(self, tree: ast.Module, path: Path, source: bytes) -> None:
-        """In the place of `edit`, for assertions that pytest will rewrite: only note which lines feed them."""
-        finder, file = AssertionFinder(tree, source), str(path)
-        self._judge.read(finder, file)
-        for claim in finder.claims():
-            nodes = list(finder.feeding(claim))
-            if any(map(relation, nodes)):
-                self.lines_read |= {(file, line) for node in nodes for line in lines_of(node)}
 
     def _watch(self, compared: Compared) -> Compared:
         index, node = len(self._comparisons), compared.relation.node
@@ -216,6 +209,7 @@ class Asserts:
 
     def _asserting(self, index: int, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **options: Any) -> None:
+            __tracebackhide__ = True  # For pytest.
             try:
                 function(*args, **options)
             except AssertionError:
@@ -227,6 +221,7 @@ class Asserts:
         return call
 
     def _asserted(self, index: int, value: Any) -> bool:
+        __tracebackhide__ = True
         assertion = self._assertions[index]
         left_torch = self._provenance.left_at(assertion.lines)
         comparisons = [each for each in assertion.comparisons if each.is_of_values(left_torch)]
@@ -255,8 +250,8 @@ class Asserts:
         """The comparison nearest to the assertion comes first. `otherwise` is the trace of untraceable values."""
         traced = (sides for each in comparisons if merged(sides := each.sides()).origin)
         one, other = next(traced, (otherwise, UNTRACED))
-        if not assertion.wanted and not (one.origin or other.origin):
-            return  # `if eps > 1: raise` validates an argument.
+        if not (one.origin or other.origin or (assertion.wanted and self._counts_untraced)):
+            return  # `if eps > 1: raise` validates an argument, and pytest reports a test's other assertions itself.
         held = truth == assertion.wanted
         numbers = " and ".join(f"{number:.7g}" for number in comparisons[0].numbers())
         remark = f"`{assertion.text}` is {truth}" + (f", with {numbers}." if numbers else ".")
@@ -279,6 +274,6 @@ class Asserts:
             self._judge.log.discounted = "its comparison is blind to the NaN in its values"
             return
         check = Check(
-            held, "assert", assertion.location, remark=remark, is_summary=one is otherwise and assertion.adds_up
+            held, "assert", assertion.location, remark=remark, is_summary=one is otherwise and assertion.summarises
         )
         self._judge.submit(check, one, other, own_lines=assertion.lines)

@@ -65,7 +65,7 @@ class AssertionFinder:
         """The source's text only tells which searches of the tree can be spared."""
         self._source = source
         self._tree = tree
-        self._functions = functions(tree)
+        self._functions = {each.name: each for each in all_functions(tree)} | functions(tree)
         self._scopes: list[ast.AST] = [tree, *all_functions(tree)]
 
     @cached_property

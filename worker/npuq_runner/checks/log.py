@@ -35,7 +35,7 @@ class Check:
     """The script may go on after it fails, to a looser check."""
     is_untraced: bool = False
     is_summary: bool = False
-    """It adds up an output's elements in Python, where they cannot be followed."""
+    """It summarises an output's elements in Python, where they cannot be followed."""
     kernels: tuple[KernelRecord, ...] = ()
     """Those that made the values."""
 

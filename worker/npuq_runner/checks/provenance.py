@@ -3,7 +3,7 @@
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -105,11 +105,6 @@ class Provenance(TorchFunctionMode):
         found = {line: self._left_at[line] for line in lines if line in self._left_at}
         self._asserted.update(found)
         return merged(found.values())
-
-    def take_left(self, lines: Set[Line]) -> list[tuple[Line, Trace]]:
-        """What has left torch at any of these lines, since the last call."""
-        left, self._left_at = self._left_at, {}
-        return [(line, trace) for line, trace in left.items() if line in lines]
 
     def launched(self, launch: Launch) -> None:
         kernel = launch.kernel

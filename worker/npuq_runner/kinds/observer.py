@@ -6,8 +6,6 @@ from npuq_runner.checks.asserts import Asserts
 from npuq_runner.checks.functions import Functions
 from npuq_runner.checks.inputs import Inputs
 from npuq_runner.checks.judge import Judge
-from npuq_runner.checks.log import Check
-from npuq_runner.checks.trace import UNTRACED
 from npuq_runner.context import Job
 from npuq_runner.observing.files import Files
 from npuq_runner.records import CHOSEN
@@ -20,8 +18,8 @@ class ComparisonObserver:
         self.provenance = job.new_provenance()
         self.judge = Judge(job.checks, self.provenance, job.has_launched_without_computing, self._has_reloaded)
         Functions(self.judge, job.reporter).install()
-        self._asserts = Asserts(self.judge, job.reporter)
-        job.loader.edits.append(self._asserts.read if job.request.options.pytest else self._asserts.edit)
+        self._asserts = Asserts(self.judge, job.reporter, counts_untraced=not job.request.options.pytest)
+        job.loader.edits.append(self._asserts.edit)
         if job.target.computes:
             job.checks.allow_gaps()
             self.provenance.install()
@@ -30,13 +28,6 @@ class ComparisonObserver:
 
     def _has_reloaded(self) -> bool:
         return self.files.has_reloaded or self.provenance.has_reloaded
-
-    def credit_assertions(self, test_passed: bool) -> None:
-        """Call after each test. If it passed, each value that reached one of its assertions is a check that passed."""
-        for (file, line), trace in self.provenance.take_left(self._asserts.lines_read):
-            if test_passed and trace.origin and not trace.is_raw:
-                self.judge.submit(Check(True, "assert", self._job.reporter.location(file, line)), trace, UNTRACED)
-        self.judge.settle(ended_well=test_passed)
 
     def close(self) -> None:
         self.judge.settle(ended_well=True)

@@ -150,7 +150,7 @@ class Results:
         test, self._test = self._test, None
         if test is None:
             return
-        self._observer.credit_assertions(test.outcome == "passed" and not test.faults)
+        self._observer.judge.settle(ended_well=test.outcome == "passed" and not test.faults)
         if test.outcome == "passed" and test.faults:
             test.outcome, test.message = "failed", test.faults[0].message
         elif test.outcome == "passed" and self._job.checks.holds_a_failure():

@@ -14,6 +14,8 @@ from npuq_runner.kinds.observer import ComparisonObserver
 from npuq_runner.kinds.routing import route
 from npuq_runner.kinds.script import finish
 from npuq_runner.parameters.options import pytest_words
+from npuq_runner.source import is_hook
+from npuq_runner.syntax import last_name
 from npuq_runner.verdict import Ending
 
 _CONFIGURATIONS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
@@ -84,4 +86,12 @@ def _edit_before_pytest_does(job: Job) -> None:
             job.loader.edit(tree, Path(file), source)
         rewrite(tree, source, file, *args)
 
-    wrap(importlib.import_module("_pytest.assertion.rewrite"), "rewrite_asserts", edit_and_rewrite)
+    def explain_without_hooks(visit: Callable[..., Any], rewriter: Any, call: ast.Call) -> Any:
+        if not is_hook(last_name(call.func)):
+            return visit(rewriter, call)
+        value, explanation = rewriter.visit(call.args[-1])
+        return rewriter.assign(ast.Call(call.func, [*call.args[:-1], value], [])), explanation
+
+    rewriting = importlib.import_module("_pytest.assertion.rewrite")
+    wrap(rewriting, "rewrite_asserts", edit_and_rewrite)
+    wrap(rewriting.AssertionRewriter, "visit_Call", explain_without_hooks)
