@@ -1,11 +1,11 @@
 """On-chip memory: what a chip has, and what a kernel takes. TileLang compares them only in loops that it pipelines."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from npuq_base import tir
 from npuq_base.chips import ASCEND_950, SIMT_RESERVE
 from npuq_base.findings import Code, Finding, SourceLocation
 
@@ -45,49 +45,31 @@ def refused(func: Any, error: BaseException) -> Usage:
 
 
 def _limits(func: Any) -> dict[str, int]:
-    from tvm import tirx
-
-    limits = dict(ASCEND_950.capacities)
-
-    def visit(node: Any) -> None:
-        if isinstance(node, tirx.SBlock) and node.name_hint == "SIMT_VF":
-            limits["ub"] = ASCEND_950.capacities["ub"] - SIMT_RESERVE
-
-    tirx.stmt_functor.post_order_visit(func.body, visit)
-    return limits
+    has_threads = any(block.name_hint == "SIMT_VF" for block in tir.nodes(func.body, "SBlock"))
+    return {**ASCEND_950.capacities, "ub": ASCEND_950.capacities["ub"] - SIMT_RESERVE * has_threads}
 
 
 def _measure(func: Any) -> Usage:
-    from tvm import tirx
-
-    used: Counter[str] = Counter()
-
-    def visit(node: Any) -> None:
-        if isinstance(node, tirx.AllocBuffer) and (name := memory_of(node.buffer.scope())):
-            buffer = node.buffer
-            if all(isinstance(size, tirx.IntImm) for size in buffer.shape):
-                used[name] += math.prod(map(int, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes // 8
-
-    tirx.stmt_functor.post_order_visit(func.body, visit)
+    used: Counter[str | None] = Counter()
+    for buffer in (node.buffer for node in tir.nodes(func.body, "AllocBuffer")):
+        used[memory_of(buffer.scope())] += _bytes(buffer)
     return {name: (used[name], limit) for name, limit in _limits(func).items() if used[name]}
+
+
+def _bytes(buffer: Any) -> int:
+    return int(tir.elements(buffer) * buffer.dtype.bits * buffer.dtype.lanes // 8)
 
 
 def overflow(func: Any, usage: Usage) -> Finding | None:
     """The finding for a traced mainline function that does not fit, at the largest buffer concerned."""
     from tilelang.ir import get_buffer_span
-    from tvm import tirx
 
     name = next((name for name, (used, limit) in usage.items() if used > limit), None)
     if name is None:
         return None
-    sizes: dict[Any, int] = {}
-
-    def visit(node: Any) -> None:
-        for buffer in node.alloc_buffers if isinstance(node, tirx.SBlock) else ():
-            if memory_of(buffer.scope()) == name and all(isinstance(size, tirx.IntImm) for size in buffer.shape):
-                sizes[buffer] = math.prod(map(int, buffer.shape)) * buffer.dtype.bits // 8
-
-    tirx.stmt_functor.post_order_visit(func.body, visit)
+    sizes = {
+        each: size for each in tir.allocated(func.body) if memory_of(each.scope()) == name and (size := _bytes(each))
+    }
     span = get_buffer_span(max(sizes, key=sizes.__getitem__)) if sizes else None
     location = SourceLocation(str(span.source_name.name), int(span.line)) if span else None
     buffers = [(str(buffer.name), size) for buffer, size in sizes.items()]

@@ -25,6 +25,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from npuq_base.chips import GIB, MIB
+
 VERSION = 2
 """Raise it with any change to this file that the other side would notice, such as a new option."""
 
@@ -33,8 +35,6 @@ READY, STARTED, OUTPUT, EVENTS, ARTIFACT, PLOG, EXIT = b"R", b"S", b"O", b"E", b
 HEADER = struct.Struct(">cI")
 FIRST_BYTES = READY + bytes(3)
 """How the runner's stream begins. An image's entry point may print before that."""
-MIB = 1 << 20
-GIB = 1 << 30
 
 Frame = tuple[bytes, bytes]
 Kind = Literal["npu", "emulator", "cpu"]

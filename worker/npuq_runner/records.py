@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from npuq_base.findings import Finding, SourceLocation
 from npuq_runner.reporter import Reporter
+from npuq_runner.wording import shortened
 from npuq_runner.work import Work
 
 Call = Callable[[], Any]
@@ -155,7 +156,7 @@ class KernelRecord:
                 "reached": self.reached,
                 "seconds": round(self.seconds, 3),
                 "cached": self.cached,
-                "log": _shortened(self.log),
+                "log": shortened(self.log, MAX_LOG_CHARACTERS),
             },
             "arguments": self.arguments,
             "tuning": self.tuning,
@@ -199,10 +200,3 @@ class Graph:
     def run_eagerly(self) -> None:
         for step in self.steps:
             step()
-
-
-def _shortened(log: str) -> str:
-    if len(log) <= MAX_LOG_CHARACTERS:
-        return log
-    half = MAX_LOG_CHARACTERS // 2
-    return f"{log[:half]}\n[{len(log) - 2 * half} characters left out]\n{log[-half:]}"

@@ -16,6 +16,11 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
 
 
+def shortened(text: str, limit: int) -> str:
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]}\n[{len(text) - limit} characters left out]\n{text[-half:]}"
+
+
 def alternatives(wanted: str, offered: Collection[str]) -> str:
     """The sentences that follow "there is no such name"."""
     if not offered:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from npuq_base import protocol
+from npuq_base.chips import MIB
 from npuq_base.protocol import Settings
 from npuq_runner.supervisor import accounts, folders, processes, stacks
 from npuq_runner.supervisor.accounts import Account
@@ -23,7 +24,7 @@ from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
 from npuq_runner.supervisor.watchdog import DiskGauge
 
 _NAMED_DROPS = 5
-_LEAST_FREE_BYTES, _LEAST_FREE_FILES = 16 * protocol.MIB, 100
+_LEAST_FREE_BYTES, _LEAST_FREE_FILES = 16 * MIB, 100
 _OF_A_NAME = (errno.EEXIST, errno.EILSEQ, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOTDIR)
 
 

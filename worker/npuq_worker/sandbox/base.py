@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from npuq_base import protocol
-from npuq_base.protocol import MIB, Limits
+from npuq_base.chips import MIB
+from npuq_base.protocol import Limits
 
 POLL_SECONDS = 0.02
 START_SECONDS = 600.0

@@ -8,7 +8,7 @@ from typing import Any
 from docker.types import LogConfig, Mount
 
 from npuq_base import protocol
-from npuq_base.protocol import GIB
+from npuq_base.chips import GIB
 from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, SandboxSpec
 from npuq_worker.sandbox.docker_host import DockerHost, engine_errors
 

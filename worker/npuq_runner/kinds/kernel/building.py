@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
+from npuq_base import tir
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.kinds import survey
 from npuq_runner.kinds.kernel.values import Values
 from npuq_runner.kinds.routing import named_parameters
-from npuq_runner.languages.tilelang import ir
 
 MakeInputs = Callable[[], Any]
 
 
 def is_kernel(value: Any) -> bool:
     """Whether it is a kernel already, traced or compiled, rather than something to call for one."""
-    return ir.kind(value) == "PrimFunc" or hasattr(value, "npuq_record")
+    return tir.kind(value) == "PrimFunc" or hasattr(value, "npuq_record")
 
 
 def build(module: ModuleType, name: str, found: Any, values: Values, make_inputs: MakeInputs | None) -> Any:
@@ -30,7 +30,7 @@ def build(module: ModuleType, name: str, found: Any, values: Values, make_inputs
     if not is_kernel(kernel):
         message = f"{name} returned {type(kernel).__name__}, not a kernel. To run a plain function, use --entry."
         raise Invalid(Code.NOT_A_KERNEL, message)
-    return _compile(module, kernel) if ir.kind(kernel) == "PrimFunc" else kernel
+    return _compile(module, kernel) if tir.kind(kernel) == "PrimFunc" else kernel
 
 
 def _specialise(name: str, found: Any, values: Values, make_inputs: MakeInputs | None) -> Any:
@@ -66,9 +66,9 @@ def require_sizes(sizes: Mapping[str, Any]) -> None:
             raise Invalid(Code.BAD_PARAMETER, f"{name} is a size, so it must be a whole number, not {size!r}.")
 
 
-def _is_scalar(declared: ir.Node) -> bool:
+def _is_scalar(declared: tir.Node) -> bool:
     """A tensor that the function's body declares is only a handle until then."""
-    return ir.kind(declared) == "Var" and str(declared.dtype) != "handle"
+    return tir.kind(declared) == "Var" and str(declared.dtype) != "handle"
 
 
 def _tuned_names(found: Any) -> set[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from npuq_base import poison
+from npuq_base import poison, tir
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
 from npuq_runner.languages.tilelang import ir
@@ -54,15 +54,14 @@ def size_of(kernel: KernelRecord, names: Collection[str], sizes: Mapping[str, in
     return sum(math.prod(_value(size, sizes) for size in each.shape) * each.dtype.bits // 8 for each in buffers)
 
 
-def _variables(expression: ir.Node) -> list[ir.Node]:
-    return [node for node in ir.nodes(expression) if ir.kind(node) in ("Var", "SizeVar")]
+def _variables(expression: tir.Node) -> list[tir.Node]:
+    return tir.nodes(expression, "Var", "SizeVar")
 
 
-def _value(expression: ir.Node, sizes: Mapping[str, int]) -> int:
-    tir = ir.tir()
+def _value(expression: tir.Node, sizes: Mapping[str, int]) -> int:
     if variables := _variables(expression):
-        numbers = {each: tir.IntImm(str(each.dtype), sizes[str(each.name)]) for each in variables}
-        expression = tir.stmt_functor.substitute(expression, numbers)
+        numbers = {each: tir.module().IntImm(str(each.dtype), sizes[str(each.name)]) for each in variables}
+        expression = tir.module().stmt_functor.substitute(expression, numbers)
     return int(sys.modules["tilelang"].tvm.arith.Analyzer().simplify(expression))
 
 
@@ -76,21 +75,21 @@ def _dtype(tensor: str, name: str) -> torch.dtype:
 
 def addresses_by_data(kernel: KernelRecord) -> bool:
     """Whether integers that the kernel loads may end up in an index or a loop's bound."""
-    expressions: list[ir.Node] = []
-    for node in ir.nodes(kernel.function.body):
-        match ir.kind(node):
+    expressions: list[tir.Node] = []
+    for node in tir.nodes(kernel.function.body):
+        match tir.kind(node):
             case "BufferLoad" | "BufferStore":
                 expressions += list(node.indices)
             case "For":
                 expressions += [node.min, node.extent]
             case "Bind" | "LetStmt":
                 expressions.append(node.value)
-    loads = (node for each in expressions for node in ir.nodes(each) if ir.kind(node) == "BufferLoad")
+    loads = (node for each in expressions for node in tir.nodes(each, "BufferLoad"))
     return any("int" in str(load.dtype) for load in loads)
 
 
 def uses_hf32(kernel: KernelRecord) -> bool:
-    return any("hf32" in ir.operation(node) for node in ir.nodes(kernel.function.body) if ir.kind(node) == "Call")
+    return any("hf32" in ir.operation(node) for node in tir.nodes(kernel.function.body, "Call"))
 
 
 def random_tensor(layout: Layout, index_limit: int | None) -> torch.Tensor:

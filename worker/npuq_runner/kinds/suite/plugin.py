@@ -14,7 +14,7 @@ from npuq_runner.context import Job
 from npuq_runner.kinds.observer import ComparisonObserver
 from npuq_runner.records import RehearsalOver
 from npuq_runner.verdict import Ending, of_errors
-from npuq_runner.wording import counted, first_line
+from npuq_runner.wording import counted, first_line, shortened
 
 _LONGEST_MESSAGE = 4000
 _OUTPUT_OF_PASSES = 300_000
@@ -179,9 +179,9 @@ class Results:
         self._counts[test.outcome] += 1
         fields = {"name": test.name, "outcome": test.outcome, "seconds": round(test.seconds, 3)}
         if test.output and (test.outcome in _FAILED or self._room_for_output > 0):
-            fields["output"] = _shortened(test.output)
+            fields["output"] = shortened(test.output, _LONGEST_MESSAGE)
             self._room_for_output -= min(len(test.output), _LONGEST_MESSAGE)
-        job.reporter.send("test", test=fields | {"message": test.message and _shortened(test.message)})
+        job.reporter.send("test", test=fields | {"message": test.message and shortened(test.message, _LONGEST_MESSAGE)})
 
     def _report_compile_errors(self, test: _Test) -> None:
         """A rehearsal reports none, since the other tests' results would be lost."""
@@ -224,8 +224,3 @@ def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     if hasattr(report, "wasxfail"):
         return f"Expected to fail. {report.wasxfail}".strip()
     return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
-
-
-def _shortened(text: str) -> str:
-    half = _LONGEST_MESSAGE // 2
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from npuq_base import annotations, patching
-from npuq_runner.languages.tilelang import ir
+from npuq_base import annotations, patching, tir
 
 _LONGEST_TEXT = 100
 
@@ -14,19 +13,19 @@ _LONGEST_TEXT = 100
 class Arguments:
     def __init__(self, is_users: Callable[[str], bool]) -> None:
         self._is_users = is_users
-        self._by_body: dict[ir.Node, dict[str, Any]] = {}
+        self._by_body: dict[tir.Node, dict[str, Any]] = {}
 
     def install(self) -> None:
         annotations.listeners.append(self._from_the_factory)
         if jit := getattr(sys.modules["tilelang.jit"], "JITImpl", None):
             patching.wrap(jit, "get_tir", self._from_the_call)
 
-    def of(self, function: ir.Node) -> dict[str, Any]:
+    def of(self, function: tir.Node) -> dict[str, Any]:
         return self._by_body.get(function.body, {})
 
-    def _from_the_factory(self, function: ir.Node, caller: Any) -> None:
+    def _from_the_factory(self, function: tir.Node, caller: Any) -> None:
         """The arguments of the function in which a `T.prim_func` stands."""
-        if ir.kind(function) == "PrimFunc" and self._is_users(caller.f_code.co_filename):
+        if tir.kind(function) == "PrimFunc" and self._is_users(caller.f_code.co_filename):
             names, _, _, values = inspect.getargvalues(caller)
             self._note(function, {name: values.get(name) for name in names})
 
@@ -36,7 +35,7 @@ class Arguments:
         self._note(function, defaults | dict(zip(wanted, args, strict=False)) | options)
         return function
 
-    def _note(self, function: ir.Node, values: Mapping[str, Any]) -> None:
+    def _note(self, function: tir.Node, values: Mapping[str, Any]) -> None:
         plain = {name: each for name, value in values.items() if (each := _plain(value)) is not None}
         self._by_body[function.body] = self.of(function) | plain
 

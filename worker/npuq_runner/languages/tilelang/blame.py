@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType, ModuleType
 
+from npuq_base import tir
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.languages.tilelang import ir
 from npuq_runner.languages.tilelang.transcript import CompilerRun, Transcript
@@ -112,7 +113,7 @@ def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) ->
         yield file, int(line)
 
     # A pass written in Python was looking at some statement when it gave up.
-    statement_type = ir.tir().Stmt
+    statement_type = tir.module().Stmt
     for trace in (*heard.tracebacks, error.__traceback__):
         for frame, _ in reversed(list(traceback.walk_tb(trace))):
             held = (value for value in frame.f_locals.values() if isinstance(value, statement_type))
@@ -121,32 +122,30 @@ def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) ->
     yield from filter(None, map(ir.location, _statements_named(kernel.function, text)))
 
 
-def _loop_fused_into(fused: ir.Node, function: ir.Node) -> tuple[str, int] | None:
+def _loop_fused_into(fused: tir.Node, function: tir.Node) -> tuple[str, int] | None:
     """A loop that a pass made has no line, but the statements in it still have theirs."""
 
-    def lines_in(loop: ir.Node) -> set[tuple[str, int] | None]:
-        return {ir.location(node) for node in ir.nodes(loop.body) if ir.kind(node) in _SIMPLE} - {None}
+    def lines_in(loop: tir.Node) -> set[tuple[str, int] | None]:
+        return {ir.location(node) for node in tir.nodes(loop.body, *_SIMPLE)} - {None}
 
-    if ir.kind(fused) != "For" or not (lines := lines_in(fused)):
+    if tir.kind(fused) != "For" or not (lines := lines_in(fused)):
         return None
-    loops = (node for node in ir.nodes(function.body) if ir.kind(node) == "For" and lines <= lines_in(node))
+    loops = (node for node in tir.nodes(function.body, "For") if lines <= lines_in(node))
     return next(filter(None, map(ir.location, loops)), None)
 
 
-def _statements_named(function: ir.Node, text: str) -> list[ir.Node]:
+def _statements_named(function: tir.Node, text: str) -> list[tir.Node]:
     """The statements that use the operations and buffers which a message names, the best match first."""
     operations, words = set(_OPERATION.findall(text)), set(re.findall(r"\w+", text)) - {"a"}
 
-    def score(statement: ir.Node) -> int:
-        nodes = ir.nodes(statement)
-        calls = [node for node in nodes if ir.kind(node) == "Call"]
-        named = [call for call in calls if getattr(call.op, "name", None) in operations]
-        buffers = {str(node.buffer.name) for node in nodes if ir.kind(node) in ("BufferLoad", "BufferStore")}
+    def score(statement: tir.Node) -> int:
+        named = [call for call in tir.nodes(statement, "Call") if getattr(call.op, "name", None) in operations]
+        buffers = {str(node.buffer.name) for node in tir.nodes(statement, "BufferLoad", "BufferStore")}
         # Code generation resolves some operations only as a statement's whole value, and fails on nested ones.
         nested = any(not call.same_as(statement.value) for call in named)
         return 2 * bool(named) + nested + len(buffers & words)
 
-    simple = (node for node in ir.nodes(function.body) if ir.kind(node) in _SIMPLE)
+    simple = tir.nodes(function.body, *_SIMPLE)
     scored = [(score(statement), statement) for statement in simple]
     return [statement for points, statement in sorted(scored, key=lambda pair: -pair[0]) if points]
 

@@ -1,13 +1,12 @@
 """A traced kernel's on-chip buffers, and which memory each lies in."""
 
-import math
 import re
 from typing import Any
 
-from npuq_base import capacity
+from npuq_base import capacity, tir
 from npuq_base.schedule import Schedule
+from npuq_base.tir import Node
 from npuq_runner.languages.tilelang import ir
-from npuq_runner.languages.tilelang.ir import Node
 
 _OF_THE_ADAPTER = {"wmma.matrix_a": "l0a", "wmma.matrix_b": "l0b", "wmma.accumulator": "l0c"}
 _STEP_OF_MAINLINE = re.compile(r"gemm_l1<(\d+), (\d+), (\d+), (\d+)")
@@ -17,16 +16,13 @@ _STEP_OF_THE_ADAPTER = 128
 
 class Buffers:
     def __init__(self, function: Node) -> None:
-        nodes = ir.nodes(function.body)
-        accessed = (node.buffer for node in nodes if ir.kind(node) in ("BufferLoad", "BufferStore"))
-        allocated = (
-            each for node in nodes for each in getattr(node, "alloc_buffers", ()) if ir.kind(node).endswith("Block")
-        )
+        nodes = tir.nodes(function.body)
+        accessed = (node.buffer for node in nodes if tir.kind(node) in ("BufferLoad", "BufferStore"))
         self._buffers: dict[Node, Node] = {}
-        for buffer in (*allocated, *accessed):
+        for buffer in (*tir.allocated(function.body), *accessed):
             self._buffers.setdefault(buffer.data, buffer)
         self._products = [product for node in nodes if (product := ir.product(node))]
-        self._is_pipelined = any(int(n.annotations.get("num_stages", 0)) > 1 for n in nodes if ir.kind(n) == "For")
+        self._is_pipelined = any(int(n.annotations.get("num_stages", 0)) > 1 for n in nodes if tir.kind(n) == "For")
         self._memories = {
             data: capacity.memory_of(buffer.scope()) or _OF_THE_ADAPTER.get(buffer.scope())
             for data, buffer in self._buffers.items()
@@ -43,9 +39,8 @@ class Buffers:
         """Only the 950's scheduler says how many versions it makes of a pipelined buffer."""
         listed = []
         for data, buffer in self._buffers.items():
-            if (memory := self._memories[data]) and all(ir.kind(size) == "IntImm" for size in buffer.shape):
-                elements = math.prod(map(int, buffer.shape))
-                versions: int | None = max(schedule.get("elements", {}).get(str(data.name), 0) // max(elements, 1), 1)
+            if (memory := self._memories[data]) and (elements := tir.elements(buffer)):
+                versions: int | None = max(schedule.get("elements", {}).get(str(data.name), 0) // elements, 1)
                 versions = None if self._is_pipelined and not schedule else versions
                 listed.append(_entry(str(buffer.name), memory, elements * ir.bits(buffer.dtype) // 8, versions))
         return listed + self._staging(source)
@@ -56,7 +51,7 @@ class Buffers:
         sizes = {"l0a": 0, "l0b": 0}
         for product in self._products:
             if self._memories[product.operands[0].data] == "l1" and all(
-                ir.kind(e) in ("int", "IntImm") for e in product.sizes
+                tir.kind(e) in ("int", "IntImm") for e in product.sizes
             ):
                 m, n, k = map(int, product.sizes)
                 step_bytes = steps.get((m, n, k), min(k, _STEP_OF_THE_ADAPTER)) * product.bits // 8

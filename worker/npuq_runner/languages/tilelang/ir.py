@@ -1,4 +1,4 @@
-"""Reading a traced kernel. The two TileLangs bundle different TVMs, so nodes are told apart by class name."""
+"""What a traced kernel's calls do, in either TileLang."""
 
 import sys
 from collections.abc import Sequence
@@ -6,26 +6,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-Node = Any
+from npuq_base.tir import Node, kind, nodes
 
 READ, WRITE = 1, 2
 _PRODUCTS = ("gemm", "gemm_blockscaled", "gemm_v0", "mma", "ascend_gemm_v0", "ascend_mma")
-
-
-def tir() -> Any:
-    tvm = sys.modules["tilelang"].tvm
-    return tvm.tirx if hasattr(tvm, "tirx") else tvm.tir
-
-
-def kind(node: Node) -> str:
-    return type(node).__name__
-
-
-def nodes(root: Node) -> list[Node]:
-    """Every statement and expression under `root`, children first."""
-    found: list[Node] = []
-    tir().stmt_functor.post_order_visit(root, found.append)
-    return found
 
 
 def operation(call: Node) -> str:

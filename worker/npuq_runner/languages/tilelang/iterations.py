@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from npuq_base import tir
+from npuq_base.tir import Node
 from npuq_runner.languages.tilelang import ir
-from npuq_runner.languages.tilelang.ir import Node
 
 _MAX_POINTS = 2**22
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -81,7 +82,7 @@ class Integers:
         return variable in self._ranges
 
     def value(self, node: Node) -> Any:
-        kind = ir.kind(node)
+        kind = tir.kind(node)
         if kind in ("int", "IntImm"):
             return int(node)
         if kind in _OPERATORS:

@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from npuq_base import annotations, capacity, diagnostics, patching, schedule
+from npuq_base import annotations, capacity, diagnostics, patching, schedule, tir
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.patching import answering, wrap
 from npuq_runner.languages.base import Language
@@ -162,7 +162,7 @@ class TileLang(Language):
         self._adopt(kernel, record)
         return kernel
 
-    def _refuse_ascend(self, function: ir.Node) -> NoReturn:
+    def _refuse_ascend(self, function: tir.Node) -> NoReturn:
         """The emulator would run it, and the job would say that it ran on the CPU target."""
         message = f"`{function.attrs['global_symbol']}` is for Ascend. {blame.WRONG_TARGET}"
         error = ValueError(message)
@@ -171,7 +171,7 @@ class TileLang(Language):
         )
         raise error
 
-    def _add(self, function: ir.Node) -> KernelRecord:
+    def _add(self, function: tir.Node) -> KernelRecord:
         name, location = str(function.attrs["global_symbol"]), self._location(function)
         with self._lock:
             record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
@@ -179,7 +179,7 @@ class TileLang(Language):
         record.soc, record.arguments = self._target.soc, self._arguments.of(function)
         return record
 
-    def _location(self, function: ir.Node) -> SourceLocation | None:
+    def _location(self, function: tir.Node) -> SourceLocation | None:
         traced_at = ir.location(function)
         return (self._reporter.location(*traced_at) if traced_at else None) or self._reporter.user_location()
 

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from npuq_base import tir
+from npuq_base.tir import Node
 from npuq_runner.languages.tilelang import ir
-from npuq_runner.languages.tilelang.ir import READ, WRITE, Node
+from npuq_runner.languages.tilelang.ir import READ, WRITE
 from npuq_runner.records import Parameter, Role
 
 _ATOMIC = 4
@@ -30,7 +32,7 @@ def parameters_of(function: Node, outputs: Iterable[int] = (), workspaces: Itera
         parameters.append(
             Parameter(
                 name=str(buffer.name),
-                shape=tuple(int(size) if ir.kind(size) == "IntImm" else str(size) for size in buffer.shape),
+                shape=tuple(int(size) if tir.kind(size) == "IntImm" else str(size) for size in buffer.shape),
                 dtype=str(buffer.dtype),
                 role=roles.get(index, "passed"),
                 reads=bool(use & READ),
@@ -43,12 +45,12 @@ def parameters_of(function: Node, outputs: Iterable[int] = (), workspaces: Itera
 
 def _uses(body: Node) -> Iterator[tuple[Node, int]]:
     """Each use of a buffer's storage, in the order of the text."""
-    nodes = ir.nodes(body)
+    nodes = tir.nodes(body)
     # A region names its corner by a load, which reads nothing.
     corners = {node.args[0] for node in nodes if ir.access(node)}
     store_mode = 0
     for node in nodes:
-        kind = ir.kind(node)
+        kind = tir.kind(node)
         if kind == "BufferLoad" and node not in corners:
             yield node.buffer.data, READ
         elif kind == "BufferStore":

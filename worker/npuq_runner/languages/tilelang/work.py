@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from npuq_base import tir
+from npuq_base.tir import Node
 from npuq_runner.languages.tilelang import ir
-from npuq_runner.languages.tilelang.ir import READ, WRITE, Node
+from npuq_runner.languages.tilelang.ir import READ, WRITE
 from npuq_runner.languages.tilelang.iterations import Integers, Iterations, Unknown, apply
 from npuq_runner.work import Work
 
@@ -65,14 +67,16 @@ class _Tally:
 
     def visit(self, node: Node, iterations: Iterations | None) -> Iterations | None:
         """Gives the iterations that go on to the next statement, which are fewer after a `break`."""
-        kind = ir.kind(node)
+        kind = tir.kind(node)
         if kind in ("Evaluate", "BufferStore", "Bind", "LetStmt"):
             self._statement(node, iterations)
         if kind == "SeqStmt":
             for child in node.seq:
                 iterations = self.visit(child, iterations)
         elif kind == "For":
-            inner = self._in_first(self._threads, iterations) if node.kind == ir.tir().ForKind.PARALLEL else iterations
+            inner = (
+                self._in_first(self._threads, iterations) if node.kind == tir.module().ForKind.PARALLEL else iterations
+            )
             tag = node.thread_binding.thread_tag if node.thread_binding is not None else ""
             self._loop(node.loop_var, tag, node.min, node.extent, getattr(node, "step", None), node.body, inner)
         elif kind == "AttrStmt" and node.attr_key == "thread_extent":
@@ -125,13 +129,13 @@ class _Tally:
     def _statement(self, statement: Node, iterations: Iterations | None) -> None:
         if hasattr(statement, "var"):
             self._integers.bound[statement.var] = statement.value
-        if ir.kind(statement) == "BufferStore":
+        if tir.kind(statement) == "BufferStore":
             self._move(ir.Access(statement.buffer, WRITE, []), [], iterations)
-        nodes = ir.nodes(statement.value)
+        nodes = tir.nodes(statement.value)
         accesses = {node: access for node in nodes if (access := ir.access(node))}
         corners = {node.args[0] for node in accesses}
         for node in nodes:
-            if ir.kind(node) == "BufferLoad" and node not in corners:
+            if tir.kind(node) == "BufferLoad" and node not in corners:
                 self._move(ir.Access(node.buffer, READ, []), [], iterations)
         if not accesses:
             return
