@@ -42,11 +42,12 @@ def contents_of(source: Source) -> dict[Path, bytes]:
 
 
 def script_of(notebook: Path) -> bytes:
-    """Its code cells, one after another. IPython's own commands are skipped."""
+    """Its code cells, one after another. IPython's own commands are skipped, but not the statement after `%time`."""
     try:
         cells = [cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"]
         texts = ["".join(cell["source"]) for cell in cells]
     except (ValueError, KeyError, TypeError) as error:
         raise InvalidJob(f"{notebook} is not a Jupyter notebook.") from error
     code = "\n\n".join(text for text in texts if not re.match(r"%%(?!time|capture)", text))
+    code = re.sub(r"(?m)^([ \t]*(?:[\w, ]{1,200}= *)?)%time +", r"\1", code)
     return re.sub(r"(?m)^([ \t]*)((%%?|!)[A-Za-z.].*)", r"\1pass  # \2", code).encode(errors="backslashreplace")

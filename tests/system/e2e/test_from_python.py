@@ -167,7 +167,8 @@ def test_a_notebook_awaits_a_job_and_shows_its_result(pool, tmp_path):
 
 
 def test_a_notebook_is_submitted_as_its_code(cli):
-    cells = ["%matplotlib inline\nimport torch", "%%bash\nexit 1", "torch.testing.assert_close(1.0, 1.0)"]
+    cells = ["%matplotlib inline\nimport torch", "%%bash\nexit 1", "%time a = 1.0\nb = %time float(1)\n%timeit 1 / 0"]
+    cells.append("torch.testing.assert_close(a, b)")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
     cli.write("a.ipynb", nbformat.writes(notebook).encode())
     cli("submit", "a.ipynb")
