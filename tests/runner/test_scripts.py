@@ -163,6 +163,11 @@ def test_a_crash_of_the_emulator_is_not_the_jobs_fault(run_job):
     assert "statements.py" in ran.log
 
 
+def test_a_slip_in_the_checks_is_not_the_users_fault(run_job):
+    ran = run_job("from npuq_runner.checks.asserts import Compared\nCompared(None, []).sides()")
+    assert (ran.verdict, ran.codes) == ("service_error", ["internal_error"])
+
+
 HOLDS = "import torch\ntorch.testing.assert_close(torch.ones(2), torch.ones(2))\n"
 FAILS_LATE = (
     "import time\ndef check():\n    time.sleep(0.2)\n    torch.testing.assert_close(torch.ones(2), torch.zeros(2))\n"

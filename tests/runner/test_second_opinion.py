@@ -203,6 +203,7 @@ def test_an_assertion_that_no_reference_feeds_is_no_check(check, body):
         "sys.exit(int((out - ref).abs().max() > 1e-4))",
         "wrong = (~torch.isclose(out, ref)).nonzero()\nassert len(wrong) == 0",
         "class Judge:\n    def accepts(self):\n        return (out - ref).abs().max() < 1e-4\nassert Judge().accepts()",
+        "assert out.max() < 0 if not sys.argv else (out - ref).abs().max().item() < 1e-4",
         "assert (out.numpy() != ref.numpy()).nonzero()[0].size == 0",
         "assert (out.view(torch.int32) - ref.view(torch.int32)).abs().max() <= 2",
         "if (out - ref).abs().gt(1e-4).sum().item() > 0:\n    raise ValueError",

@@ -15,6 +15,7 @@ from npuq_runner.errors import RefusedArguments, Stop
 
 _PACKAGES = Path(__file__).parents[1]
 _OURS = tuple(str(_PACKAGES / name) for name in ("npuq_base", "npuq_emulator", "npuq_runner"))
+_RUNNER = str(Path(__file__).parent)
 _HIDDEN = (*_OURS, "<frozen importlib")
 _INTERPRETING = tuple(str(_PACKAGES / "npuq_emulator/interpreter" / name) for name in ("launch", "reader"))
 """Beneath these, whatever a kernel does wrong becomes a `KernelError`."""
@@ -81,7 +82,8 @@ def _is_our_crash(error: BaseException) -> bool:
         return True
     instruction = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
     on_purpose = instruction in ("RAISE_VARARGS", "CALL_FUNCTION_EX")
-    return files[-1].startswith(_OURS) and isinstance(error, _SLIPS) and not on_purpose
+    is_slip = isinstance(error, _SLIPS) or (instruction.startswith("UNPACK") and files[-1].startswith(_RUNNER))
+    return files[-1].startswith(_OURS) and is_slip and not on_purpose
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -224,7 +224,7 @@ class Asserts:
         __tracebackhide__ = True
         assertion = self._assertions[index]
         left_torch = self._provenance.left_at(assertion.lines)
-        comparisons = [each for each in assertion.comparisons if each.is_of_values(left_torch)]
+        comparisons = [each for each in assertion.comparisons if each.operands and each.is_of_values(left_torch)]
         for each in comparisons:
             each.was_asserted = True
         with self._provenance.pause():
