@@ -27,3 +27,26 @@ def test_on_device(run_suite, suite, name):
     cases = [test for test in ran.tests if test.name.partition("[")[0].rpartition("::")[2] == name]
     assert cases, ran
     assert [(test.name, test.message) for test in cases if test.outcome != "passed"] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "lacking"),
+    [
+        ("import torch_npu.testing", "torch_npu.testing"),
+        ("torch_npu._C", "torch_npu._C"),
+        ("torch.npu.amp.GradScaler()", "torch.npu.amp.GradScaler"),
+        ("torch.npu.Event().ipc_handle()", "torch.npu.Event.ipc_handle"),
+        ("torch_npu.npu_swiglu(input=x)", "torch_npu.npu_swiglu with input"),
+        ("with torch.autocast('npu'): x @ x", "torch.autocast"),
+        ("torch.from_dlpack(x)", "DLPack"),
+        ("x.to(torch.uint16) + x.to(torch.uint16)", "aten.add.Tensor on these types"),
+        ("from torch_npu.contrib import transfer_to_npu; x.cpu().cuda()", "torch_npu.contrib.transfer_to_npu"),
+        ("x.cpu().cuda()", None),
+        ("x.misspelt", None),
+        ("raise NotImplementedError", None),
+    ],
+)
+def test_what_the_device_lacks_is_not_the_scripts_fault(run_job, statement, lacking):
+    job = run_job(f"import torch, torch_npu\nx = torch.ones(2, 2).npu()\n{statement}")
+    assert (job.verdict, job.findings[0].line) == ("unsupported" if lacking else "runtime_error", 3), job
+    assert not lacking or f"`{lacking}`" in job.summary

@@ -275,3 +275,27 @@ def test_sparse_attention_over_a_paged_cache():
     )
     seen = torch.cat([cache[1, 0], cache[0, 1]])
     torch.testing.assert_close(result, (query @ seen.T * 0.5).softmax(-1) @ seen)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
+@pytest.mark.parametrize("where", ["npu", torch.device("npu", 0), {"cpu": "npu:0"}])
+def test_a_file_is_loaded_onto_the_device(tmp_path, dtype, where):
+    saved = torch.randn(4, 3).to(dtype)
+    torch.save({"row": saved[1]}, tmp_path / "golden.pt")
+    loaded = torch.load(tmp_path / "golden.pt", map_location=where)["row"]
+    assert (loaded.is_npu, loaded.float().tolist()) == (True, saved[1].float().tolist())
+    assert torch.load(tmp_path / "golden.pt")["row"].is_cpu
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU, torch.nn.LSTMCell, torch.nn.GRUCell])
+def test_a_recurrent_layer_moves_to_the_device_and_computes_there(layer, mode):
+    with mode():
+        model, x = layer(4, 4), torch.randn(3, 4)
+        expected, actual = model(x)[0], model.npu()(x.npu())[0]
+    assert actual.is_npu
+    torch.testing.assert_close(actual.cpu(), expected)
+
+
+def test_a_gradient_can_be_checked_numerically():
+    assert torch.autograd.gradcheck(torch.sin, torch.randn(3, dtype=torch.float64).npu().requires_grad_())

@@ -12,6 +12,8 @@ from npuq_base.findings import unsupported
 from npuq_emulator.device import operators, runtime
 
 _OPERATORS = {name: function for name, function in vars(operators).items() if name.startswith("npu_")}
+named: set[str] = set()
+"""What the script has asked for, of all that the emulator lacks."""
 
 
 class _Lacking:
@@ -19,6 +21,7 @@ class _Lacking:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        named.add(name)
 
     def __getattr__(self, name: str) -> "_Lacking":
         if name.startswith("_"):

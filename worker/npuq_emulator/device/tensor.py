@@ -1,7 +1,7 @@
 """A tensor on the emulated device: a CPU tensor in a wrapper that torch takes for an `npu` one."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from weakref import WeakSet
 
@@ -48,7 +48,7 @@ class NpuTensor(torch.Tensor):
 
     @property
     def data(self) -> torch.Tensor:
-        return self.detach()
+        return NpuTensor(self.host.detach())  # A write to it must not count as a new version of this tensor.
 
     @data.setter
     def data(self, other: Any) -> None:
@@ -118,7 +118,18 @@ def register_factories() -> torch.library.Library:
         library.impl(func, on_host(func), "PrivateUse1")
     # `torch.tensor(..., device="npu")` copies with Python dispatch turned off.
     library.impl("_copy_from", lambda source, target, non_blocking=False: _copy(source, target), "PrivateUse1")
+    # Off the CPU, torch builds these from fused cells that only a device has.
+    for func in (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data):
+        library.impl(func, partial(_through_host, func), "AutogradPrivateUse1")
+    for func in (aten.lstm_cell.default, aten.gru_cell.default):
+        library.impl(func, partial(_through_host, func), "AutogradPrivateUse1")
     return library
+
+
+def _through_host(func: Any, *args: Any) -> Any:
+    return tree_map_only(
+        torch.Tensor, lambda each: each.to("npu"), func(*tree_map_only(NpuTensor, NpuTensor.cpu, args))
+    )
 
 
 def _copy(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
@@ -134,6 +145,8 @@ def _host(value: Any) -> Any:
 
 def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     packet = func.overloadpacket
+    if packet is aten._has_compatible_shallow_copy_type:  # It comes here only in inference mode.
+        return all(isinstance(each, NpuTensor) for each in args)
     if packet not in _CROSS_DEVICE:
         _require_one_device(func, [args[0], *args[2:]] if packet in _INDEXED else [*args, *kwargs.values()])
     device = kwargs.get("device")

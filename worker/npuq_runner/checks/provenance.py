@@ -79,8 +79,10 @@ class Provenance(TorchFunctionMode):
             return make(*args, **options)
 
         wrap(threading.Thread, "start", start_followed)
-        for module, name in ((torch._utils, "_rebuild_tensor"), (torch, "frombuffer"), (np, "frombuffer")):
-            wrap(module, name, from_bytes)
+        for module in (torch, np):
+            wrap(module, "frombuffer", from_bytes)
+        for name in ("_rebuild_tensor", "_rebuild_tensor_v3"):
+            wrap(torch._utils, name, from_bytes)
         self.__enter__()  # type: ignore[no-untyped-call]
 
     @property

@@ -1,6 +1,6 @@
 """The emulator: it computes what an NPU would, poisons its own memory, and measures nothing."""
 
-from npuq_base.findings import Code
+from npuq_base.findings import Code, Finding, unsupported
 from npuq_emulator import session
 from npuq_runner.targets.base import Target
 
@@ -26,6 +26,11 @@ class Emulator(Target):
             profile=request.options.profile,
             dumps=self._dumps,
         )
+
+    def explain_fault(self, error: BaseException) -> Finding | None:
+        from npuq_emulator.device.gaps import lacking  # A card's torch may be too old for the emulated device.
+
+        return unsupported(what, self._reporter.user_location(error)) if (what := lacking(error)) else None
 
     def close(self) -> None:
         for dump in self._dumps:
