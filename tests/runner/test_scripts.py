@@ -199,3 +199,15 @@ def test_files_that_are_left_open_are_whole(run_job):
     """
     files = run_job(source).files
     assert (files["rows.txt"], zipfile.ZipFile(io.BytesIO(files["rows.zip"])).read("row.txt")) == (b"row", b"row")
+
+
+@pytest.mark.parametrize("devices", [None, "npu"])
+def test_a_kernel_may_be_registered_as_an_operator_of_torch(run_job, devices):
+    body = f"""
+@torch.library.custom_op("mine::add", mutates_args=(), device_types={devices!r})
+def operator(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return build()(a, b)
+torch.testing.assert_close(torch.ops.mine.add(a, b), a + b)
+"""
+    ran = run_job(with_add(body))
+    assert (ran.verdict, ran.kernels[0].checked) == ("passed", True), ran

@@ -20,6 +20,7 @@ _UNINITIALISED = {aten.empty_like, aten.new_empty, aten.new_empty_strided}
 _CROSS_DEVICE = {aten.copy_, aten._to_copy}
 _INDEXED = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 """These take their indices from either device."""
+_DEVICE_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1)
 
 skip_arithmetic = False
 """While rehearsing, only shapes matter."""
@@ -44,6 +45,8 @@ class NpuTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if _is_custom(func):
+            return func.redispatch(_DEVICE_KEYS, *args, **(kwargs or {}))
         return _dispatch(func, args, dict(kwargs or {}))
 
     @property
@@ -129,6 +132,13 @@ def register_factories() -> torch.library.Library:
 def _through_host(func: Any, *args: Any) -> Any:
     return tree_map_only(
         torch.Tensor, lambda each: each.to("npu"), func(*tree_map_only(NpuTensor, NpuTensor.cpu, args))
+    )
+
+
+def _is_custom(func: Any) -> bool:
+    """An operator that a script or a library has defined for the device, as around a kernel, takes its tensors."""
+    return func.namespace not in ("aten", "prims") and torch._C._dispatch_has_computed_kernel_for_dispatch_key(
+        func.name(), "PrivateUse1"
     )
 
 
