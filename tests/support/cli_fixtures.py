@@ -15,6 +15,7 @@ class Command:
 
     def __init__(self, folder, environment, program=(sys.executable, "-m", "npuq")):
         self.folder, self.environment, self.program = folder, environment, program
+        self.processes = []
 
     def __call__(self, *arguments, code=0, input="", **variables):
         process = self.start(*arguments, **variables)
@@ -29,7 +30,11 @@ class Command:
     def start(self, *arguments, **variables):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*map(str, (*self.program, *arguments))]
-        return subprocess.Popen(command, cwd=self.folder, env=self.environment | variables, encoding="utf-8", **pipes)
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=self.environment | variables, encoding="utf-8", **pipes
+        )
+        self.processes.append(process)
+        return process
 
     def write(self, name, source):
         path = self.folder / name
@@ -40,8 +45,11 @@ class Command:
 
 @pytest.fixture
 def cli(pool, tmp_path):
-    """Logged in to the shared pool."""
-    return Command(tmp_path, pool.environment)
+    """Logged in to the shared pool. A command that a failed test leaves running would hold the pool's slot."""
+    command = Command(tmp_path, pool.environment)
+    yield command
+    for process in command.processes:
+        process.terminate()
 
 
 @pytest.fixture
