@@ -107,6 +107,14 @@ def test_streams_nest():
     assert doubled.tolist() == [2, 2]
 
 
+def test_the_runtime_takes_only_the_arguments_that_torch_npu_does():
+    npu, event = torch.npu, torch.npu.Event()
+    for function in (npu.Event, event.record, event.wait, npu.device_count, npu.memory_allocated, npu.default_stream):
+        with pytest.raises(TypeError, match="misspelt"):
+            function(misspelt=True)
+    assert npu.is_bf16_supported(including_emulation=False)
+
+
 def test_no_timer_gives_a_number():
     start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
     start.record()

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from npuq_base import chips
-from npuq_base.patching import answering
 from npuq_emulator.device import capture
 from npuq_emulator.device.no_time import not_measured
 
@@ -18,12 +17,18 @@ soc_name = chips.ASCEND_950.emulated_soc
 """The chip that the device claims to be."""
 
 
-_nothing = answering(None)
-
-
 class Event:
-    __init__ = record = wait = _nothing
-    query = answering(True)
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
+        pass
+
+    def record(self, stream: "Stream | None" = None) -> None:
+        pass
+
+    def wait(self, stream: "Stream | None" = None) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
 
     def synchronize(self) -> None:
         capture.forbid("Waiting for an event")
@@ -34,8 +39,6 @@ class Event:
 
 class Stream:
     npu_stream = 0
-    wait_stream = wait_event = _nothing
-    query = answering(True)
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         _index(device)
@@ -46,6 +49,15 @@ class Stream:
 
     def synchronize(self) -> None:
         capture.forbid("Synchronising a stream")
+
+    def query(self) -> bool:
+        return True
+
+    def wait_stream(self, stream: "Stream") -> None:
+        pass
+
+    def wait_event(self, event: Event) -> None:
+        pass
 
     def record_event(self, event: Event | None = None) -> Event:
         return event or Event()
@@ -80,7 +92,7 @@ class NPUGraph:
     def reset(self) -> None:
         self._work = None
 
-    def pool(self) -> Any:
+    def pool(self) -> tuple[int, int]:
         return graph_pool_handle()
 
 
@@ -92,6 +104,10 @@ def graph(npu_graph: NPUGraph, pool: Any = None, stream: Stream | None = None, *
             yield
         finally:
             npu_graph.capture_end()
+
+
+def graph_pool_handle() -> tuple[int, int]:
+    return (0, 0)
 
 
 def is_current_stream_capturing() -> bool:
@@ -158,11 +174,24 @@ def device(device: Any) -> contextlib.AbstractContextManager[int]:
     return contextlib.nullcontext(_index(device))
 
 
+def current_device() -> int:
+    return 0
+
+
+def device_count() -> int:
+    return 1
+
+
 def synchronize(device: Any = None) -> None:
     capture.forbid("Synchronising the device")
 
 
-_streams = [Stream()]
+_default_stream = Stream()
+_streams = [_default_stream]
+
+
+def default_stream(device: Any = None) -> Stream:
+    return _default_stream
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -194,14 +223,31 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.float16, torch.bfloat16, torch.float32]
 
 
+def is_bf16_supported(including_emulation: bool = False) -> bool:
+    return True
+
+
+def _yes() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _no_bytes(device: Any = None) -> int:
+    return 0
+
+
 manual_seed_all = manual_seed
-is_available = is_initialized = is_bf16_supported = answering(True)
-_is_in_bad_fork = answering(False)
-current_device, device_count = answering(0), answering(1)
-default_stream, graph_pool_handle = answering(_streams[0]), answering((0, 0))
+is_available = is_initialized = _yes
 init = empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = set_compile_mode = set_option = _nothing
 set_op_timeout_ms = get_device_capability = _nothing
-memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = answering(0)
+memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
 amp = SimpleNamespace(autocast=partial(torch.autocast, "npu"))
 config = SimpleNamespace(allow_internal_format=False)
 matmul = SimpleNamespace(allow_hf32=False)
