@@ -122,9 +122,8 @@ def register_factories() -> torch.library.Library:
     # `torch.tensor(..., device="npu")` copies with Python dispatch turned off.
     library.impl("_copy_from", lambda source, target, non_blocking=False: _copy(source, target), "PrivateUse1")
     # Off the CPU, torch builds these from fused cells that only a device has.
-    for func in (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data):
-        library.impl(func, partial(_through_host, func), "AutogradPrivateUse1")
-    for func in (aten.lstm_cell.default, aten.gru_cell.default):
+    layers = (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data)
+    for func in (*layers, aten.lstm_cell.default, aten.gru_cell.default):
         library.impl(func, partial(_through_host, func), "AutogradPrivateUse1")
     return library
 
