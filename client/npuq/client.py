@@ -8,7 +8,6 @@ from typing import Any
 from npuq.bundle.pack import Limits, TooLarge
 from npuq.bundle.source import Submitted
 from npuq.bundle.submission import build_submission
-from npuq.errors import Refused
 from npuq.job import Job, job_route
 from npuq.labels import git_labels
 from npuq.login import find_login
@@ -104,23 +103,13 @@ class Client:
         options = options or Options()
         has_room = len(options.label) <= MAX_LABELS - 3
         automatic = git_labels(path) if isinstance(path, str | os.PathLike) and has_room else {}
-        try:
-            return self._post(path, options.model_copy(update={"label": automatic | options.label}), params, axes)
-        except Refused as refusal:
-            if options.label or not automatic or "options.label: is not a known field" not in str(refusal):
-                raise
-        return self._post(path, options, params, axes)  # The service is older than labels.
-
-    def _post(
-        self, path: Submitted, options: Options, params: Mapping[str, Any], axes: Mapping[str, Any] | None
-    ) -> list[Job]:
+        options = options.model_copy(update={"label": automatic | options.label})
         try:
             submission = build_submission(path, options, params, axes, Limits())
         except TooLarge:
             limits = self._transport.document(Limits, "GET", "/limits")
             submission = build_submission(path, options, params, axes, limits)
         request: dict[str, Any] = {
-            # Without the defaults, a newer client's options do not trouble an older service.
             "content": submission.model_dump_json(exclude_defaults=True),
             "headers": {"Content-Type": "application/json", "Idempotency-Key": uuid.uuid4().hex},
         }

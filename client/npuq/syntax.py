@@ -1,8 +1,6 @@
-"""Reads Python source without running it. A syntax tree takes 500 times a file's size, so this mostly does without."""
+"""Reads Python source without running it. A syntax tree takes 500 times a file's size, so this does without."""
 
-import ast
 import re
-import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
 
@@ -14,7 +12,6 @@ _IMPORT = (
     f"|\\bimport[ \\t](?P<modules>{_NAMES})"
     r"""|\b(?:import_module|importorskip)\(\s{0,200}["'](?P<named>\w[\w.]{0,400})["']\s{0,200}\)"""
 )
-_LARGEST_PARSED = 2**16
 
 
 def in_code(pattern: str, source: bytes) -> Iterator[re.Match[str]]:
@@ -34,21 +31,3 @@ def imports(source: bytes) -> Iterator[tuple[int, str]]:
         names = re.sub("#.*", "", found["members"] or found["modules"] or found["named"] or "")
         for name in re.findall(r"(?:^|,)[\s(\\]*(\w[\w.]*|\*)", names):
             yield len(origin) - len(origin.lstrip(".")), f"{origin}.{name}".lstrip(".")
-
-
-def parameter_names(source: bytes) -> set[str]:
-    """In lower case, what a parameter might reach: constants, functions' arguments and argparse's options."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source if len(source) <= _LARGEST_PARSED else b"")
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
-    names: list[str] = []
-    for node in ast.walk(tree):
-        match node:
-            case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store(), col_offset=0):
-                names.append(name)
-            case ast.Call(func=ast.Attribute(attr="add_argument"), args=flags):
-                names += [str(flag.value) for flag in flags if isinstance(flag, ast.Constant)]
-    return {name.lstrip("-").replace("-", "_").lower() for name in names}

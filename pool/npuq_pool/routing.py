@@ -1,32 +1,26 @@
 """Which devices fit a job.
 
 A job has one route, and a device serves several. A route is `emulator`, or `DEVICE:DIALECT`, where DEVICE is `npu`
-or a family and DIALECT may be `any`. That of a job with a later option ends in `@EDITION`, which older workers do
-not serve.
+or a family and DIALECT may be `any`.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable
 
 from npuq.models.pool import Device
-from npuq.models.request import EDITION, LATER_OPTIONS
 from npuq_base.chips import FAMILIES
 from npuq_pool.errors import Rejected
 
 EMULATOR = "emulator"
 
 
-def with_edition(route: str, edition: int) -> str:
-    return route if edition == 1 else f"{route}@{edition}"
-
-
-def routes_of(device: Device, toolchains: Collection[str], edition: int = EDITION) -> list[str]:
-    """The routes that a device serves on a host with these toolchains, whose worker knows that edition's options."""
+def routes_of(device: Device, toolchains: Collection[str]) -> list[str]:
+    """The routes that a device serves on a host with these toolchains."""
     routes = [EMULATOR] if device.kind == EMULATOR else []
     if family := FAMILIES.get(device.family or ""):
         dialects = [name for name in (*family.dialects, None) if toolchain_for(device, name, toolchains)]
         routes += [f"{name}:{dialect or 'any'}" for name in ("npu", family.name) for dialect in dialects]
-    return [with_edition(route, known) for known in range(1, edition + 1) for route in routes]
+    return routes
 
 
 def toolchain_needed(device: Device) -> str | None:
@@ -52,10 +46,6 @@ def route_for(device: str, dialect: str | None, knows_npu: bool) -> str:
 
 
 def describe_route(route: str) -> str:
-    route, _, edition = route.partition("@")
-    if edition:
-        options = ", ".join(f"`{name}`" for name, since in LATER_OPTIONS.items() if since == int(edition))
-        return f"{describe_route(route)}, on a worker new enough to know {options}"
     if route == EMULATOR:
         return "an emulator slot"
     device, dialect = route.split(":")
@@ -68,12 +58,6 @@ def refusal(
     route: str, hosts: Collection[tuple[Device, Collection[str]]], place: str = "This pool", options: Iterable[str] = ()
 ) -> Rejected:
     """Say why no device serves a route, given each device and its host's toolchains, and the job's options."""
-    route, _, edition = route.partition("@")
-    if edition and any(route in routes_of(*host) for host in hosts):
-        unknown = ", ".join(f"`{name}`" for name in options if LATER_OPTIONS.get(name) == int(edition))
-        return Rejected(
-            f"No worker that fits this job knows {unknown}. Upgrade one: `npuq workers` shows their versions."
-        )
     counts = Counter(_describe_device(device, toolchains) for device, toolchains in hosts)
     has = ", ".join(f"{count} x {label}" for label, count in counts.items()) or "no devices: no worker has joined it"
     if route == EMULATOR:

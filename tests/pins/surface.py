@@ -1,4 +1,4 @@
-"""npuq's public surface as lines of text, which `surface.txt` holds as they were released."""
+"""npuq's public surface as lines of text, which `surface.txt` pins."""
 
 import typer
 

@@ -1,53 +1,78 @@
-"""What the first release offered and stored. Both files here were written by that release's own code."""
+"""What releases offered and stored. Each dump was written by the release that it is named after."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from npuq.models.request import LATER_OPTIONS, POOL_OPTIONS, Options
+from npuq.models.outcome import Outcome
 from npuq_pool.settings import Settings
 from tests.pins.surface import surface
 from tests.support.redis_fixtures import HandWorker
 from tests.support.worker_fixtures import Bench
 
 RELEASED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
-DUMP = json.loads(Path(__file__).with_name("redis-format-1.json").read_text())
 KEEP = {"keep_seconds": 1e9}
 
 
-def test_the_surface_only_grows(web):
-    assert RELEASED - surface(web.nobody.get("/openapi.json").json, Settings.model_fields) == set()
-
-
-def test_a_later_option_has_an_edition():
-    later = {name for name in Options.model_fields if f"field Options.{name}" not in RELEASED}
-    assert later == {*LATER_OPTIONS, *POOL_OPTIONS}
+def test_the_surface_is_pinned(web):
+    """Add each new name to surface.txt. To take one out breaks users, and needs an upgrade step in CHANGELOG.md."""
+    assert surface(web.nobody.get("/openapi.json").json, Settings.model_fields) == RELEASED
 
 
 @pytest.fixture
-def restored(redis_server, make_store):
-    for command in DUMP["commands"]:
-        redis_server.client.execute_command(*(str(word).encode("latin-1") for word in command))
-    return make_store(**KEEP)
+def restore(redis_server, make_store):
+    def restore(release):
+        dump = json.loads(Path(__file__).with_name(f"redis-{release}.json").read_text())
+        for command in dump["commands"]:
+            redis_server.client.execute_command(*(str(word).encode("latin-1") for word in command))
+        return make_store(**KEEP), dump
+
+    return restore
 
 
-def test_format_1_opens_whole(restored):
-    for stored, job in zip(DUMP["jobs"], restored.jobs.list().jobs, strict=True):
-        assert job.model_dump(mode="json", include=set(stored)) == stored
-    [done] = restored.jobs.list(verdict="passed").jobs
-    assert (restored.jobs.log(done.id)[0], restored.jobs.artifact(done.id, "out.txt")) == ("hello\n", b"kept")
-    assert [file.path for file in restored.jobs.files(done.id)] == ["完成.py"]
-    assert restored.tokens.authenticate(DUMP["token"]).name == "ann"
-    assert [worker.name for worker in restored.pool.workers().workers] == ["ascend", "laptop"]
+def holds(now, stored):
+    """Whether all that was stored is still there. A document may have gained fields."""
+    if isinstance(stored, dict):
+        return all(holds(now[name], value) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(holds, now, stored))
+    return now == stored
 
 
-def test_the_jobs_that_it_left_unfinished_run(restored, tmp_path):
-    ascend = HandWorker(restored, "ascend", devices=("a2",), rehearses=True)
-    assert restored.jobs.get(ascend.run_next()).path == "rehearsed.py"
-    bench = Bench(tmp_path, restored)
+@pytest.mark.parametrize("release", ["6cb52f8", "0862833"])
+def test_jobs_tokens_and_workers_open_whole(restore, release):
+    store, dump = restore(release)
+    for stored, job in zip(dump["jobs"], store.jobs.list().jobs, strict=True):
+        assert holds(store.jobs.get(job.id).model_dump(mode="json"), stored)
+    assert store.tokens.authenticate(dump["token"]).name == "ann"
+    assert [worker.name for worker in store.pool.workers().workers] == ["ascend", "laptop"]
+
+
+def test_so_do_logs_artifacts_and_files(restore):
+    store, _ = restore("6cb52f8")
+    [done] = store.jobs.list(verdict="passed").jobs
+    assert (store.jobs.log(done.id)[0], store.jobs.artifact(done.id, "out.txt")) == ("hello\n", b"kept")
+    assert [file.path for file in store.jobs.files(done.id)] == ["完成.py"]
+
+
+def test_the_jobs_that_were_left_unfinished_run(restore, tmp_path):
+    store, dump = restore("6cb52f8")
+    ascend = HandWorker(store, "ascend", devices=("a2",), rehearses=True)
+    assert store.jobs.get(ascend.run_next()).path == "rehearsed.py"
+    bench = Bench(tmp_path, store)
     try:
         bench.start(lease_seconds=2, **KEEP)
-        assert [bench.result(job["id"]).verdict for job in DUMP["jobs"]] == ["passed"] * 6
+        assert [bench.result(job["id"]).verdict for job in dump["jobs"]] == ["passed"] * 6
     finally:
         bench.close()
+
+
+def test_jobs_that_waited_under_a_numbered_route_find_a_worker(restore):
+    store, _ = restore("0862833")
+    laptop, ascend = HandWorker(store, "laptop"), HandWorker(store, "ascend", devices=("a2",))
+    store.housekeeping.run_once()
+    assert store.jobs.get(laptop.run_next()).path == "strict.py"
+    store.leases.release(laptop.claim(), "sanitized", "", sanitized=Outcome())
+    assert store.jobs.get(ascend.run_next()).path == "sanitized.py"
+    assert store.jobs.waiting()[1] == 0

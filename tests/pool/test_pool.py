@@ -3,7 +3,6 @@
 import pytest
 
 from npuq.models.outcome import Outcome
-from npuq.models.request import EDITION
 from npuq_pool.errors import Missing, Rejected
 from npuq_pool.store.leases import Receipt, new_token
 from tests.support.redis_fixtures import HandWorker, script
@@ -192,17 +191,6 @@ def test_an_unknown_worker_or_device_is_missing(store, hand_worker, target):
     for action in (store.pool.drain, store.pool.resume, store.pool.forget):
         with pytest.raises(Missing, match=target[-1]):
             action(*target)
-
-
-def test_a_later_option_waits_for_a_worker_that_knows_it(store):
-    old = HandWorker(store, "old")
-    with pytest.raises(Rejected, match="No worker that fits this job knows `strict`"):
-        store.jobs.submit("ann", script(strict=True))
-    with pytest.raises(Rejected, match="needs an Ascend A2"):
-        store.jobs.submit("ann", script(strict=True, device="a2"))
-    new = HandWorker(store, "new", edition=EDITION)
-    strict, plain = store.jobs.submit("ann", script(strict=True)), store.jobs.submit("ann", script())
-    assert [old.run_next(), old.run_next(), new.run_next()] == [plain.id, None, strict.id]
 
 
 def test_only_a_known_code_can_be_ignored(store):

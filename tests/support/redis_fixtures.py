@@ -126,14 +126,11 @@ def script(source="print('hello')\n", path="job.py", params=None, **options):
 class HandWorker:
     """A worker that runs nothing: the test claims and finishes its jobs. Each device is `emulator` or a family."""
 
-    def __init__(
-        self, store, name="host", devices=("emulator",), toolchains=("mainline", "adapter"), rehearses=False, edition=1
-    ):
+    def __init__(self, store, name="host", devices=("emulator",), toolchains=("mainline", "adapter"), rehearses=False):
         self.store, self.name, self.rehearses = store, name, rehearses
         self.document = Worker(
             name=name,
             sandbox="process",
-            edition=edition,
             toolchains={toolchain: {"tilelang": "0.1.16"} for toolchain in toolchains},
             devices=[
                 Device(name=f"emulator{index}", kind="emulator")
@@ -149,7 +146,7 @@ class HandWorker:
 
     def claimant(self, index=0):
         device = self.document.devices[index]
-        routes = routes_of(device, self.document.toolchains, self.document.edition)
+        routes = routes_of(device, self.document.toolchains)
         direct = device.kind == "npu" and not self.rehearses
         return Claimant(
             self.name, device.name, device.kind, routes, Wakeup(f"wakeups:{self.name}", device.name), direct

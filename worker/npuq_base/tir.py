@@ -1,5 +1,6 @@
 """Walks a traced kernel. The two TileLangs bundle different TVMs, so nodes are told apart by class name."""
 
+import importlib
 import math
 import sys
 from typing import Any
@@ -7,9 +8,14 @@ from typing import Any
 Node = Any
 
 
+def is_mainline() -> bool:
+    """Both TileLangs go by one name, and differ in the TVM that they bundle."""
+    return hasattr(importlib.import_module("tilelang").tvm, "tirx")
+
+
 def module() -> Any:
     tvm = sys.modules["tilelang"].tvm
-    return tvm.tirx if hasattr(tvm, "tirx") else tvm.tir
+    return tvm.tirx if is_mainline() else tvm.tir
 
 
 def kind(node: Node) -> str:

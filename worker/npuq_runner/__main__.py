@@ -6,7 +6,6 @@ from npuq_base import protocol
 from npuq_runner.supervisor.supervisor import serve
 
 if __name__ == "__main__":
-    # The first protocol had no number.
-    if (version := int(sys.argv[2]) if sys.argv[2:] else 1) != protocol.VERSION:
+    if (version := int(sys.argv[2])) != protocol.VERSION:
         sys.exit(protocol.version_mismatch(worker=version, runner=protocol.VERSION))
     serve(protocol.Settings.from_json(sys.argv[1]))

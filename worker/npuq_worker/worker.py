@@ -10,7 +10,6 @@ from contextlib import suppress
 from npuq import __version__
 from npuq.errors import ConfigurationError
 from npuq.models.pool import Worker as Advertisement
-from npuq.models.request import EDITION
 from npuq_pool.errors import Conflict, Unavailable
 from npuq_pool.store import Store
 from npuq_pool.store.leases import Lease, Wakeup
@@ -118,7 +117,6 @@ class Worker:
             name=self._host.name,
             sandbox=self._settings.sandbox,
             version=__version__,
-            edition=EDITION,
             toolchains={name: self._context.versions.get(name, {}) for name in self._host.toolchains},
             devices=[slot.advertisement() for slot in self._devices],
         )

@@ -1,26 +1,18 @@
 """The parts of a job's command line that Typer cannot express: `--m 256`, and the script's own arguments."""
 
-import os
 import re
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
 from npuq.bundle.pack import Limits, TooLarge, pack
-from npuq.cli.console import say
 from npuq.cli.defaults import with_defaults
 from npuq.errors import InvalidJob
-from npuq.models.request import LATER_OPTIONS, POOL_OPTIONS, Options
+from npuq.models.request import Options
 from npuq.params import expand_parameters
-from npuq.syntax import parameter_names
 
 SCRIPT_ARGS, NEAR_MISSES = "npuq.script_args", "npuq.near_misses"
-_LATER_FLAGS = {*LATER_OPTIONS, *POOL_OPTIONS, "baseline", "fail_over", "save_best", "shards", "sort"} - {
-    "shard",
-    "test",
-}
 
 
 class JobCommand(TyperCommand):
@@ -32,7 +24,6 @@ class JobCommand(TyperCommand):
             for name in option.opts
         }
         words = args[: args.index("--")] if "--" in args else args
-        _point_out_shadowed(words)
         strangers = {word.partition("=")[0] for word in words if word.startswith("--")} - own.keys()
         ctx.meta[NEAR_MISSES] = {flag: near for flag in strangers for near in get_close_matches(flag, own, 1, 0.85)}
         rewritten, ctx.meta[SCRIPT_ARGS] = with_defaults(*expand_parameters(args, own), own)
@@ -54,13 +45,3 @@ def refuse_near_misses(near_misses: dict[str, str], path: str, options: Options)
             raise InvalidJob(
                 f"There is no option {flag}. Did you mean {near}? For a parameter, use -p {flag[2:]}=VALUE."
             )
-
-
-def _point_out_shadowed(args: list[str]) -> None:
-    """Before npuq had an option, its flag set the job's parameter of that name."""
-    flags = {word.partition("=")[0][2:].replace("-", "_") for word in args if word.startswith("--")}
-    if not (later := flags & _LATER_FLAGS):
-        return
-    for file in (word for word in args if word.endswith(".py") and os.access(word, os.R_OK) and Path(word).is_file()):
-        for name in sorted(later & parameter_names(Path(file).read_bytes())):
-            say(f"--{name} is npuq's own option, and does not set `{name}` in {file}. For that, use -p {name}=VALUE.")

@@ -43,9 +43,7 @@ class Worker(Document):
     toolchains: dict[str, dict[str, str]] = {}
     """The versions in each toolchain, by its name: `mainline`, `adapter` or `emulator`."""
     version: str | None = None
-    """Of npuq. Its first release does not give one."""
-    edition: int = 1
-    """Of the job options that it knows. A job with a later option waits for a worker that knows it."""
+    """Of npuq."""
     devices: list[Device] = []
     last_seen: datetime | None = None
 

@@ -4,7 +4,7 @@ import base64
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -203,15 +203,6 @@ _GOES_WITH = {
 }
 POOL_OPTIONS = {"points", "label"}
 """The service deals with these, and no worker sees them."""
-LATER_OPTIONS = dict.fromkeys(
-    ("dump", "env", "ignore", "inputs", "keep_outputs", "requirements", "sanitize", "shard", "soc", "strict", "test"), 2
-)
-"""The edition that added each option that the first release lacks. A release with new options is a new edition."""
-EDITION = max(LATER_OPTIONS.values())
-
-
-def edition_of(options: Iterable[str]) -> int:
-    return max((LATER_OPTIONS.get(name, 1) for name in options), default=1)
 
 
 class File(Request):

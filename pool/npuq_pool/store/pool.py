@@ -52,8 +52,7 @@ class Pool:
         """
         routes = {
             # `npu` is no job's route: it records that the pool knows an NPU, even one that it cannot use.
-            device.name: routes_of(device, worker.toolchains, worker.edition)
-            + (["npu"] if device.kind == "npu" else [])
+            device.name: routes_of(device, worker.toolchains) + (["npu"] if device.kind == "npu" else [])
             for device in worker.devices
         }
         drained = self._connection.run(
@@ -74,6 +73,7 @@ class Pool:
 
     def why_waiting(self, record: Record) -> str:
         route = next((lane for lane in record.lanes if lane.startswith(EMULATOR)), record.route)
+        route = route.partition("@")[0]  # housekeeping.lua may have yet to migrate it.
         found_at, obstacle = self._obstacles.get(route, (float("-inf"), None))
         if time.monotonic() - found_at > _REASON_SECONDS:
             obstacle = self._obstacle(route)
@@ -87,7 +87,7 @@ class Pool:
             f"{device.state} ({device.reason})" if device.reason else device.state
             for worker in self.workers().workers
             for device in worker.devices
-            if route in routes_of(device, worker.toolchains, worker.edition)
+            if route in routes_of(device, worker.toolchains)
         )
         if "idle" in states or "busy" in states:
             return None

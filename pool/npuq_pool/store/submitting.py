@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from npuq.formatting import size
-from npuq.models.request import Submission, edition_of
+from npuq.models.request import Submission
 from npuq_base.chips import FAMILIES
 from npuq_pool.errors import Conflict, Full, OverQuota, StoreError
 from npuq_pool.plan import JobSpec, new_id, plan
-from npuq_pool.routing import EMULATOR, route_for, with_edition
+from npuq_pool.routing import EMULATOR, route_for
 from npuq_pool.settings import Settings
 from npuq_pool.store.bundle import pack
 from npuq_pool.store.records import BRIEF_BYTES, abridged, label_tag, labels, path_tag, series_tag
@@ -68,9 +68,8 @@ def _route(spec: JobSpec, knows_npu: bool) -> dict[str, object]:
         tags.add(f"device:{device}")
     if spec.sweep:
         tags.add(f"sweep:{spec.sweep}")
-    edition = edition_of(spec.options)
-    sanitizer = {"sanitizer": with_edition(EMULATOR, edition)} if kind == "npu" and "sanitize" in spec.options else {}
-    return {"name": with_edition(route, edition), "tags": sorted(tags), **sanitizer}
+    sanitizer = {"sanitizer": EMULATOR} if kind == "npu" and "sanitize" in spec.options else {}
+    return {"name": route, "tags": sorted(tags), **sanitizer}
 
 
 def error_for(status: str, settings: Settings) -> StoreError:

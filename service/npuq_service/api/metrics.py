@@ -32,10 +32,7 @@ class _Collector:
         user_seconds = {(use.user, kind): seconds for use in pool.users for kind, seconds in use.seconds.items()}
         devices = Counter((device.kind, device.state) for worker in workers for device in worker.devices)
         served = (
-            route
-            for worker in workers
-            for each in worker.devices
-            for route in routes_of(each, worker.toolchains, worker.edition)
+            route for worker in workers for each in worker.devices for route in routes_of(each, worker.toolchains)
         )
         depths = dict.fromkeys(served, 0) | pool.depths
         stored = {"unfinished": pool.unfinished_bytes, "finished": pool.finished_bytes}

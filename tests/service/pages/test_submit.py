@@ -8,7 +8,6 @@ from npuq.models.request import File, Options, Submission
 from npuq_service.pages import fields
 from npuq_service.pages.examples import examples
 from tests.service.pages.reading import Form, alert, words
-from tests.support.redis_fixtures import HandWorker
 
 PACKAGE = {
     "main.py": b"import pkg.lib\r\n",
@@ -109,7 +108,6 @@ def test_a_job_that_is_run_again_is_the_same_request(web, way):
         env={"A": "b=c"},
         inputs={"X": "lib/helper.py"},
     )
-    HandWorker(web.store, "newer", edition=2)
     first = Submission(path="main.py", files=files, params=params, options=options)
     job = web.store.jobs.submit("bob", first)
     if way == "edit":

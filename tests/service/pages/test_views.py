@@ -62,7 +62,7 @@ def test_the_command_that_reproduces_a_job_is_quoted_for_a_shell(web, hand_worke
         *("npuq", "submit", "./-a b.py", "-p", "m=$(rm x)", "-p", 'n="1"'),
         *("--device", "cpu", "--profile", "--seed", "7", "--", "-v"),
     ]
-    worker = HandWorker(web.store, "newer", edition=2)
+    worker = HandWorker(web.store, "newer")
     page = finish(web, worker, script(pytest=True, test="test_a", env={"A": "1"}))
     assert "npuq submit job.py::test_a --pytest --env A=1" in words(page)
 

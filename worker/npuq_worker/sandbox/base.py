@@ -138,7 +138,7 @@ class Sandbox(ABC):
         except (EOFError, OSError) as error:
             raise self._died() from error
         if received and not self._ready:
-            self._check_version(int(received[0][1] or 1))
+            self._check_version(int(received[0][1]))
             self._ready = True
         self._last_used = time.monotonic()
         return received

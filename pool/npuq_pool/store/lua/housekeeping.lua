@@ -26,6 +26,21 @@ for _, id in ipairs(lapsed) do
   lose(load_job(id))
 end
 
+-- Migration. Release 0862833 stored some jobs under a route such as `emulator@2`, which no worker serves now.
+for _, lane in ipairs(call('HKEYS', 'depths')) do
+  for _, user in ipairs(string.find(lane, '@') and call('ZRANGE', 'turns:' .. lane, 0, -1) or {}) do
+    for _, id in ipairs(call('ZRANGE', queue_of(lane, user), 0, -1)) do
+      local job = load_job(id)
+      dequeue(job)
+      job.route = string.match(job.route, '^[^@]*')
+      for position, name in ipairs(job.lanes) do
+        job.lanes[position] = string.match(name, '^[^@]*')
+      end
+      wait_in_queue(job)
+    end
+  end
+end
+
 local late = due('deadlines')
 for _, id in ipairs(late) do
   local job = load_job(id)
