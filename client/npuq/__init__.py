@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from npuq.models.job import Result
     from npuq.models.outcome import Verdict
     from npuq.models.request import Options
-    from npuq.search import best, read_points
+    from npuq.points import read_points
+    from npuq.search import best
 
 __all__ = [
     "Client",
@@ -46,7 +47,7 @@ _MODULES = {
     "Verdict": "models.outcome",
     "as_completed": "completion",
     "best": "search",
-    "read_points": "search",
+    "read_points": "points",
 }
 
 

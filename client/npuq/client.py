@@ -101,7 +101,7 @@ class Client:
         axes: Mapping[str, Any] | None,
     ) -> list[Job]:
         options = options or Options()
-        has_room = len(options.label) <= MAX_LABELS - 3
+        has_room = len(options.label) <= MAX_LABELS - 4
         automatic = git_labels(path) if isinstance(path, str | os.PathLike) and has_room else {}
         options = options.model_copy(update={"label": automatic | options.label})
         try:

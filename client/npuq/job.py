@@ -10,9 +10,10 @@ from typing import Any, Literal, overload
 from urllib.parse import quote
 
 from npuq import tensors
-from npuq.artifacts import save_artifact
 from npuq.errors import InvalidJob, StillRunning
+from npuq.models.gate import Gate, GateRequest
 from npuq.models.job import Event, Result
+from npuq.saving import require_folder, save_artifacts
 from npuq.transport import LONG_POLL_SECONDS, Crowded, Transport
 
 _ANSWER_SECONDS = 2
@@ -88,11 +89,15 @@ class Job:
         self._transport.request("POST", f"{self._route}/cancel")
 
     def download(self, folder: str | os.PathLike[str] = ".") -> list[Path]:
-        """Wait for the job, and save its artifacts under `folder`."""
-        return [
-            save_artifact(Path(folder), artifact.name, self._artifact(artifact.name))
-            for artifact in self.result().artifacts
-        ]
+        """Wait for the job, and save its artifacts under `folder`, in the place of an earlier job's."""
+        require_folder(Path(folder))
+        artifacts = {artifact.name: self._artifact(artifact.name) for artifact in self.result().artifacts}
+        return save_artifacts(Path(folder), self.id, artifacts)
+
+    def gate(self, *other_shards: "Job") -> Gate:
+        """Wait for a job with a `baseline`, and compare it with that. Only then can it be a baseline itself."""
+        request = GateRequest(jobs=[each.result().id for each in (self, *other_shards)])
+        return self._transport.document(Gate, "POST", "/gates", json=request.model_dump())
 
     def outputs(self, framework: tensors.Framework | None = None) -> dict[str, Any]:
         """Wait for a job with `keep_outputs`, and give its outputs by name, whether they were right or not.
@@ -105,9 +110,6 @@ class Job:
         if not any(artifact.name == tensors.OUTPUTS for artifact in result.artifacts):
             result.raise_for_verdict()
         return tensors.decode(self._artifact(tensors.OUTPUTS), framework or self._framework)
-
-    def _baseline(self, label: str) -> Result:
-        return self._transport.document(Result, "POST", f"{self._route}/baseline", params={"label": label})
 
     def _artifact(self, name: str) -> bytes:
         return self._transport.request("GET", f"{self._route}/artifacts/{quote(name)}").content

@@ -1,26 +1,40 @@
-"""The labels that say which commit a job's files are from."""
+"""The labels that say which repository and commit a job's files are from."""
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
-_STATUS = "git --no-optional-locks -c core.fsmonitor=false status --porcelain=v2 --branch --no-ahead-behind -uno"
+from npuq import git
+
 _BRANCH_IN_CI = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 """CI checks out a commit, and names its branch in one of these."""
+_REMOTE = re.compile(
+    r"(?:[\w+.-]+://(?:.*@)?(?P<host>[^/:]+)(?::\d*)?/|(?:.*@)?(?P<alias>[^/:\\]{2,}):(?!//))(?P<path>[^?#]*)"
+)
 
 
 def git_labels(path: str | os.PathLike[str]) -> dict[str, str]:
     """Nothing outside a repository, or without git."""
-    start = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's own raises for `~k.py`
-    if not (root := next((each for each in (start, *start.parents) if os.access(each / ".git", os.F_OK)), None)):
+    root = git.checkout_of(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's own raises for `~k.py`
+    status = root and git.ask(root, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno")
+    if not (root and status):
         return {}
-    try:
-        status = subprocess.run(_STATUS.split(), cwd=root, capture_output=True, timeout=10, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    text = status.decode(errors="replace")
-    found = dict(re.findall(r"^# branch\.(oid|head) ([^(\s]\S{0,255})", text, re.MULTILINE))
-    branch = found.get("head") or next(filter(None, map(os.environ.get, _BRANCH_IN_CI)), "")[:256]
-    labels = {"commit": found.get("oid"), "branch": branch, "dirty": re.search("^[^#]", text, re.MULTILINE) and "true"}
-    return {key: value for key, value in labels.items() if value}
+    found = dict(re.findall(r"^# branch\.(oid|head) ([^(\s]\S*)", status, re.MULTILINE))
+    labels = {
+        "repository": _repository(root),
+        "commit": found.get("oid"),
+        "branch": found.get("head") or next(filter(None, map(os.environ.get, _BRANCH_IN_CI)), None),
+        "dirty": re.search("^[^#]", status, re.MULTILINE) and "true",
+    }
+    return {key: os.fsencode(value).decode(errors="replace")[:256] for key, value in labels.items() if value}
+
+
+def _repository(root: Path, hops: int = 3) -> str | None:
+    """Its remote's host and path, with no login, so that ssh and https agree. With no remote, its first commit."""
+    remotes = dict(re.findall(r"^(\S+)\t(.*) \(fetch\)", git.ask(root, "remote", "-v") or "", re.MULTILINE))
+    url = remotes.get("origin") or next(iter(remotes.values()), "")
+    if remote := _REMOTE.match(url):
+        return f"{remote['host'] or remote['alias']}/{remote['path'].strip('/').removesuffix('.git')}".lower()
+    if url and hops and (origin := root / url.removeprefix("file://")).is_dir():
+        return _repository(origin, hops - 1) or _repository(root, 0)
+    return min((git.ask(root, "rev-list", "--first-parent", "--max-parents=0", "HEAD") or "").split(), default=None)

@@ -56,6 +56,8 @@ def _lines(job: Result, cause_first: bool) -> list[Text]:
     lines += [*(where if cause_first else ()), Text()]
     if job.artifacts:
         lines.append(line(("Artifacts  ", "bold"), ", ".join(artifact.name for artifact in job.artifacts)))
+    if job.gate and job.gate != "pending":
+        lines.append(line(("Gate       ", "bold"), job.gate.replace("_", " ")))
     lines.append(line(("Seed       ", "bold"), str(job.seed)))
     if job.url:
         lines.append(line(("Page       ", "bold"), (job.url, "underline")))
@@ -82,7 +84,7 @@ def _where(ran_on: RanOn) -> str:
 
 
 def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
-    yield line((kernel.name, "cyan"), f"  {shapes(kernel.shapes)}  {format_params(kernel.arguments)}".rstrip())
+    yield line((kernel.title, "cyan"), f"  {shapes(kernel.shapes)}  {format_params(kernel.arguments)}".rstrip())
     if kernel.tuning:
         yield line("  autotuner: ", (kernel.tuning, "green" if kernel.tuning == "chosen" else "dim"))
         if kernel.tuning != "chosen" and not kernel.latency:

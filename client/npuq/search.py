@@ -1,76 +1,17 @@
-"""A sweep as a search: the shapes to try, and the best configuration for each."""
+"""A sweep as a search: the best configuration at each point."""
 
-import csv
-import io
 import json
-import os
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from npuq.errors import InvalidJob
 from npuq.formatting import estimate_of, latency_of, soc_of, used_kernels
 from npuq.models.job import Result
-from npuq.params import format_params, format_value, parse_value
+from npuq.params import format_params, format_value
+from npuq.points import Point
 
 if TYPE_CHECKING:
     from npuq.job import Job
-
-Point = dict[str, Any]
-
-
-def read_points(path: str | os.PathLike[str]) -> list[Point]:
-    """The rows of a CSV file with a header, or the objects of a JSON Lines file, for `Options(points=...)`."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig").strip("\n")
-        points = list(_objects(text) if text.lstrip().startswith(("{", "[")) else _rows(text))
-    except OSError as error:
-        raise InvalidJob(f"Cannot read {os.fspath(path)}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InvalidJob(f"{os.fspath(path)} is not UTF-8. Save it as CSV UTF-8.") from error
-    except (ValueError, csv.Error, RecursionError) as error:
-        raise InvalidJob(f"{os.fspath(path)}: {error}") from error
-    if not points:
-        raise InvalidJob(f"{os.fspath(path)} lists no points. It needs a header, and a row for each.")
-    return points
-
-
-def _objects(text: str) -> Iterator[Point]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if isinstance(point := parse_value(line), dict):
-            yield point
-        elif line.strip():
-            raise ValueError(f"line {number} is not a JSON object. JSON Lines has a whole one on each line.")
-
-
-def _rows(text: str) -> Iterator[Point]:
-    if text.lower().startswith("sep="):  # Excel's way to name the separator, which the header shows too.
-        text = text.partition("\n")[2]
-    separator = max(",;\t|", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    names = [name.strip() for name in next(reader, [])]
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise ValueError(f"the header names {twice[0]} twice.")
-    for row in reader:
-        cells = {position: cell.strip() for position, cell in enumerate(row) if cell.strip()}
-        if any(position >= len(names) or not names[position] for position in cells):
-            raise ValueError(f"line {reader.line_num} has a value in a column that the header does not name.")
-        if cells:
-            yield {names[position]: _cell(cell, separator, reader.line_num) for position, cell in cells.items()}
-
-
-def _cell(text: str, separator: str, line: int) -> Any:
-    """A spreadsheet writes TRUE, spells numbers as its locale does, and may give a whole number decimals."""
-    if re.fullmatch(r"-?\d[\d ]*([.,]\d+)*", number := unicodedata.normalize("NFKC", text)):
-        is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", number) and ("," in number or separator == ";")
-        if is_grouped or separator in number or len(re.findall("[.,]", number)) > 1:
-            raise ValueError(f"line {line}: {text} can be read in two ways. Write numbers as 1024 or 0.5.")
-        text = number.replace(" ", "").replace(",", ".")
-    value = parse_value(text.lower() if text in ("TRUE", "FALSE") else text)
-    return int(value) if isinstance(value, float) and value.is_integer() and "e" not in text.lower() else value
 
 
 def varying(jobs: list[Result]) -> list[str]:

@@ -13,7 +13,7 @@ ARG TORCH_INDEX_URL
 RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" \
     --index-url "${TORCH_INDEX_URL:?pass --build-arg TORCH_INDEX_URL with an index of the CPU builds of torch}"
 RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" "torch-npu==${TORCH_NPU_VERSION}" \
-    "tilelang==${TILELANG_VERSION}" ninja pytest pyyaml setuptools wheel
+    "tilelang==${TILELANG_VERSION}" ninja pytest pyyaml safetensors setuptools wheel
 # A host on UnifiedBus mounts libraries there. They come last, so that they cover none of the image's.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/lib64
 

@@ -15,7 +15,7 @@ RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" \
     --index-url "${TORCH_INDEX_URL:?pass --build-arg TORCH_INDEX_URL with an index of the CPU builds of torch}"
 # The adapter's wheel pins neither of the two.
 RUN printf '%s\n' "torch==${TORCH_VERSION}" "torch-npu==${TORCH_NPU_VERSION}" >/opt/paired.txt \
-    && python3 -m pip install --no-cache-dir -r /opt/paired.txt ninja pytest pyyaml setuptools wheel
+    && python3 -m pip install --no-cache-dir -r /opt/paired.txt ninja pytest pyyaml safetensors setuptools wheel
 
 # The script is there so that the pattern may match nothing.
 COPY deploy/docker/install-adapter *.whl /opt/adapter/

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from pydantic import BaseModel, JsonValue
 
+from npuq.bundle.pack import Limits
 from npuq.dialect import detect_dialect
 from npuq.formatting import size
 from npuq.models.request import POOL_OPTIONS, Options, Submission, SweepSubmission
@@ -64,6 +65,15 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
         timeout=_timeout_of(options, settings),
     )
     return [spec.model_copy(update={"point": point, "params": params}) for point, params in jobs]
+
+
+def limits_of(settings: Settings) -> Limits:
+    """Those that a client holds a job against before it reads its files."""
+    return Limits(
+        bundle_bytes=settings.max_bundle_bytes,
+        bundle_files=settings.max_bundle_files,
+        sweep_points=settings.max_sweep_points,
+    )
 
 
 def emulated_soc(name: str, dialect: str | None) -> str:

@@ -3,11 +3,13 @@
 import difflib
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ByteSize,
     Field,
@@ -27,12 +29,25 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 NAME_PATTERN = r"^\w[\w.@-]{0,62}$"
 """For the names of users and workers, which appear in keys, paths and URLs."""
 
+
+def _existing(path: Path) -> Path:
+    if not (path := path.expanduser().absolute()).exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Names = Annotated[
     list[str],
     NoDecode,
     BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
+]
+
+Paths = Annotated[
+    list[Annotated[Path, AfterValidator(_existing)]],
+    NoDecode,
+    BeforeValidator(lambda value: list(filter(None, re.split("[:,]", value))) if isinstance(value, str) else value),
 ]
 
 _CLIENT_VARIABLES = {"NPUQ_URL", "NPUQ_TOKEN", "NPUQ_HOME", "NPUQ_OUT", "NPUQ_DEVICE", "NPUQ_DIALECT", "NPUQ_SOC"}
@@ -101,6 +116,9 @@ class Settings(BaseSettings):
     emulator_image: str | None = None
     cold_start: bool = False
     job_uids: bool | None = None
+    job_landlock: bool = True
+    job_readable: Paths = []
+    job_writable: Paths = []
     job_memory_bytes: Size = ByteSize(16 * GIB)
     job_processes: PositiveInt = 1024
     job_threads: PositiveInt | None = None

@@ -4,9 +4,12 @@ import json
 from datetime import datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import npuq
-from npuq.comparison import changes, is_baseline_for
+from npuq.comparison import gate
+from npuq.pairing import Pairing
 from npuq.search import without_misfits
 
 POINTS = [{"M": 256, "dtype": "float16", "causal": True}, {"M": 64, "dtype": "bf16"}]
@@ -28,6 +31,52 @@ def test_points_as_they_are_saved(tmp_path, text):
     assert json.dumps(npuq.read_points(tmp_path / "形状.csv")) == json.dumps(POINTS)
 
 
+ABOVE = [
+    "Shapes",
+    "Shapes for Q3",
+    "Shapes, by model; 2026",
+    "# rows,columns",
+    "",
+    ",,",
+    '"Q3, all",,',
+    "Updated,2026-01-02",
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(
+    above=st.lists(st.sampled_from(ABOVE), max_size=3, unique=True),
+    separator=st.sampled_from(",;\t"),
+    names=st.sampled_from([["rows"], ["rows", "columns"], ["M", "N", "K"]]),
+    has_index=st.booleans(),
+    between=st.sampled_from(["", "\n", "\n# large ones"]),
+)
+def test_what_stands_around_a_table_changes_nothing(tmp_path_factory, above, separator, names, has_index, between):
+    rows = [names, *([str(size)] * len(names) for size in (16, 4096))]
+    lines = [separator.join([index] * has_index + row) for index, row in zip(["", "0", "1"], rows, strict=True)]
+    path = tmp_path_factory.getbasetemp() / "points.csv"
+    path.write_text("\n".join([*above, lines[0], lines[1] + between, lines[2]]))
+    assert npuq.read_points(path) == [dict.fromkeys(names, size) for size in (16, 4096)]
+
+
+@pytest.mark.parametrize(
+    ("text", "points"),
+    [
+        ("# m,n\n1,2", [{"m": 1, "n": 2}]),
+        ("Unnamed: 0,m\n7,1", [{"m": 1}]),
+        (
+            "dtype,layout\nfloat16,rows\nint8,columns",
+            [{"dtype": "float16", "layout": "rows"}, {"dtype": "int8", "layout": "columns"}],
+        ),
+        ("block\nauto\n64", [{"block": "auto"}, {"block": 64}]),
+        ('Shapes\n# small\n{"m": 1}', [{"m": 1}]),
+    ],
+)
+def test_a_header_is_told_from_its_neighbours(tmp_path, text, points):
+    (tmp_path / "points").write_text(text)
+    assert npuq.read_points(tmp_path / "points") == points
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
@@ -37,6 +86,8 @@ def test_points_as_they_are_saved(tmp_path, text):
         (b"M;N\n1;4.096", "line 2: 4.096 can be read in two ways"),
         (b'[\n{"M": 1}\n]', "line 1 is not a JSON object"),
         (b"M,N\n", "lists no points"),
+        (b"16,256\n", "line 1 is no header"),
+        (b"M\n" + b"1\n" * 10_001, "limit of 10,000 lines"),
         (b'{"M": 1}\n[2]\n', "line 2 is not a JSON object"),
         ("M\n1".encode("utf-16"), "not UTF-8"),
     ],
@@ -97,9 +148,5 @@ def test_a_misfit_counts_only_where_nothing_fits():
     ],
 )
 def test_a_latency_counts_on_the_same_chip_and_shapes_and_beyond_the_spread(after, is_over):
-    assert any(each.exceeds(5) for each in changes(job(us=100), after)) == is_over
-
-
-def test_uncommitted_work_is_no_baseline_for_its_branch():
-    dirty = job(labels={"branch": "main", "dirty": "true", "release": "1"})
-    assert [is_baseline_for(dirty, job(), label) for label in ("branch=main", "release=1")] == [False, True]
+    history = [[job(us=100)]]
+    assert (gate([after], history, Pairing([after], history), {"latency": 5}).state == "failed") == is_over

@@ -31,7 +31,7 @@ def test_public_names():
         *errors.split(),
     }
     assert public(npuq.Client) == {"submit", "sweep", "job", "jobs", "workers", "close"}
-    assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download", "outputs"}
+    assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download", "outputs", "gate"}
 
 
 def test_every_option_is_a_flag():

@@ -8,6 +8,7 @@ import pytest
 from npuq.models.outcome import Outcome
 from npuq_pool.settings import Settings
 from tests.pins.surface import surface
+from tests.pool.test_gates import History, kernel
 from tests.support.redis_fixtures import HandWorker
 from tests.support.worker_fixtures import Bench
 
@@ -76,3 +77,20 @@ def test_jobs_that_waited_under_a_numbered_route_find_a_worker(restore):
     store.leases.release(laptop.claim(), "sanitized", "", sanitized=Outcome())
     assert store.jobs.get(ascend.run_next()).path == "sanitized.py"
     assert store.jobs.waiting()[1] == 0
+
+
+def test_a_job_that_passed_still_serves_as_a_baseline(restore):
+    store, dump = restore("0862833")
+    history = History(store, worker := HandWorker(store, "laptop"))
+    store.housekeeping.run_once()
+    for job in dump["jobs"][:2]:
+        store.jobs.cancel(job["id"], "ann")
+    assert worker.claim() is None
+    found = history.gate(kernel("mul", 1024, M=4, N=256, bm=128), branch="topic", args=["-k", "mul"])
+    assert (found.state, found.baselines, found.changes[0].before) == ("failed", [dump["jobs"][-1]["id"]], 256)
+
+
+def test_stored_variables_are_hidden_from_others(restore):
+    store, _ = restore("0862833")
+    assert "hf_madeup123" in store.jobs.seen_by("ann").list().model_dump_json()
+    assert "hf_madeup123" not in store.jobs.seen_by("bob").list().model_dump_json()

@@ -29,15 +29,15 @@ def test_the_baseline_is_the_newest_earlier_pass_and_prefers_the_same_parameters
     finished(store, hand_worker, "mismatch", branch="main")
     job, unlike = (finished(store, hand_worker, params=params, branch="topic") for params in ({}, {"tile": 3}))
     finished(store, hand_worker, branch="main")
-    assert [store.jobs.baseline(each, "branch=main").id for each in (job, unlike)] == [wanted, other]
+    assert [store.gates.baseline(each, "branch=main").id for each in (job, unlike)] == [wanted, other]
     with pytest.raises(Missing, match="No earlier job with the label branch=topic"):
-        store.jobs.baseline(job, "branch=topic")
+        store.gates.baseline(job, "branch=topic")
 
 
 def test_a_baseline_outlives_its_time_until_a_newer_one_passes(make_store, hand_worker, clock):
     store = make_store(keep_seconds=1000)
     old, newest, topic = (finished(store, hand_worker, branch=name) for name in ("main", "main", "topic"))
-    store.jobs.baseline(topic, "branch=main")
+    store.gates.baseline(topic, "branch=main")
     for _ in range(3):
         clock.jump(1100)
         store.housekeeping.run_once()

@@ -27,6 +27,7 @@ from contextlib import closing
 
 import pytest
 
+from npuq_base.protocol import Confinement
 from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, SandboxSpec
 from tests.standins.cann.build import build
 from tests.support.helpers import CHECKOUT
@@ -42,6 +43,7 @@ class AscendHost:
     def __init__(self, folder, python=sys.executable, launcher=(), **search_paths):
         """Keywords go before the variable of that name: `PYTHONPATH=folder`."""
         self.folder = folder
+        self.confinement = Confinement(readable=[str(STANDINS)], writable=[str(folder / "journal.jsonl")])
         self.python = str(folder / "bin" / "python")
         for part in ("bin", "scenario", "runtime", "compiler", "opp"):
             (folder / part).mkdir(parents=True)
@@ -80,7 +82,7 @@ class AscendHost:
         """For that logical device, or with None for rehearsals."""
         npu = None if device is None else Npu(device, device)
         spec = SandboxSpec("npu", device=npu, limits=Limits(threads=1), **spec)
-        return ProcessSandbox(spec, cache=self.folder / "builds", python=self.python)
+        return ProcessSandbox(spec, cache=self.folder / "builds", python=self.python, confinement=self.confinement)
 
     def _program(self, name, *lines):
         path = self.folder / "bin" / name

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
+from npuq_worker.sandbox.process import STRICTEST
 from tests.support.helpers import CHECKOUT
 
 BARE_RUNNER = Path(__file__).parent / "bare_runner"
@@ -46,9 +47,11 @@ def inspect(container):
     return json.loads(docker("inspect", container))[0]
 
 
-def bare_process_sandbox(cache, kind="emulator", *, limits=SMALL, environment=None, **spec):
+def bare_process_sandbox(cache, kind="emulator", *, limits=SMALL, environment=None, confinement=STRICTEST, **spec):
     environment = {"PYTHONPATH": str(BARE_RUNNER)} | (environment or {})
-    return ProcessSandbox(SandboxSpec(kind, limits=limits, environment=environment, **spec), cache=cache)
+    return ProcessSandbox(
+        SandboxSpec(kind, limits=limits, environment=environment, **spec), cache=cache, confinement=confinement
+    )
 
 
 class Checkout:

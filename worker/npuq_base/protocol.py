@@ -27,7 +27,7 @@ from typing import Any, Literal
 
 from npuq_base.chips import GIB, MIB
 
-VERSION = 2
+VERSION = 3
 """Raise it with any change to this file that the other side would notice, such as a new option."""
 
 JOB, FILE, STOP = b"J", b"F", b"K"
@@ -70,6 +70,18 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Confinement:
+    """What Landlock lets a job open, beyond the system, its toolchain, its folder and its cache."""
+
+    readable: list[str] = field(default_factory=list)
+    writable: list[str] = field(default_factory=list)
+    private: list[str] = field(default_factory=list)
+    """Such as a home. A toolchain may lie within one, but a folder of the toolchain's that holds one leaves it out."""
+    secret: list[str] = field(default_factory=list)
+    """Left out of the folders above them, those that were granted too."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """What the worker fixes for the life of a sandbox."""
 
@@ -84,6 +96,9 @@ class Settings:
     """The folder for jobs' folders. The supervisor makes it, and removes it as it leaves."""
     cache: Path
     limits: Limits
+    confinement: Confinement | None = None
+    spare_packages: str | None = None
+    """A folder with the worker's own copies of packages that the runner needs, and a toolchain may lack."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=str)
@@ -92,7 +107,8 @@ class Settings:
     def from_json(cls, text: str) -> "Settings":
         fields = json.loads(text)
         typed = {"jobs": Path(fields["jobs"]), "cache": Path(fields["cache"]), "limits": Limits(**fields["limits"])}
-        return cls(**fields | typed)
+        confinement = fields["confinement"] and Confinement(**fields["confinement"])
+        return cls(**fields | typed | {"confinement": confinement})
 
 
 @dataclass(frozen=True)
@@ -147,6 +163,7 @@ class Request:
     cache: Path
     """This user's build cache for this toolchain and SoC. It outlives the job."""
     artifact_bytes: int = Limits.artifact_bytes
+    is_confined: bool = False
 
 
 def version_mismatch(*, worker: int, runner: int) -> str:

@@ -61,6 +61,9 @@ def explain(error: BaseException, job: Job) -> Finding:
         return Finding(Code.MISSING_MODULE, f"{text}. {hint}", location=location, verdict="runtime_error")
     if isinstance(error, FileNotFoundError):
         text += ". If it is your own file, send it with --include."
+    if isinstance(error, PermissionError) and job.request.is_confined:
+        text += ". A job may use its own folder, `tempfile`'s and the toolchain."
+        text += " NPUQ_JOB_READABLE and NPUQ_JOB_WRITABLE grant more."
     if isinstance(error, SystemExit):
         said = " ".join(str(error.code).split())
         how = f"status {int(error.code)}" if isinstance(error.code, int) else f"this message: {said}"

@@ -86,6 +86,9 @@ class KernelRecord:
     """The kernel as traced."""
     parameters: list[Parameter]
     location: SourceLocation | None
+    file: str | None = None
+    """Of its factory."""
+    factory: str | None = None
     target: str = "ascend"
     reached: str = "traced"
     failure: str | None = None
@@ -124,6 +127,13 @@ class KernelRecord:
     def passed(self) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.role == "passed"]
 
+    @property
+    def title(self) -> str:
+        """Most kernels are called `main`, and known by the function that makes them."""
+        if self.factory in (None, self.name):
+            return self.name
+        return str(self.factory) if self.name == "main" else f"{self.factory}.{self.name}"
+
     def mark_checked(self) -> None:
         if not self.checked:
             self.checked = True
@@ -147,6 +157,8 @@ class KernelRecord:
         first, *others = self.cases.values() or [Case(declared, work=self.work)]
         kernel = {
             "name": self.name,
+            "qualified_name": f"{self.file}::{self.title}" if self.file else self.title,
+            "dtypes": [parameter.dtype for parameter in self.parameters if parameter.shape is not None],
             "shapes": first.shapes,
             "launches": self.launches,
             "checked": self.checked,

@@ -1,104 +1,95 @@
-"""`--requirements` and `--setup`: what a job installs, in virtual environments on top of the toolchain's."""
+"""`--requirements` and `--setup`: what a job installs before it runs."""
 
 import fcntl
 import hashlib
-import importlib
+import json
 import os
-import re
 import shlex
 import shutil
-import site
 import subprocess
 import sys
-import sysconfig
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from npuq_base.findings import Code, Finding
+from npuq_base import notes
 from npuq_base.protocol import Request
-from npuq_runner.errors import Stop
-
-_STANDARD_LIBRARY = {Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("stdlib"), "lib-dynload")}
-
-
-def install_requirements(name: str, request: Request) -> None:
-    """Once for each content, in the user's cache. A job that asks meanwhile waits for the first."""
-    file = request.root / name
-    digest = hashlib.sha256(sys.version.encode())
-    for each in _with_named_files(file, request.root, set()):
-        digest.update(hashlib.sha256(each.read_bytes()).digest())
-    prefix = request.cache / "requirements" / digest.hexdigest()[:24]
-    prefix.parent.mkdir(exist_ok=True)
-    with prefix.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "installed").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            _make_environment(prefix)
-            pip = shlex.join([str(prefix / "bin/pip"), "install", "--disable-pip-version-check", "-r", name])
-            _run(pip, request, f"Installing {name}", "If this pool's jobs have no network, send wheels with the job.")
-            (prefix / "installed").touch()
-    _activate(prefix)
-    _import_from(prefix)
+from npuq_runner import environments
+from npuq_runner.files import contents, files_of
 
 
 def run_setup(command: str, request: Request) -> None:
     """What it installs, only this job can import."""
-    _make_environment(prefix := request.scratch / "setup")
-    _activate(prefix)
-    _run(command, request, "The setup command", command)
-    _import_from(prefix)
+    environments.make(prefix := request.scratch / "setup")
+    environments.activate(prefix)
+    environments.run(command, request.root, "The setup command", command)
+    environments.import_from(prefix)
 
 
-def _with_named_files(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
-    """The file, and those of the job's that it names: other lists, wheels and folders."""
-    is_list = not seen or file.suffix.lower() in (".txt", ".in")
-    seen.add(file)
-    yield file
-    text = file.read_text(encoding="utf-8-sig", errors="ignore").replace("\0", "") if is_list else ""
-    text = re.sub("#.*", "", text)
-    if editable := re.search(r"^[ \t]*(-e|--editable)\b.*", text, re.MULTILINE):
-        message = f"`{editable[0].strip()}` would point into this job's folder, and the install outlives it."
-        raise Stop(Finding(Code.SETUP_FAILED, f"{message} Use --setup for that.", verdict="invalid"))
-    for word in re.findall(r"[^\s=\[]+", text):
-        for path in sorted({(folder / word[:200]).resolve() for folder in (root, file.parent)}):
-            for each in sorted([path, *path.rglob("*")]) if path.is_relative_to(root) else ():
-                if each.is_file() and each not in seen:
-                    yield from _with_named_files(each, root, seen)
+def install_requirements(name: str, request: Request) -> None:
+    """pip says which files it would install. Each such set is installed once, in the user's cache."""
+    requirements = _Requirements(name, request)
+    environments.make(prefix := request.scratch / "requirements")
+    if key := requirements.resolve(prefix):
+        prefix = request.cache / "requirements" / key
+        prefix.parent.mkdir(exist_ok=True)
+        with prefix.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # A job that asks meanwhile waits for the first.
+            if not (prefix / "installed").exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                environments.make(prefix)
+                requirements.install(prefix, "--report", str(requirements.report))
+                if requirements.key() == key:  # Else an index changed meanwhile.
+                    (prefix / "installed").touch()
+    else:
+        requirements.install(prefix)
+    environments.activate(prefix)
+    environments.import_from(prefix)
 
 
-def _run(command: str, request: Request, subject: str, remark: str) -> None:
-    status = subprocess.run(command, shell=True, cwd=request.root, stdin=subprocess.DEVNULL, check=False).returncode
-    if status != 0:
-        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        raise Stop(Finding(Code.SETUP_FAILED, f"{subject} {how}: {remark}", verdict="runtime_error"))
+class _Requirements:
+    def __init__(self, name: str, request: Request) -> None:
+        self.report = request.scratch / "pip-report.json"
+        self._name, self._request = name, request
+        self._downloads = request.cache / "pip"
+        self._sent = contents(files_of(request.root), request.root)
 
+    def resolve(self, prefix: Path) -> str | None:
+        """If pip fails here, the install will say why."""
+        command = self._pip(prefix, "--dry-run", "--report", str(self.report))
+        subprocess.run(command, cwd=self._request.root, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        return self.key()
 
-def _packages(prefix: Path) -> Path:
-    return prefix / "lib" / f"python{sysconfig.get_python_version()}" / "site-packages"
+    def install(self, prefix: Path, *words: str) -> None:
+        # pip keeps the wheels that it builds by their source's address, and not by its content.
+        shutil.rmtree(self._downloads / "wheels", ignore_errors=True)
+        remark = "If this pool's jobs have no network, send wheels with the job."
+        environments.run(shlex.join(self._pip(prefix, *words)), self._request.root, f"Installing {self._name}", remark)
 
+    def key(self) -> str | None:
+        """Of what pip's report lists. None if the content of any of that cannot be known."""
+        if "install" not in (report := notes.read(self.report)):
+            return None
+        origins = [self._origin(item["download_info"]) for item in report["install"]]
+        if None in origins:
+            return None
+        described = json.dumps([sys.version, sys.prefix, sorted(json.dumps(each, sort_keys=True) for each in origins)])
+        return hashlib.sha256(described.encode()).hexdigest()[:24]
 
-def _make_environment(prefix: Path) -> None:
-    """`venv` cannot make one on top of another. pip's isolated builds drop all that a .pth file adds."""
-    _packages(prefix).mkdir(parents=True)
-    inherited = [each for each in sys.path if each and Path(each).is_dir() and Path(each) not in _STANDARD_LIBRARY]
-    (_packages(prefix) / "toolchain.pth").write_text("\n".join(inherited), encoding="utf-8")
-    interpreter = Path(sys.executable).resolve()
-    (prefix / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n", "utf-8")
-    programs = prefix / "bin"
-    programs.mkdir()
-    for version in ("", "3"):
-        (programs / f"python{version}").symlink_to(interpreter)
-        pip = programs / f"pip{version}"
-        pip.write_text(f'#!/bin/sh\nexec {shlex.quote(str(programs / "python"))} -m pip "$@"\n', encoding="utf-8")
-        pip.chmod(0o755)
+    def _origin(self, download: dict[str, Any]) -> Any:
+        address = urlsplit(download["url"])
+        archive = download.get("archive_info", {})
+        if digest := archive.get("hashes") or archive.get("hash") or download.get("vcs_info", {}).get("commit_id"):
+            if address.path.endswith(".whl"):
+                return digest
+            return [digest, download.get("subdirectory"), self._request.options.env]  # It is built here.
+        # A folder's build may read any of the job's files. An editable one would point into this job's folder.
+        is_ours = Path(url2pathname(address.path)).resolve().is_relative_to(self._request.root)
+        if is_ours and not download.get("dir_info", {"editable": True}).get("editable"):
+            return [os.path.relpath(url2pathname(address.path)), self._sent, self._request.options.env]
+        return None
 
-
-def _activate(prefix: Path) -> None:
-    os.environ["VIRTUAL_ENV"] = str(prefix)
-    os.environ["PATH"] = os.pathsep.join([str(prefix / "bin"), str(Path(sys.executable).parent), *os.get_exec_path()])
-
-
-def _import_from(prefix: Path) -> None:
-    sys.path.insert(0, str(_packages(prefix)))
-    site.addsitedir(str(_packages(prefix)))
-    importlib.invalidate_caches()
+    def _pip(self, prefix: Path, *words: str) -> list[str]:
+        settings = ["--disable-pip-version-check", "--cache-dir", str(self._downloads)]
+        return [str(prefix / "bin/pip"), "install", *settings, *words, "-r", self._name]

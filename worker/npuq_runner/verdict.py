@@ -50,16 +50,16 @@ def of_compiles(job: Job) -> Ending:
     kernels = job.kernels
     if not kernels:
         return Ending("unverified", "No kernel was compiled.")
-    if failed := [kernel.name for kernel in kernels if kernel.failure and not kernel.tuning]:
+    if failed := [kernel.title for kernel in kernels if kernel.failure and not kernel.tuning]:
         return Ending("compile_error", f"{listed(failed)} did not compile, and the script carried on.")
-    if traced := [kernel.name for kernel in kernels if kernel.reached == "traced"]:
+    if traced := [kernel.title for kernel in kernels if kernel.reached == "traced"]:
         return Ending("unverified", f"Only traced, and seen by no Ascend compiler: {listed(traced)}.")
     return Ending("compiled", f"{counted(len(kernels), 'kernel')} compiled; nothing was run.")
 
 
 def of_checks(job: Job) -> Ending:
     kernels, passed = job.kernels, job.checks.passed
-    checked = [kernel.name for kernel in kernels if kernel.checked]
+    checked = [kernel.title for kernel in kernels if kernel.checked]
     if passed and (checked or not kernels) and not job.checks.veto:
         return Ending("passed", f"{counted(passed, 'check')} passed" + (f" on {listed(checked)}." if checked else "."))
     if job.checks.veto:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from npuq.models.kernel import Comparison, Kernel
-from npuq.models.outcome import Check, Finding, TestCase, Verdict
+from npuq.models.outcome import Check, Finding, Shard, TestCase, Verdict
 from npuq_base.protocol import Stage
 
 
@@ -41,6 +41,11 @@ class CheckMade(BaseModel):
 class FindingMade(BaseModel):
     type: Literal["finding"]
     finding: Finding
+
+
+class ShardSelected(BaseModel):
+    type: Literal["shard"]
+    shard: Shard
 
 
 class TestStarted(BaseModel):
@@ -83,6 +88,7 @@ JobEvent = Annotated[
     | ComparisonTimed
     | CheckMade
     | FindingMade
+    | ShardSelected
     | TestStarted
     | TestFinished
     | LaunchProgressed

@@ -12,11 +12,13 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+from urllib.parse import parse_qs, urlsplit
 
 import psutil
 
 from npuq.errors import ConfigurationError
 from npuq.models.pool import Device
+from npuq_base.protocol import Confinement
 from npuq_pool.routing import EMULATOR, refusal, route_for, routes_of, toolchain_for
 from npuq_pool.settings import Settings, variable
 from npuq_worker.ascend import discovery
@@ -24,7 +26,7 @@ from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.cpus import count_cpus
 from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, SandboxSpec
-from npuq_worker.sandbox.process import obstacle_to_uids, run_npu_smi
+from npuq_worker.sandbox.process import obstacle_to_landlock, obstacle_to_uids, run_npu_smi
 
 if TYPE_CHECKING:
     from npuq_worker.sandbox.docker import DockerHost
@@ -118,7 +120,15 @@ class Host:
             from npuq_worker.sandbox.docker import DockerSandbox
 
             return DockerSandbox(spec, host=self._docker, image=self.toolchains[toolchain])
-        return ProcessSandbox(spec, python=self.toolchains[toolchain], has_uids=self._has_uids)
+        python, confinement = self.toolchains[toolchain], _confinement(settings) if settings.job_landlock else None
+        return ProcessSandbox(spec, python=python, has_uids=self._has_uids, confinement=confinement)
+
+    @property
+    def unconfined(self) -> str | None:
+        """Why its jobs can open all that their uid can, if that is so."""
+        if self._docker:
+            return None
+        return obstacle_to_landlock() if self.settings.job_landlock else "NPUQ_JOB_LANDLOCK is off"
 
     def remove_leftovers(self) -> None:
         """End the sandboxes of an earlier worker of this name. A process sandbox ends with its worker."""
@@ -196,6 +206,12 @@ def _remedy(settings: Settings, toolchains: Iterable[str]) -> str:
         return f"Name an image in {names}, or set NPUQ_SANDBOX=process to run jobs without Docker."
     names = " or ".join(variable(f"{name}_python") for name in toolchains)
     return " ".join([*_wrong_versions(), f"Install npuq[local], or name an interpreter in {names}."])
+
+
+def _confinement(settings: Settings) -> Confinement:
+    redis = urlsplit(settings.redis_url.get_secret_value())
+    secret = [*parse_qs(redis.query).get("ssl_keyfile", []), *([redis.path] if redis.scheme == "unix" else [])]
+    return Confinement(list(map(str, settings.job_readable)), list(map(str, settings.job_writable)), secret=secret)
 
 
 def _gives_uids(settings: Settings, toolchains: dict[str, str], serves_a_pool: bool) -> bool:

@@ -97,6 +97,8 @@ class OutcomeBuilder:
             case events.FindingMade():
                 if self._has_room("errors" if event.finding.severity == "error" else "warnings", size):
                     outcome.findings.append(event.finding)
+            case events.ShardSelected():
+                outcome.shard = event.shard
             case events.TestFinished():
                 self.running_test = None
                 if self._has_room("failed tests" if event.test.outcome in FAILED_TESTS else "tests", size):

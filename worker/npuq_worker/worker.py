@@ -116,6 +116,7 @@ class Worker:
         advertisement = Advertisement(
             name=self._host.name,
             sandbox=self._settings.sandbox,
+            unconfined=self._host.unconfined,
             version=__version__,
             toolchains={name: self._context.versions.get(name, {}) for name in self._host.toolchains},
             devices=[slot.advertisement() for slot in self._devices],

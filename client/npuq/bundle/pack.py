@@ -3,14 +3,14 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from npuq import tensors
-from npuq.bundle.folders import files_in
+from npuq.bundle.folders import Folders
 from npuq.bundle.imports import imported_by, top_package
 from npuq.bundle.source import Source, Submitted, contents_of, script_of
 from npuq.errors import InvalidJob
@@ -20,7 +20,10 @@ from npuq.project import pytest_pythonpath
 from npuq.syntax import imports
 
 _PYTEST_FILES = ("conftest.py", "__init__.py", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
-_BEFORE_A_PATH = r"""(?:-[rcf]|--find-links|--requirement|--constraint)[ =]+|(?<!\S)["']?(?=\.|\S{1,200}\.whl)"""
+_BEFORE_A_PATH = (
+    r"(?:-[rcef]|--find-links|--requirement|--constraint|--editable)[ =]+|\bfile:"
+    r"""|(?<!\S)["']?(?=\.|[^\s:]{1,200}\.whl)"""
+)
 
 
 class Limits(BaseModel):
@@ -28,6 +31,7 @@ class Limits(BaseModel):
 
     bundle_bytes: int = 32 * 2**20
     bundle_files: int = 2000
+    sweep_points: int = 256
 
 
 class TooLarge(InvalidJob):
@@ -48,6 +52,7 @@ class _Bundle:
         self._unsaved = contents_of(submitted) if isinstance(submitted, Source) else {}
         self._contents: dict[Path, bytes] = {}
         self._taken = 0
+        self._folders = Folders()
         self._name = _path_of(submitted)
         if options.pytest and "::" in self._name and not os.access(self._name, os.F_OK):
             self._name, _, test = self._name.partition("::")
@@ -61,9 +66,10 @@ class _Bundle:
         included = [self._existing(name, beside=main.parent) for name in options.include]
         configuration = list(_pytest_files(main)) if options.pytest else []
         package = self._package()
-        installed = _installed(options.setup if not included else None, paths.get("requirements"))
+        installed = _installed(options.setup if not included else None, paths.get("requirements"), self._read)
         wanted = [main, *self._unsaved, *paths.values(), *included, *configuration, *package, *installed]
         self._read_all(wanted, _import_path(main, package, configuration if options.pytest else None))
+        self._folders.tell_what_was_left_out(self._contents)
         if not any(file.is_relative_to(main) for file in self._contents):
             raise InvalidJob(f"{self._name} holds no file to send.")
         # Relative paths mean on the worker what they mean here, where that is possible.
@@ -120,7 +126,7 @@ class _Bundle:
 
     def _read_all(self, wanted: list[Path], search: list[Path]) -> None:
         for path in wanted:  # grows as imports are found
-            for file in files_in(path) if path.is_dir() else [path]:
+            for file in self._folders.files_in(path) if path.is_dir() else [path]:
                 if file in self._contents:
                     continue
                 self._add(file, self._read(file))
@@ -166,23 +172,23 @@ def _import_path(main: Path, package: list[Path], pytest_files: list[Path] | Non
     return search + [here / "src"] * main.is_relative_to(here)
 
 
-def _installed(setup: str | None, requirements: Path | None) -> list[Path]:
+def _installed(setup: str | None, requirements: Path | None, read: Callable[[Path], bytes]) -> list[Path]:
     """What `pip install` in the setup command names under the working directory, and what the requirements do."""
     found: list[Path] = []
     texts = [(Path.cwd(), text) for text in re.findall(r"pip3? install([^;&|]*)", setup or "")]
-    texts += [(requirements.parent, _requirements_in(requirements))] if requirements else []
+    texts += [(requirements.parent, _requirements_in(requirements, read))] if requirements else []
     for folder, text in texts:  # grows as lists name other lists
         for word in re.findall(rf"(?:{_BEFORE_A_PATH})([\w./+-]{{1,200}})", text):
             for path in {(base / word).resolve() for base in (folder, Path.cwd())} - set(found):
                 if path.is_relative_to(Path.cwd()) and path.exists():
                     found.append(path)
                     if path.suffix.lower() in (".txt", ".in"):
-                        texts.append((path.parent, _requirements_in(path)))
+                        texts.append((path.parent, _requirements_in(path, read)))
     return found
 
 
-def _requirements_in(file: Path) -> str:
-    text = file.read_text(encoding="utf-8-sig", errors="ignore") if file.is_file() else ""
+def _requirements_in(file: Path, read: Callable[[Path], bytes]) -> str:
+    text = read(file).decode("utf-8-sig", errors="ignore") if file.is_file() else ""
     return re.sub("#.*|\0", "", text)
 
 

@@ -54,6 +54,7 @@ def _app(asked_for: str) -> typer.Typer:
         jobs.cancel,
         jobs.delete,
         jobs.download,
+        jobs.accept,
         compare.compare,
         pool.workers,
         people.login,

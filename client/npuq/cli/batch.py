@@ -8,7 +8,8 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from npuq.bundle.folders import files_in
+from npuq.bundle.folders import Folders
+from npuq.bundle.pack import Limits
 from npuq.cli.console import say
 from npuq.cli.tables import table, verdict_cell
 from npuq.errors import InvalidJob
@@ -27,7 +28,8 @@ def pairs(solutions: Path, problems: Path) -> list[tuple[Path, Path]]:
     offered = [each for each in _files(problems) if each.suffix == ".py"] if problems.is_dir() else [problems]
     found = []
     for solution in (each for each in _files(solutions) if each.suffix in _ANSWERS):
-        is_answer = b"ModelNew" in solution.read_bytes()
+        with solution.open("rb") as file:
+            is_answer = b"ModelNew" in file.read(Limits().bundle_bytes)
         if not is_answer and (solution in offered or problems.is_file()):
             continue
         fitting = offered if problems.is_file() else _fitting(solution.relative_to(solutions), problems, offered)
@@ -44,7 +46,7 @@ def pairs(solutions: Path, problems: Path) -> list[tuple[Path, Path]]:
 
 
 def _files(folder: Path) -> list[Path]:
-    return [folder / file.relative_to(folder.absolute()) for file in files_in(folder.absolute())]
+    return [folder / file.relative_to(folder.absolute()) for file in Folders().files_in(folder.absolute())]
 
 
 def _fitting(solution: Path, folder: Path, problems: list[Path]) -> list[Path]:

@@ -1,23 +1,24 @@
 """`npuq compare`, and the gate that `--baseline` and `--fail-over` put on a job."""
 
-import math
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 from typer import Argument, Option
 
+from npuq import comparison
 from npuq.cli.console import AsJson, console, print_json, say
 from npuq.cli.tables import table
 from npuq.client import Client
-from npuq.comparison import GATES, Change, changes, same_chip
-from npuq.errors import InvalidJob, NotFound
-from npuq.exit_codes import KERNEL_AT_FAULT
-from npuq.formatting import harmless, latency, shapes, size
+from npuq.comparison import in_words
+from npuq.errors import InvalidJob
+from npuq.exit_codes import exit_code
+from npuq.formatting import harmless
 from npuq.job import Job
+from npuq.models.gate import Gate, GateState
 from npuq.models.job import Result
+from npuq.models.request import Measure
+from npuq.pairing import Pairing
 from npuq.params import format_params, parse_assignments, parse_value
 
 FailOver = Annotated[
@@ -34,92 +35,56 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show what changed from one job to another: latency, memory and work."""
-    limits, client = _limits(fail_over), Client()
+    limits, client = parse_limits(fail_over), Client()
     old, new = (client.job(id).result() for id in (before, after))
-    found = changes(old, new)
+    found = comparison.gate([new], [[old]], Pairing([new], [[old]]), limits)
     if as_json:
-        print_json(found)
+        print_json(found.changes)
     elif markdown:
         print(_markdown(old, new, found))
     else:
-        console(sys.stdout).print(table(_TITLES, map(_row, found)), *_remarks(old, new, found))
-    raise typer.Exit(KERNEL_AT_FAULT if _report_excess(found, limits) else 0)
+        console(sys.stdout).print(table(_TITLES, map(in_words, found.changes)), *map(harmless, found.remarks), sep="\n")
+    for reason in found.reasons:
+        say(reason)
+    raise typer.Exit(exit_code([], [found.state] if limits else []))
 
 
-@dataclass(frozen=True)
-class Gate:
-    label: str
-    limits: dict[str, float]
-
-    @classmethod
-    def of(cls, baseline: str | None, fail_over: list[str] | None) -> "Gate | None":
-        if fail_over and not baseline:
-            raise InvalidJob("--fail-over needs --baseline KEY=VALUE, which says what to compare with.")
-        if baseline and not all(baseline.partition("=")):
-            raise InvalidJob(f"Expected --baseline KEY=VALUE, not `{baseline}`.")
-        return cls(baseline, _limits(fail_over)) if baseline else None
-
-    def is_shut(self, job: Result) -> bool:
-        """Say what changed since the baseline. Without one, the gate is open."""
-        subject = f"{job.path} {format_params(job.params)}".strip()
-        try:
-            baseline = Job(Client()._transport, job)._baseline(self.label)
-        except NotFound as missing:
-            say(f"No baseline for {subject}. {missing}")
-            return False
-        found = changes(baseline, job)
-        say(f"Against {self.label}, job {baseline.url or baseline.id}, for {subject}:")
-        console(sys.stderr).print(table(_TITLES, map(_row, found)), *_remarks(baseline, job, found))
-        return _report_excess(found, self.limits)
+def decide_gate(run: list[Result]) -> Gate:
+    """For one job, or for the shards of a suite. Each document gains the gate's state."""
+    client = Client()
+    first, *others = (Job(client._transport, job) for job in run)
+    gate = first.gate(*others)
+    for job in run:
+        job.gate = gate.state
+    return gate
 
 
-def _limits(words: list[str] | None) -> dict[str, float]:
+def show_gate(run: list[Result], gate: Gate) -> None:
+    subject = f"{run[0].path} {format_params(run[0].params)}".strip()
+    say(f"Gate {gate.state.replace('_', ' ')}, for {subject} against {run[0].options['baseline']}.")
+    if gate.changes:
+        say(f"Baseline: {', '.join(f'job {id}' for id in gate.baselines)}")
+        console(sys.stderr).print(table(_TITLES, map(in_words, gate.changes)))
+    for line in (*gate.remarks, *gate.reasons):
+        say(line)
+    if gate.state == GateState.FAILED:
+        say(f"If that is meant, `npuq accept {' '.join(job.id for job in run)}` lets this job be a baseline.")
+
+
+def parse_limits(words: list[str] | None) -> dict[str, float]:
     limits = {}
     for name, value in parse_assignments(words, lambda text: parse_value(text.strip("+%")), "WHAT=PERCENT").items():
-        if name not in GATES or isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
-            raise InvalidJob(f"--fail-over takes {', '.join(GATES)} and a percentage, as in latency=5.")
+        if name not in get_args(Measure) or isinstance(value, bool) or not isinstance(value, int | float) or value < 0:
+            raise InvalidJob(f"--fail-over takes {', '.join(get_args(Measure))} and a percentage, as in latency=5.")
         limits[name] = float(value)
     return limits
 
 
-def _report_excess(found: list[Change], limits: dict[str, float]) -> bool:
-    excess = [each for each in found if each.exceeds(limits.get(each.measure, math.inf))]
-    for change in excess:
-        kernel, tensors, measure, before, after, _ = _row(change)
-        limit = limits[change.measure]
-        say(f"Over the limit of {limit:g}%: {measure} of {kernel} {tensors} went from {before} to {after}.")
-    for name in limits.keys() - {each.measure for each in found}:
-        say(f"The limit on {name} was not applied: the two jobs have no such figure to compare.")
-    return bool(excess)
-
-
-def _row(change: Change) -> list[str]:
-    is_time, is_size = change.measure in ("latency", "estimate"), change.measure in ("memory", "traffic")
-    figures = [
-        latency(e) if is_time else size(int(e)) if is_size else f"{e:,.0f}" for e in (change.before, change.after)
-    ]
-    percent = "" if change.before == change.after else "new" if change.percent is None else f"{change.percent:+.1f}%"
-    measure = f"{change.measure} {change.part.upper()}".strip()
-    return [
-        change.kernel,
-        shapes(change.shapes),
-        measure,
-        *figures,
-        percent + " (noise)" * bool(percent and change.is_noise),
-    ]
-
-
-def _remarks(before: Result, after: Result, found: list[Change]) -> Iterator[str]:
-    if not found:
-        yield "The jobs have no kernel with the same name and shapes."
-    elif not same_chip(before, after):
-        yield "They ran on different chips, so their times are not compared."
-
-
-def _markdown(before: Result, after: Result, found: list[Change]) -> str:
+def _markdown(before: Result, after: Result, found: Gate) -> str:
     def cell(text: str) -> str:
         return "".join(f"&#{ord(each)};" if each in "\\`*_[]<>|&@#~\n\r" else each for each in harmless(text))
 
-    rows = [_TITLES, ["---"] * len(_TITLES), *([*map(cell, _row(change))] for change in found)] if found else []
+    rows = [[*map(cell, in_words(change))] for change in found.changes]
+    rows = [_TITLES, ["---"] * len(_TITLES), *rows] if rows else []
     heading = f"From [{before.id}]({before.url}) to [{after.id}]({after.url}), which is `{after.verdict}`."
-    return "\n".join([heading, "", *(f"| {' | '.join(row)} |" for row in rows), "", *_remarks(before, after, found)])
+    return "\n".join([heading, "", *(f"| {' | '.join(row)} |" for row in rows), "", *map(cell, found.remarks)])

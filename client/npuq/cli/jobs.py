@@ -7,19 +7,19 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from npuq.artifacts import write_file
 from npuq.cli.console import AsJson, console, print_json, say
-from npuq.cli.junit import junit_xml
+from npuq.cli.junit import junit_xml, require_junit_path
 from npuq.cli.tables import jobs_table, sweep_table
 from npuq.client import Client
 from npuq.errors import InvalidJob, NotFound
-from npuq.exit_codes import exit_code
+from npuq.exit_codes import PASSED, exit_code
 from npuq.formatting import harmless
 from npuq.job import Job
 from npuq.models.job import Result
 from npuq.models.outcome import Verdict
 from npuq.params import parse_assignments
 from npuq.report import report
+from npuq.saving import write_file
 from npuq.search import without_misfits
 
 Id = Annotated[str, Argument(help="The job's id.")]
@@ -62,6 +62,8 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a job's report, or a sweep's table."""
+    if junit:
+        require_junit_path(junit)
     results = [job.result() if wait else job.snapshot for job in _named(id)]
     is_sweep = results[0].id != id
     if junit:
@@ -70,7 +72,8 @@ def status(
         print_json(results if is_sweep else results[0])
     else:
         console(sys.stdout).print(sweep_table(results, sort) if is_sweep else report(results[0]))
-    raise typer.Exit(exit_code(without_misfits(results) if results[0].point else results) if wait else 0)
+    gates = [job.gate for job in results if job.gate and exit_code([job]) == PASSED]
+    raise typer.Exit(exit_code(without_misfits(results) if results[0].point else results, gates) if wait else 0)
 
 
 def logs(id: Id, follow: Annotated[bool, Option("-f", "--follow", help="Go on until the job ends.")] = False) -> None:
@@ -109,6 +112,15 @@ def delete(id: Annotated[list[str], Argument(help="The ids of jobs or of sweeps.
     for sweep in {job.snapshot.sweep for job in found if job.snapshot.sweep}:
         if Client().jobs(sweep=sweep, limit=1):
             say(f"The rest of sweep {sweep} has the same files. `npuq delete {sweep}` removes it too.")
+
+
+def accept(id: Annotated[list[str], Argument(help="The ids of jobs or of sweeps.")]) -> None:
+    """Let jobs be baselines although their gate did not open."""
+    for each in id:
+        for job in _named(each):
+            if job.id == each or exit_code([job.snapshot]) == PASSED:
+                job._transport.request("POST", f"{job._route}/accept")
+                say(f"Job {job.id} is accepted, as a baseline for its labels.")
 
 
 def _end(found: list[Job]) -> list[Result]:

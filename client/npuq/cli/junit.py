@@ -1,25 +1,40 @@
 """Results as JUnit XML, which CI systems show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from xml.etree import ElementTree
 
 from npuq.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
 from npuq.formatting import harmless
+from npuq.models.gate import OPEN, Gate, GateState
 from npuq.models.job import Result
 from npuq.models.outcome import TestCase
 from npuq.params import format_params
+from npuq.saving import require_replaceable
 
 _TAGS = {"passed": None, "skipped": "skipped", "failed": "failure"}
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def junit_xml(jobs: list[Result]) -> bytes:
+def require_junit_path(path: Path) -> None:
+    require_replaceable(path, "a JUnit report", _is_ours)
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2**19)
+    return start.startswith(b"<testsuites>") and bool(re.search(rb'<property name="verdict"|classname="npuq"', start))
+
+
+def junit_xml(jobs: list[Result], gates: Mapping[str, Gate] | None = None) -> bytes:
+    """`gates` are by the id of a job."""
     suites = []
     for job in jobs:
         name = f"{job.path} {format_params(job.params)}".strip()
         facts = {"verdict": job.verdict, "ran_on": job.ran_on and job.ran_on.kind, "url": job.url}
-        suites.append(_suite(name, _cases(job, name), {key: str(value) for key, value in facts.items() if value}))
+        cases = [*_cases(job, name), *_gate_cases(job, name, (gates or {}).get(job.id))]
+        suites.append(_suite(name, cases, {key: str(value) for key, value in facts.items() if value}))
     return _document(suites)
 
 
@@ -74,3 +89,12 @@ def _cases(job: Result, name: str) -> list[TestCase]:
         message=f"{job.verdict}: {job.summary}",
     )
     return [*job.tests, whole]
+
+
+def _gate_cases(job: Result, name: str, gate: Gate | None) -> list[TestCase]:
+    state = gate.state if gate else job.gate
+    if state is None or exit_code([job]) != PASSED:
+        return []
+    outcome = "passed" if state in OPEN else "failed" if state == GateState.FAILED else "error"
+    message = "\n".join([*gate.reasons, *gate.remarks]) if gate else f"Its gate is {state}."
+    return [TestCase(name=f"npuq::gate of {name}", outcome=outcome, message=message, output=message)]

@@ -2,23 +2,34 @@
 
 from collections import Counter
 
-from npuq.exit_codes import exit_code
+from npuq.exit_codes import PASSED, exit_code
 from npuq.formatting import count
 from npuq.models.job import Result
+from npuq.models.outcome import Verdict
 
 
 def merged(shards: list[Result]) -> Result:
     counted = [shard for shard in shards if not _is_made_up_for(shard, shards)]
     worst = next(shard for shard in counted if exit_code([shard]) == exit_code(counted))
-    # Every shard reports a file that cannot be collected.
-    tests = sorted({test.name: test for shard in shards for test in shard.tests}.values(), key=lambda test: test.name)
+    # Every shard reports a file that cannot be collected. Any other name may stand for another case in each.
+    tests = [test for shard in shards for test in shard.tests if "::" in test.name]
+    tests += {test.name: test for shard in shards for test in shard.tests if "::" not in test.name}.values()
+    tests.sort(key=lambda test: test.name)
     findings = {finding.model_dump_json(): finding for shard in shards for finding in shard.findings}
     tally = ", ".join(f"{many:,} {outcome}" for outcome, many in Counter(test.outcome for test in tests).items())
     summary = f"{count(len(tests), 'test')} in {count(len(shards), 'shard')}" + (f": {tally}." if tests else ".")
     if worst.verdict != "passed":
         summary += f" Shard {worst.options.get('shard')}: {worst.summary}"
+    verdict = worst.verdict
+    if exit_code([worst]) == PASSED and not _make_up_the_suite(shards):
+        verdict = Verdict.UNVERIFIED
+        summary += (
+            " But the shards did not collect the same tests with the same parameters, so some may not have run."
+            " Make the collection the same in every process, or run without --shards."
+        )
     return worst.model_copy(
         update={
+            "verdict": verdict,
             "summary": summary,
             "tests": tests,
             "findings": list(findings.values()),
@@ -26,6 +37,12 @@ def merged(shards: list[Result]) -> Result:
             "checks": [check for shard in shards for check in shard.checks],
         }
     )
+
+
+def _make_up_the_suite(shards: list[Result]) -> bool:
+    parts = [job.shard for job in shards if job.shard]
+    is_one_suite = len(parts) == len(shards) and len({part.digest for part in parts}) == 1
+    return is_one_suite and sum(part.selected for part in parts) == parts[0].collected
 
 
 def _is_made_up_for(shard: Result, shards: list[Result]) -> bool:

@@ -106,7 +106,7 @@ def workers_table(workers: list[Worker]) -> Table:
             device.state,
             device.job or "",
             ", ".join(worker.toolchains),
-            worker.sandbox,
+            worker.sandbox + ", unconfined" * bool(worker.unconfined),
             worker.version or "",
             device.reason or "",
         ]

@@ -37,6 +37,8 @@ class Result(Outcome):
     point: dict[str, JsonValue] = {}
     """Those of the parameters that came from a sweep's `points`."""
     labels: dict[str, str] = {}
+    gate: str | None = None
+    """With a `baseline`: `pending`, `passed`, `failed`, `founded` or `not_compared`. `npuq accept` gives `accepted`."""
     abridged: bool = False
     """In a list, whether long parameters and options were cut. The job's own document has them whole."""
     state: str = "queued"

@@ -124,6 +124,10 @@ class Kernel(Document):
     """One specialisation of a kernel."""
 
     name: str
+    qualified_name: str | None = None
+    """Its file and its factory, as in `ops.py::add`, since most kernels are called `main`."""
+    dtypes: list[str] = []
+    """One per tensor argument."""
     shapes: list[list[int | str]] = []
     """One shape per tensor argument. A symbolic size stays a name until a launch binds it."""
     launches: int = 0
@@ -149,6 +153,13 @@ class Kernel(Document):
     """With `--profile`: the share of the kernel's time, 0 to 1, for which each pipe was busy."""
     other_shapes: list[ShapeCase] = []
     """For a kernel with symbolic sizes: its launches with other shapes than the first, which the rest describes."""
+
+    @property
+    def title(self) -> str:
+        return self.qualified_name or self.name
+
+    def is_namesake_of(self, other: "Kernel") -> bool:
+        return self.title == other.title if self.qualified_name and other.qualified_name else self.name == other.name
 
 
 class Comparison(Document):

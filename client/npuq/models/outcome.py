@@ -115,6 +115,15 @@ class TestCase(Document):
     """What pytest captured of it."""
 
 
+class Shard(Document):
+    """One job's part of a suite. Shards make up a whole suite only if their digests agree."""
+
+    collected: int
+    selected: int
+    digest: str
+    """Of every test that was collected, with its parameters."""
+
+
 class Artifact(Document):
     name: str
     bytes: int
@@ -129,6 +138,7 @@ class Outcome(Document):
     kernels: list[Kernel] = []
     comparisons: list[Comparison] = []
     tests: list[TestCase] = []
+    shard: Shard | None = None
     checks: list[Check] = []
     findings: list[Finding] = []
     artifacts: list[Artifact] = []

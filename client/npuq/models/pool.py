@@ -40,6 +40,8 @@ class Worker(Document):
     online: bool = True
     sandbox: str
     """`docker` or `process`."""
+    unconfined: str | None = None
+    """Why Landlock does not confine the jobs of its process sandbox."""
     toolchains: dict[str, dict[str, str]] = {}
     """The versions in each toolchain, by its name: `mainline`, `adapter` or `emulator`."""
     version: str | None = None

@@ -22,7 +22,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 MAX_NESTING = 16
-MAX_LABELS = 16
+MAX_LABELS = 20
+MAX_SHARDS = 256
+MAX_POINTS = 10_000
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 1024
 MAX_DESCRIPTION_BYTES = 256 * 1024
@@ -88,6 +90,7 @@ def _decode_base64(value: object) -> object:
 
 
 DeviceName = Literal["auto", "npu", "a2", "a3", "950", "emulator", "cpu"]
+Measure = Literal["latency", "memory", "traffic"]
 Dialect = Literal["mainline", "adapter"]
 Seconds = Annotated[float, Field(gt=0)]
 Tolerance = Annotated[float, Field(ge=0)]
@@ -140,7 +143,7 @@ class Options(Request):
     requirements: Name | None = None
     """A file for `pip install -r`. Each host installs it once for you."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = {}
-    """Environment variables. Everyone who may read the job can read them."""
+    """Environment variables. Others who read the job see only their names."""
     dump: Annotated[list[Annotated[str, AfterValidator(_check_dump)]], Field(max_length=16)] = []
     """Each is BUFFER@LINE or BUFFER@LINE:BLOCK, to be saved as an array. It implies `device="emulator"`."""
     dialect: Dialect | None = None
@@ -151,10 +154,14 @@ class Options(Request):
     """Also profile each kernel: measured on an NPU, and estimated on the emulator."""
     soc: Name | None = None
     """The chip to emulate, such as `910B3` or `950DT_9582`. It implies `device="emulator"`."""
-    points: list[dict[Name, Value]] = []
+    points: Annotated[list[dict[Name, Value]], Field(max_length=MAX_POINTS)] = []
     """For a sweep: the parameters of each shape, at which every combination of the axes is tried."""
     label: Annotated[dict[LabelKey, LabelValue], Field(max_length=MAX_LABELS)] = {}
-    """To find the job by. The client adds `commit` and `branch`, and `dirty` if the files differ from that commit."""
+    """To find the job by. In a git checkout the client adds `repository`, `commit`, `branch` and `dirty`."""
+    baseline: Annotated[Text, Field(pattern="^[^=]+=.", max_length=321)] | None = None
+    """KEY=VALUE: the label of the jobs to compare with. `Job.gate` gives the result."""
+    fail_over: dict[Measure, Annotated[float, Field(ge=0)]] = {}
+    """By how many per cent each measure may grow against the baseline."""
     sanitize: bool = False
     """Before an NPU runs the job, look for races and misused flags on the emulator."""
     strict: bool = False
@@ -185,6 +192,8 @@ class Options(Request):
             if getattr(self, name) and (kinds or ["kernel"])[0] not in fitting:
                 instead = f", not with `{kinds[0]}`" if kinds else ""
                 raise ValueError(f"`{name}` goes with `{'` or `'.join(fitting)}`{instead}")
+        if self.fail_over and not self.baseline:
+            raise ValueError("`fail_over` needs `baseline`, a KEY=VALUE that says what to compare with")
         if self.shard and int(self.shard.partition("/")[0]) > int(self.shard.partition("/")[2]):
             raise ValueError(f"there is no shard {self.shard}")
         for name in ("profile", "sanitize", "keep_outputs", "dump"):

@@ -5,6 +5,7 @@ Each call raises one of `npuq_pool.errors`, and never an error of Redis's own.
 
 from npuq_pool.settings import Settings
 from npuq_pool.store.connection import Connection
+from npuq_pool.store.gates import Gates
 from npuq_pool.store.housekeeping import Housekeeping
 from npuq_pool.store.jobs import Jobs
 from npuq_pool.store.leases import Leases
@@ -22,6 +23,7 @@ class Store:
         self._connection = Connection(settings)
         self.pool = Pool(self._connection, settings)
         self.jobs = Jobs(self._connection, self.pool, settings)
+        self.gates = Gates(self._connection, self.jobs)
         self.leases = Leases(self._connection, settings)
         self.tokens = Tokens(self._connection)
         self.users = Users(self._connection)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import itertools
 import logging
 import math
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from npuq.comparison import is_baseline_for, same_chip
+from npuq.comparison import same_chip
 from npuq.formatting import soc_of
 from npuq.models.job import Event, JobPage, Result, Waiting
 from npuq.models.request import File, Options, Submission, SweepSubmission
@@ -24,6 +25,7 @@ from npuq_pool.store import submitting
 from npuq_pool.store.bundle import unpack
 from npuq_pool.store.connection import Connection, key
 from npuq_pool.store.pool import Pool
+from npuq_pool.store.privacy import Mask
 from npuq_pool.store.records import (
     BRIEF_BYTES,
     PIECE_CHARACTERS,
@@ -38,8 +40,6 @@ from npuq_pool.store.records import (
 
 logger = logging.getLogger(__name__)
 
-_BASELINE_SECONDS = 366 * 24 * 3600
-_BASELINES_TRIED = 100
 _ROUNDS_FOR_PARTS = 10
 """No index helps with a part of a name. A round reads up to 2,000 jobs."""
 _EVENTS_AT_ONCE = 64
@@ -64,6 +64,13 @@ class Jobs:
         self._connection = connection
         self._pool = pool
         self._settings = settings
+        self._reader: str | None = None
+
+    def seen_by(self, user: str) -> Jobs:
+        """The same jobs, less the `--env` values of all but this user's."""
+        seen = copy.copy(self)
+        seen._reader = user
+        return seen
 
     def submit(self, user: str, submission: Submission, idempotency_key: str | None = None) -> Result:
         return self._store(user, submission, idempotency_key)[0]
@@ -122,40 +129,19 @@ class Jobs:
         tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
         if user and verdict:
             tags[:2] = ["/".join(tags[:2])]
-        return self._list([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep, parts=parts)
+        return self.tagged([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep, parts=parts)
 
     def history(self, job: Result, label: Sequence[str], limit: int) -> builtins.list[Result]:
         """The latest labelled jobs that ran its file with its parameters on its chip, oldest first."""
         tags = [series_tag(job.path, job.params), f"device:{job.ran_on.kind if job.ran_on else ''}", "state:done"]
-        found = self._list([*tags, *map(label_tag, label)], limit, None, is_brief=True).jobs
+        found = self.tagged([*tags, *map(label_tag, label)], limit, None, is_brief=True).jobs
         return [each for each in reversed(found) if same_chip(each, job) or not soc_of(each)]
-
-    def baseline(self, job_id: str, label: str) -> Result:
-        """The newest earlier job that passed with that label, on the same file, kind of device and shapes.
-
-        From now on, the newest such jobs do not expire.
-        """
-        job = self.get(job_id)
-        with self._connection.client() as client:
-            client.set(key(f"baseline:{label_tag(label)}"), 1, ex=_BASELINE_SECONDS)
-            earlier = str(int(client.zscore(key("index:all"), job_id) or 1) - 1)
-        tags = [label_tag(label), "verdict:passed", f"device:{job.ran_on.kind if job.ran_on else ''}"]
-        # Those with the same parameters come first: in a sweep, many have the same shapes.
-        for tag in (series_tag(job.path, job.params), path_tag(job.path)):
-            found = [
-                each
-                for each in self._list([tag, *tags], _BASELINES_TRIED, earlier).jobs
-                if is_baseline_for(each, job, label)
-            ]
-            if found:
-                return next((each for each in found if same_chip(each, job)), found[0])
-        raise Missing(f"No earlier job with the label {label[:400]} passed on this file, device and shapes.")
 
     def _has_any(self, tag: str) -> bool:
         with self._connection.client() as client:
             return bool(client.exists(key(f"index:{tag}")))
 
-    def _list(
+    def tagged(
         self,
         tags: builtins.list[str],
         limit: int,
@@ -188,6 +174,8 @@ class Jobs:
             raise _no_job(job_id)
         stored, total, state, view = reply
         events = list(enumerate(map(unpack_event, stored), start=after + 1))
+        if any(event.type == "log" for _, event in events) and (mask := self._mask(job_id)):
+            self._mask_log(job_id, events, mask)
         job = self._result(view) if view else None
         has_more = after + len(stored) < total
         if job and job.state == "done" and not has_more:
@@ -213,7 +201,7 @@ class Jobs:
                 text = "".join(event.text or "" for event in map(unpack_event, stored) if event.type == "log") + text
                 if len(text) > last:
                     break
-        return text, total
+        return self._mask(job_id).piece(text), total
 
     def log_pieces(self, job_id: str) -> Iterator[str]:
         """The same text, with no more than a piece of it in memory. A missing job raises at once."""
@@ -233,7 +221,7 @@ class Jobs:
         if stored is None:
             self.get(job_id)
             raise Missing(f"Job {job_id} has no artifact {name[:200]!r}.")
-        return zlib.decompress(stored)
+        return self._mask(job_id).content(zlib.decompress(stored))
 
     def files(self, job_id: str) -> builtins.list[File]:
         with self._connection.client() as client:
@@ -244,9 +232,9 @@ class Jobs:
         return unpack(bundle)
 
     def submission(self, job_id: str) -> Submission:
-        """The request that would run this job again."""
+        """The request that would run this job again. Another user's comes without its variables."""
         job = self.get(job_id)
-        options = Options.model_validate(job.options)
+        options = Options.model_validate(job.options | ({"env": {}} if self._is_others(job.user) else {}))
         return Submission(path=job.path, files=self.files(job_id), params=job.params, options=options)
 
     def _store(self, user: str, submission: Submission, idempotency_key: str | None) -> builtins.list[Result]:
@@ -275,6 +263,31 @@ class Jobs:
         record = Record.model_validate_json(stored)
         waiting = Waiting(place=place, reason=self._pool.why_waiting(record)) if place else None
         asked = JobSpec.model_validate_json(spec)
-        return make_result(
-            record, (abridged(asked) if is_brief and len(spec) > BRIEF_BYTES else asked), outcome, waiting
-        )
+        job = make_result(record, abridged(asked) if is_brief and len(spec) > BRIEF_BYTES else asked, outcome, waiting)
+        if not self._is_others(record.user):
+            return job
+        return (self._mask(job.id) if asked.abridged else Mask(asked.options)).job(job)
+
+    def _is_others(self, owner: str) -> bool:
+        return self._reader not in (None, owner)
+
+    def _mask(self, job_id: str) -> Mask:
+        if self._reader is None:
+            return Mask({})
+        with self._connection.client() as client:
+            record, spec = client.mget(key(f"job:{job_id}"), key(f"spec:{job_id}"))
+        if not record:
+            raise _no_job(job_id)
+        is_others = self._is_others(Record.model_validate_json(record).user)
+        return Mask(JobSpec.model_validate_json(spec).options if is_others else {})
+
+    def _mask_log(self, job_id: str, events: builtins.list[tuple[int, Event]], mask: Mask) -> None:
+        """A value may lie across two events, so the neighbours are read too."""
+        first, last = events[0][0], events[-1][0]
+        with self._connection.client() as client:
+            stored = client.lrange(key(f"events:{job_id}"), start := max(first - 2, 0), last)
+        texts = [(each.text or "") * (each.type == "log") for each in map(unpack_event, stored)]
+        for number, event in events:
+            if event.type == "log":
+                before, after = "".join(texts[: number - 1 - start]), "".join(texts[number - start :])
+                event.text = mask.piece(event.text or "", before[-mask.reach :], after[: mask.reach])

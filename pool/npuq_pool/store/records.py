@@ -39,6 +39,7 @@ class Record(BaseModel):
     sanitized: Json[Outcome] | None = None
     verdict: str | None = None
     summary: str | None = None
+    gate: str | None = None
     lost_log: bool = False
     lost_artifacts: bool = False
     output_expired: bool = False
@@ -77,7 +78,11 @@ def series_tag(path: str, params: dict[str, JsonValue]) -> str:
 
 
 def _tag(kind: str, text: str) -> str:
-    return f"{kind}:{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"
+    return f"{kind}:{short_digest(text)}"
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def moment(milliseconds: int) -> datetime:
@@ -123,6 +128,7 @@ def make_result(record: Record, spec: JobSpec, packed_outcome: bytes | None, wai
         id=record.id,
         user=record.user,
         state=record.state,
+        gate=record.gate,
         waiting=waiting,
         attempts=record.attempts,
         submitted_at=moment(record.submitted),

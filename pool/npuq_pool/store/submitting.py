@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from npuq.formatting import size
+from npuq.models.gate import GateState
 from npuq.models.request import Submission
 from npuq_base.chips import FAMILIES
 from npuq_pool.errors import Conflict, Full, OverQuota, StoreError
@@ -28,6 +29,8 @@ def prepare(
     specs, options = plan(submission, settings), submission.options
     bundle = pack(submission.all_files())
     job = {"user": user, "bundle": _digest(bundle), "priority": options.priority}
+    if options.baseline:
+        job["gate"] = GateState.PENDING.value
     if options.queue_timeout:
         job["queue_timeout"] = round(min(options.queue_timeout, _LONGEST_QUEUE_TIMEOUT) * 1000)
     stored = {new_id(): spec.model_dump_json(exclude_defaults=True).encode() for spec in specs}

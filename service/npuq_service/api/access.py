@@ -9,6 +9,7 @@ from werkzeug.exceptions import Forbidden, Unauthorized
 
 from npuq.models.job import Result
 from npuq.models.pool import Caller
+from npuq_pool.store.jobs import Jobs
 from npuq_service.api.context import service
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -76,17 +77,23 @@ def caller() -> Caller:
     return current
 
 
+def jobs() -> Jobs:
+    """As the caller may see them. A read-only token is passed around, so it shows nobody's variables."""
+    who = caller()
+    return service.store.jobs.seen_by("" if who.role == "read-only" else who.user)
+
+
 def require_admin() -> None:
     if caller().role != "admin":
         raise Forbidden(f"Only an admin may do that, and {caller().user} is not one.")
 
 
 def require_own(job_id: str, verb: str) -> Result:
-    job = service.store.jobs.get(job_id)
+    job = jobs().get(job_id)
     if not may_change(caller(), job):
         raise Forbidden(f"Job {job.id} is {job.user}'s. Only they or an admin may {verb} it.")
     return job
 
 
 def cancel_as_caller(job_id: str) -> Result:
-    return service.store.jobs.cancel(require_own(job_id, "cancel").id, by=caller().user)
+    return jobs().cancel(require_own(job_id, "cancel").id, by=caller().user)

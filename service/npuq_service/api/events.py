@@ -38,7 +38,7 @@ def stream_events(id: str, query: After) -> Response:
     after, waiters = _last_event_id(query.after), service.waiters
     waiter = waiters.join(id, wants_output=True)
     try:
-        feed = service.store.jobs.events(id, after)
+        feed = access.jobs().events(id, after)
         if not feed.is_done:
             waiters.require_place(waiter)
     except BaseException:
@@ -74,7 +74,7 @@ def _follow(id: str, waiter: Waiter, feed: Feed, after: int) -> Iterator[str]:
                 if not waiter.sleep(_QUEUED_SECONDS if feed.waiting else _QUIET_SECONDS):
                     return
                 access.authenticate()
-            feed = service.store.jobs.events(id, after)
+            feed = access.jobs().events(id, after)
 
 
 def _ends(feed: Feed) -> bool:

@@ -10,6 +10,7 @@ from flask import Blueprint, Response, request, send_file
 from pydantic import Field
 from werkzeug.exceptions import NotFound
 
+from npuq.models.gate import Gate, GateRequest
 from npuq.models.job import MAX_IDS, JobPage, Result
 from npuq.models.request import MAX_LABELS, Submission, SweepSubmission
 from npuq_service.api import access, bodies
@@ -61,7 +62,7 @@ def with_url(job: Result) -> Result:
 def submit_job() -> Result:
     """Queue a job."""
     submission = bodies.read_form() if request.mimetype == "multipart/form-data" else bodies.read_json(Submission)
-    return with_url(service.store.jobs.submit(access.caller().user, submission, request.headers.get("Idempotency-Key")))
+    return with_url(access.jobs().submit(access.caller().user, submission, request.headers.get("Idempotency-Key")))
 
 
 @routes.post("/sweeps")
@@ -69,7 +70,7 @@ def submit_job() -> Result:
 def submit_sweep() -> JobPage:
     """Queue a job for each combination of the axes' values, at each point, all or none."""
     sweep = bodies.read_json(SweepSubmission)
-    jobs = service.store.jobs.sweep(access.caller().user, sweep, request.headers.get("Idempotency-Key"))
+    jobs = access.jobs().sweep(access.caller().user, sweep, request.headers.get("Idempotency-Key"))
     return JobPage(jobs=[with_url(job) for job in jobs])
 
 
@@ -80,7 +81,7 @@ def list_jobs(query: Filters) -> JobPage:
 
     Except in a sweep's own list, a job with over 4 KiB of parameters and options has them cut, and says `abridged`.
     """
-    page = service.store.jobs.list(**dict(query))
+    page = access.jobs().list(**dict(query))
     return JobPage(jobs=[with_url(job) for job in page.jobs], next=page.next)
 
 
@@ -92,7 +93,7 @@ def get_job(id: str, query: Wait) -> Result:
     With `wait`, the reply comes as soon as the job is done, and else with the job as it then stands.
     """
     for _ in _changes([id], query.wait):
-        if (job := service.store.jobs.get(id)).state == "done":
+        if (job := access.jobs().get(id)).state == "done":
             break
     return with_url(job)
 
@@ -105,7 +106,7 @@ def get_results(query: Several) -> JobPage:
     With `wait`, the reply comes as soon as there is one.
     """
     for _ in _changes(query.id, query.wait):
-        if (jobs := service.store.jobs.results(query.id)) or not query.id:
+        if (jobs := access.jobs().results(query.id)) or not query.id:
             break
     return JobPage(jobs=[with_url(job) for job in jobs])
 
@@ -144,39 +145,54 @@ def delete_job(id: str) -> Result:
     The reply is the job as it was. Another job that was submitted with the very same files keeps them.
     """
     job = access.require_own(id, "delete")
-    service.store.jobs.delete(id)
+    access.jobs().delete(id)
     return job
 
 
 @routes.post("/jobs/<id>/baseline")
 @Operation(Result)
 def find_baseline(id: str, query: Baseline) -> Result:
-    """Find the newest earlier job that passed with a label, on the same file, kind of device and shapes.
+    """Find the job with a label that a gate would first compare this one with.
 
     For a year from this call, the newest such jobs of that label do not expire.
     """
-    return with_url(service.store.jobs.baseline(id, query.label))
+    return with_url(access.jobs().get(service.store.gates.baseline(id, query.label).id))
+
+
+@routes.post("/gates")
+@Operation(Gate, problems=[404, 409], body=GateRequest)
+def decide_gate() -> Gate:
+    """Compare a job of your own that passed with its `baseline`, and store whether it kept within `fail_over`."""
+    ids = bodies.read_json(GateRequest).jobs
+    return service.store.gates.decide([access.require_own(id, "gate").id for id in ids])
+
+
+@routes.post("/jobs/<id>/accept")
+@Operation(Result, problems=[409])
+def accept_job(id: str) -> Result:
+    """Let a job of your own, or as an admin anyone's, be a baseline although its gate did not open."""
+    return with_url(access.jobs().get(service.store.gates.accept(access.require_own(id, "accept").id).id))
 
 
 @routes.get("/jobs/<id>/log")
 @Operation("text/plain")
 def get_log(id: str) -> Response:
     """Read a job's output so far."""
-    return Response(service.store.jobs.log_pieces(id), mimetype="text/plain")
+    return Response(access.jobs().log_pieces(id), mimetype="text/plain")
 
 
 @routes.get("/jobs/<id>/artifacts/<anything:name>")
 @Operation("application/octet-stream")
 def get_artifact(id: str, name: str) -> Response:
     """Download a file that a job made."""
-    return _download(name, service.store.jobs.artifact(id, name))
+    return _download(name, access.jobs().artifact(id, name))
 
 
 @routes.get("/jobs/<id>/files/<anything:name>")
 @Operation("application/octet-stream")
 def get_file(id: str, name: str) -> Response:
     """Download a file that was submitted with a job."""
-    for file in service.store.jobs.files(id):
+    for file in access.jobs().files(id):
         if file.path == name:
             return _download(name, file.content)
     raise NotFound(f"Job {id} has no file {name[:200]!r}.")

@@ -7,6 +7,7 @@ from flask import Blueprint
 from pydantic import BaseModel, Field
 
 from npuq.models.pool import WorkerList
+from npuq_pool.plan import limits_of
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.api.operations import Operation, Query
@@ -19,10 +20,11 @@ class Health(BaseModel):
 
 
 class Limits(BaseModel):
-    """The most that one job's files may come to, unpacked."""
+    """The most that one job's files may come to, unpacked, and the most jobs in a sweep."""
 
     bundle_bytes: int
     bundle_files: int
+    sweep_points: int
 
 
 class OneDevice(Query):
@@ -41,8 +43,8 @@ def get_health() -> Health:
 @routes.get("/api/v1/limits")
 @Operation(Limits)
 def get_limits() -> Limits:
-    """Read the limits on a job's files."""
-    return Limits(bundle_bytes=service.settings.max_bundle_bytes, bundle_files=service.settings.max_bundle_files)
+    """Read the limits on a job's files, and on a sweep."""
+    return Limits(**dict(limits_of(service.settings)))
 
 
 @routes.get("/api/v1/workers")

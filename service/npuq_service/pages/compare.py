@@ -9,7 +9,7 @@ from werkzeug.exceptions import UnprocessableEntity
 
 from npuq.models.job import Result
 from npuq.models.kernel import Kernel
-from npuq_service.api.context import service
+from npuq_service.api import access
 from npuq_service.pages import plots
 from npuq_service.pages.code import DiffRow, Listing, diff, listing
 from npuq_service.pages.job import generated_code_of
@@ -35,7 +35,7 @@ def compare() -> str:
     ids = request.args.getlist("job")
     if len(ids) != 2:
         raise UnprocessableEntity(f"A comparison takes two jobs, not {len(ids)}. Go back, and tick two.")
-    a, b = sorted(map(service.store.jobs.get, ids), key=lambda job: job.submitted_at)
+    a, b = sorted(map(access.jobs().get, ids), key=lambda job: job.submitted_at)
     kernels = pair_kernels(a.kernels, b.kernels)[:_MAX_PAIRS]
     changes = [*_source_changes(a, b), *_code_changes(a, b, kernels)]
     measures = plots.known_of([a, b], plots.ESTIMATE, plots.TRAFFIC)
@@ -46,7 +46,7 @@ def pair_kernels(left: list[Kernel], right: list[Kernel]) -> list[tuple[Kernel, 
     """By name where there is a namesake, and the rest in order."""
     pairs, alone, free = [], [], list(right)
     for kernel in left:
-        if namesake := next((other for other in free if other.name == kernel.name), None):
+        if namesake := next((other for other in free if other.is_namesake_of(kernel)), None):
             free.remove(namesake)
             pairs.append((kernel, namesake))
         else:
@@ -56,7 +56,7 @@ def pair_kernels(left: list[Kernel], right: list[Kernel]) -> list[tuple[Kernel, 
 
 def _source_changes(a: Result, b: Result) -> Iterator[Change]:
     """The files that were run, and then any other that differs. One that a job lacks counts as empty."""
-    left, right = ({file.path: file.content for file in service.store.jobs.files(job.id)} for job in (a, b))
+    left, right = ({file.path: file.content for file in access.jobs().files(job.id)} for job in (a, b))
     pairs = [(a.path, b.path)] if a.path in left and b.path in right else []
     others = sorted((left.keys() | right.keys()) - {name for pair in pairs for name in pair})
     pairs += [(name, name) for name in others if left.get(name) != right.get(name)]
@@ -65,7 +65,7 @@ def _source_changes(a: Result, b: Result) -> Iterator[Change]:
 
 
 def _code_changes(a: Result, b: Result, kernels: list[tuple[Kernel, Kernel]]) -> Iterator[Change]:
-    read = service.store.jobs.artifact
+    read = access.jobs().artifact
     for old, new in ((left.source, right.source) for left, right in kernels):
         if old in generated_code_of(a) and new in generated_code_of(b):
             yield Change("Generated code", listing(old, read(a.id, old)), listing(new, read(b.id, new)))

@@ -8,7 +8,7 @@ from werkzeug.exceptions import NotFound
 from npuq.formatting import used_kernels
 from npuq.models.job import Result
 from npuq.models.kernel import Kernel
-from npuq_service.api.context import service
+from npuq_service.api import access
 from npuq_service.pages import plots
 from npuq_service.pages.wording import revision
 
@@ -26,13 +26,13 @@ class Move:
 
 @routes.get("/jobs/<id>/history")
 def show(id: str) -> str:
-    job = service.store.jobs.get(id)
+    job = access.jobs().get(id)
     kernels = used_kernels(job)
     chosen = request.args.get("kernel", 0, type=int)
     if not 0 <= chosen < len(kernels):
         raise NotFound(f"Job {job.id} has no such kernel, so it has no history.")
     labels = list(filter(None, request.args.getlist("label")))
-    jobs = [_only(kernels[chosen], each) for each in service.store.jobs.history(job, labels, MOST_JOBS)]
+    jobs = [_only(kernels[chosen], each) for each in access.jobs().history(job, labels, MOST_JOBS)]
     measures = plots.known_of(jobs, plots.LATENCY, plots.ESTIMATE, plots.MEMORY, plots.TRAFFIC)
     moves = {measure: _moves(measure, jobs) for measure in measures}
     drawn = [
@@ -48,7 +48,7 @@ def show(id: str) -> str:
 
 def _only(kernel: Kernel, job: Result) -> Result:
     """The job, with none but that kernel. One that failed to build may not know its shapes."""
-    alike = [each for each in used_kernels(job) if each.name == kernel.name]
+    alike = [each for each in used_kernels(job) if each.is_namesake_of(kernel)]
     alike = [each for each in alike if each.shapes == kernel.shapes or not each.launches]
     alike.sort(key=lambda each: (each.shapes != kernel.shapes, each.arguments != kernel.arguments))
     return job.model_copy(update={"kernels": alike[:1], "comparisons": []})

@@ -9,7 +9,6 @@ from npuq.formatting import used_kernels
 from npuq.models.job import Result
 from npuq.models.outcome import Finding
 from npuq_service.api import access
-from npuq_service.api.context import service
 from npuq_service.pages.code import Listing, listing
 from npuq_service.pages.once import submit_once
 from npuq_service.pages.timeline import Timeline, draw_timeline
@@ -32,8 +31,8 @@ class LogTail:
 
 @routes.get("")
 def show(id: str) -> str:
-    job = service.store.jobs.get(id)
-    files = {file.path: file.content for file in service.store.jobs.files(id)}
+    job = access.jobs().get(id)
+    files = {file.path: file.content for file in access.jobs().files(id)}
     findings = worst_first(job)
     source = _source(job, files, findings)
     generated_names = generated_code_of(job)
@@ -50,7 +49,7 @@ def show(id: str) -> str:
         file_names=list(files),
         source=source,
         generated_names=generated_names,
-        generated=listing(code, service.store.jobs.artifact(id, code)) if code else None,
+        generated=listing(code, access.jobs().artifact(id, code)) if code else None,
         shown={"file": source and source.name, "code": code},
         log=_log_tail(job),
     )
@@ -58,7 +57,7 @@ def show(id: str) -> str:
 
 @routes.get("/artifacts/<anything:name>")
 def artifact(id: str, name: str) -> str:
-    content = service.store.jobs.artifact(id, name)
+    content = access.jobs().artifact(id, name)
     is_text = b"\0" not in content[:8192]
     return render_template("file.html", id=id, name=name, listing=listing(name, content) if is_text else None)
 
@@ -71,7 +70,7 @@ def cancel(id: str) -> ResponseReturnValue:
 
 @routes.post("/again")
 def run_again(id: str) -> ResponseReturnValue:
-    return submit_once(service.store.jobs.submission(id))
+    return submit_once(access.jobs().submission(id))
 
 
 def worst_first(job: Result) -> list[Finding]:
@@ -94,7 +93,7 @@ def _timelines(job: Result) -> dict[str, Timeline | None]:
     """By the artifact's name."""
     kept = {artifact.name for artifact in job.artifacts}
     names = [each.estimate.timeline for each in used_kernels(job) if each.estimate and each.estimate.timeline in kept]
-    return {name: draw_timeline(service.store.jobs.artifact(job.id, name)) for name in names[:MOST_TIMELINES]}
+    return {name: draw_timeline(access.jobs().artifact(job.id, name)) for name in names[:MOST_TIMELINES]}
 
 
 def generated_code_of(job: Result) -> list[str]:
@@ -114,7 +113,7 @@ def _source(job: Result, files: dict[str, bytes], findings: list[Finding]) -> Li
 def _log_tail(job: Result) -> LogTail:
     if job.state != "done" and "Npuq-Refresh" in request.headers:
         return LogTail()  # a page that is open already has its log from the job's events
-    text, after = service.store.jobs.log(job.id, last=LOG_CHARACTERS)
+    text, after = access.jobs().log(job.id, last=LOG_CHARACTERS)
     if len(text) <= LOG_CHARACTERS:
         return LogTail(text, False, after)
     tail = text[-LOG_CHARACTERS:]

@@ -29,11 +29,11 @@ def jobs() -> ResponseReturnValue:
     filters = {name: value for name in _FILTERS if (value := request.args.get(name, "").strip())}
     labels = [label for each in request.args.getlist("label") if (label := each.strip())]
     cursor = request.args.get("cursor")
-    page = service.store.jobs.list(**filters, label=labels, limit=PAGE_SIZE, cursor=cursor, loosely=True)
+    page = access.jobs().list(**filters, label=labels, limit=PAGE_SIZE, cursor=cursor, loosely=True)
     elsewhere = []
     for id in set(ticked) - {job.id for job in page.jobs}:
         with suppress(Missing):
-            elsewhere.append(service.store.jobs.get(id))
+            elsewhere.append(access.jobs().get(id))
     return render_template(
         "jobs.html",
         page=page,
@@ -50,8 +50,8 @@ def jobs() -> ResponseReturnValue:
 def pool() -> str:
     store = service.store
     workers = store.pool.workers().workers
-    started = [job for state in ("running", "compiling") for job in store.jobs.list(state=state, limit=200).jobs]
-    queue, waiting = store.jobs.waiting(limit=20)
+    started = [job for state in ("running", "compiling") for job in access.jobs().list(state=state, limit=200).jobs]
+    queue, waiting = access.jobs().waiting(limit=20)
     users = sorted(store.statistics().users, key=lambda usage: -sum(usage.seconds.values()))
     return render_template(
         "pool.html",

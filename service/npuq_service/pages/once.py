@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from npuq.models.request import Submission, SweepSubmission
 from npuq_service.api import access
-from npuq_service.api.context import service
 
 
 def once_field() -> Markup:
@@ -18,7 +17,7 @@ def once_field() -> Markup:
 
 def submit_once(submission: Submission) -> ResponseReturnValue:
     """Leads to its page. After Back, the same form may hold another request, so the key covers that too."""
-    user, jobs, key = access.caller().user, service.store.jobs, request.form.get("once")
+    user, jobs, key = access.caller().user, access.jobs(), request.form.get("once")
     if key:
         key += hashlib.sha256(submission.model_dump_json().encode()).hexdigest()
     if isinstance(submission, SweepSubmission):

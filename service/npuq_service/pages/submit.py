@@ -11,8 +11,7 @@ from npuq.errors import InvalidJob, NpuqError
 from npuq.models.job import Result
 from npuq.models.request import DeviceName, Submission, SweepSubmission
 from npuq_pool.errors import Missing
-from npuq_service.api import bodies
-from npuq_service.api.context import service
+from npuq_service.api import access, bodies
 from npuq_service.api.problems import problem_of
 from npuq_service.pages import fields
 from npuq_service.pages.draft import Draft
@@ -28,7 +27,7 @@ def form() -> str:
     origin = {name: request.args.get(name, "") for name in ("job", "example")}
     if not (start := _starting_point(origin)):
         return _render(Draft([]), {})
-    earlier = service.store.jobs.get(origin["job"]) if origin["job"] else None
+    earlier = access.jobs().get(origin["job"]) if origin["job"] else None
     return _render(Draft(start.files, start.path), fields.as_text(start) | origin, earlier=earlier)
 
 
@@ -72,7 +71,7 @@ def _render(draft: Draft, typed: dict[str, str], error: str | None = None, earli
 
 def _starting_point(origin: Mapping[str, str]) -> Submission | None:
     if origin.get("job"):
-        return service.store.jobs.submission(origin["job"])
+        return access.jobs().submission(origin["job"])
     if name := origin.get("example"):
         if name not in examples():
             raise NotFound(f"There is no example {name[:80]!r}.")

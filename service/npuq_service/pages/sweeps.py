@@ -10,7 +10,8 @@ from werkzeug.exceptions import NotFound
 
 from npuq.models.job import Result
 from npuq.params import format_params, format_value
-from npuq.search import Point, by_point, varying, winner
+from npuq.points import Point
+from npuq.search import by_point, varying, winner
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.pages import plots
@@ -37,7 +38,7 @@ def cancel(id: str) -> ResponseReturnValue:
 
 
 def _jobs_of(sweep: str) -> list[Result]:
-    if jobs := service.store.jobs.list(sweep=sweep, limit=service.settings.max_sweep_points).jobs:
+    if jobs := access.jobs().list(sweep=sweep, limit=service.settings.max_sweep_points).jobs:
         return jobs[::-1]
     raise NotFound(f"There is no sweep {sweep[:40]!r}. Finished jobs expire after a while.")
 

@@ -1,9 +1,11 @@
 """A stand-in for Huawei's compiler and its linker, which the real TileLang runs. What it writes is no program."""
 
 import os
+import re
 import signal
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from scenario import note, setting
@@ -23,5 +25,11 @@ if program == "bisheng":
         sys.exit(f"{source}:12:5: error: {error}\n1 error generated.")
     if setting("compiler_crash"):
         os.kill(os.getpid(), signal.SIGSEGV)
+    if "-MF" in arguments and setting("compiler_refuses_dependencies"):
+        sys.exit("error: unknown argument: '-MF'")
+    if "-MF" in arguments:
+        headers = [name for name in re.findall(r'#include "(.*?)"', Path(source).read_text()) if Path(name).exists()]
+        headers += [word for flag, word in pairwise(arguments) if flag == "-include"]
+        Path(arguments[arguments.index("-MF") + 1]).write_text(" \\\n ".join(["out.o:", source, *headers]))
     note("compiled")
 Path(arguments[arguments.index("-o") + 1]).write_bytes(b"stand-in object")

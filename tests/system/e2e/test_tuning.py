@@ -62,21 +62,23 @@ def test_a_slower_commit_is_stopped_at_the_gate(cli):
     subprocess.run(["git", "init", "-q"], cwd=cli.folder, check=True)
     gated = ("submit", "matmul.py", "--device", "cpu", "--baseline", "branch=trunk", "--fail-over", "latency=50")
     commit(MATMUL, "trunk")
-    assert "No baseline for matmul.py" in cli(*gated).stderr
+    assert "founds the baseline branch=trunk" in cli(*gated).stderr
     commit(
         MATMUL.replace("T.grid(k, block, block)", "T.grid(k * 64, block, block)")
         .replace("step]", "step % k] / 64")
         .replace("B[step", "B[step % k"),
         "topic",
     )
-    assert "Over the limit of 50%: latency of matmul 128x128" in cli(*gated, code=1).stderr
+    assert "Over the limit of 50%: latency of matmul.py::build.matmul 128x128" in cli(*gated, code=1).stderr
 
     [before], [after] = (cli.json("jobs", "--label", f"branch={name}") for name in ("trunk", "topic"))
     assert re.fullmatch("[0-9a-f]{40}", after["labels"]["commit"])
     [change] = [each for each in cli.json("compare", before["id"], after["id"]) if each["measure"] == "latency"]
     assert (change["before"], change["is_noise"]) == (before["kernels"][0]["latency"]["median_us"], False)
     table = cli("compare", after["id"], before["id"], "--markdown", "--fail-over", "latency=0").stdout
-    assert re.search(r"^\| matmul \| 128x128, 128x128, 128x128 \| latency \| .* \| -\d+.\d% \|$", table, re.M)
+    assert re.search(
+        r"^\| matmul.py::build.matmul \| 128x128, 128x128, 128x128 \| latency \| .* \| -\d+.\d% \|$", table, re.M
+    )
 
 
 def test_memory_and_traffic_gate_with_no_card(cli):
@@ -86,4 +88,20 @@ def test_memory_and_traffic_gate_with_no_card(cli):
     cli.write("gemm.py", source.replace("block_m: int = 256", "block_m: int = 64"))
     gated = ("submit", "gemm.py", "--baseline", "release=7", "--fail-over")
     assert "limit on latency was not applied" in cli(*gated, "memory=0", "--fail-over", "latency=5").stderr
-    assert "traffic of gemm_relu" in cli(*gated, "traffic=10%", code=1).stderr
+    assert "traffic of gemm.py::gemm_relu" in cli(*gated, "traffic=10%", code=1).stderr
+    assert "Nothing was compared" in cli(*gated, "latency=5", code=3).stderr
+
+
+def test_a_red_gate_is_red_in_junit_and_opens_once_it_is_accepted(cli):
+    source = (KERNELS / "a2_saxpy.py").read_text()
+    gated = ("gate.py", "--label", "line=9", "--baseline", "line=9", "--fail-over", "memory=0", "--junit", "j.xml")
+    cli.write("gate.py", source)
+    cli("submit", *gated)
+    cli.write(
+        "gate.py", re.sub(r"(block\w*: int = )(\d+)", lambda found: f"{found[1]}{int(found[2]) * 2}", source, count=1)
+    )
+    red = [cli.json("submit", *gated, code=1) for _ in range(2)][-1]
+    assert (red["gate"], (cli.folder / "j.xml").read_text().count('<failure message="Over the limit')) == ("failed", 1)
+    cli("status", red["id"], "--wait", code=1)
+    cli("accept", red["id"])
+    assert cli.json("submit", *gated)["gate"] == "passed"

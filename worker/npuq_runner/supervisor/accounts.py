@@ -24,7 +24,7 @@ from npuq_runner.supervisor.folders import remove
 _SUPERVISOR_UID = 19_999
 _FIRST_UID = 20_000
 _NAMED_UIDS = 10_000
-_DEVICE_NODES = ("davinci*", "devmm_svm", "hisi_hdc", "ummu*", "ummu/*", "uburma*", "uburma/*")
+DEVICE_NODES = ("davinci*", "devmm_svm", "hisi_hdc", "ummu*", "ummu/*", "uburma*", "uburma/*")
 _SHARED_FOLDERS = ("/tmp", "/dev/shm", "/dev/mqueue")
 
 
@@ -88,7 +88,7 @@ def prepare(settings: Settings) -> None:
         settings.jobs.chmod(0o711)
         jobs_folder(settings).mkdir()
         jobs_folder(settings).chmod(0o1777)
-    nodes = [node for pattern in _DEVICE_NODES for node in Path("/dev").glob(pattern)]
+    nodes = [node for pattern in DEVICE_NODES for node in Path("/dev").glob(pattern)]
     os.setgroups(sorted({node.stat().st_gid for node in nodes}))
 
 
@@ -128,11 +128,11 @@ def become(uid: int, home: Path, is_alone: bool) -> None:
     os.setresuid(uid, uid, uid)
     processes.own_proc_files()
     if is_alone:
-        _listed_home(uid).symlink_to(home)
+        listed_home(uid).symlink_to(home)
     else:
         os.umask(0o077)  # /tmp and /dev/shm are everyone's.
         with suppress(OSError):
-            _listed_home(uid).mkdir()
+            listed_home(uid).mkdir()
     os.environ.update(USER=_name_of(uid), LOGNAME=_name_of(uid))
 
 
@@ -148,7 +148,7 @@ def _name_of(uid: int) -> str:
     return f"npuq{uid}"
 
 
-def _listed_home(uid: int) -> Path:
+def listed_home(uid: int) -> Path:
     """CANN looks for the home in /etc/passwd, and not in $HOME."""
     return Path("/tmp", _name_of(uid))
 
@@ -157,7 +157,7 @@ def register() -> None:
     """Name the jobs' uids, as an image is built. CANN's tracing and HCCL do not start for a uid with no name."""
     uids = range(_FIRST_UID, _FIRST_UID + _NAMED_UIDS)
     with Path("/etc/passwd").open("a") as users, Path("/etc/group").open("a") as groups:
-        users.writelines(f"{_name_of(uid)}:x:{uid}:{uid}::{_listed_home(uid)}:/bin/sh\n" for uid in uids)
+        users.writelines(f"{_name_of(uid)}:x:{uid}:{uid}::{listed_home(uid)}:/bin/sh\n" for uid in uids)
         groups.writelines(f"{_name_of(uid)}:x:{uid}:\n" for uid in uids)
 
 

@@ -17,6 +17,8 @@ from npuq_runner.reporter import Reporter
 from npuq_runner.supervisor import accounts, processes
 from npuq_runner.supervisor.folders import JobFolder
 
+Confine = Callable[[list[Path]], None]
+
 _NICENESS = 19
 
 
@@ -27,7 +29,9 @@ def load_toolchain(settings: Settings) -> None:
     from npuq_runner import job  # noqa: F401
 
 
-def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -> Callable[[], None]:
+def prepare(
+    settings: Settings, order: dict[str, Any], descriptors: list[int], confine: Confine | None
+) -> Callable[[], None]:
     """Give up all that a job must not have, and return the function that runs it."""
     output, events, stacks = descriptors
     for standard in (1, 2):
@@ -46,6 +50,9 @@ def prepare(settings: Settings, order: dict[str, Any], descriptors: list[int]) -
     _limit_resources(settings)
     _move_into(folder)
     request = _read_request(folder, settings)
+    if confine:
+        homes = [accounts.listed_home(order["uid"])] if order["uid"] is not None else []
+        confine([folder.path, request.cache, *homes])
     if settings.cold:
         load_toolchain(settings)
     _dump_stack_on_death(stacks)
@@ -83,7 +90,9 @@ def _read_request(folder: JobFolder, settings: Settings) -> Request:
     fields["options"] = Options(**fields["options"])
     fields["cache"] = Path(fields["cache"])
     fields["artifact_bytes"] = settings.limits.artifact_bytes
-    return Request(**fields, root=folder.root, out=folder.out, scratch=folder.scratch)
+    return Request(
+        **fields, root=folder.root, out=folder.out, scratch=folder.scratch, is_confined=bool(settings.confinement)
+    )
 
 
 def _dump_stack_on_death(stacks: int) -> None:

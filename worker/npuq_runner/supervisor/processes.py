@@ -11,6 +11,7 @@ from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
 _MADV_COLLAPSE = 25
+_CAPABILITIES_VERSION, _CAP_CHOWN_DAC_OVERRIDE_FOWNER = 0x20080522, 0b1011
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -31,6 +32,15 @@ def die_with_parent() -> None:
 def gain_no_privilege() -> None:
     """Not even from a setuid program."""
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
+def keep_only_rights_over_files() -> None:
+    """With its other capabilities, root could read any process's environment, or load a module into the kernel."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0), (ctypes.c_uint32 * 6)()
+    libc.capget(header, sets)
+    kept = sets[0] & _CAP_CHOWN_DAC_OVERRIDE_FOWNER
+    if libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)):
+        raise OSError(ctypes.get_errno(), "capset failed")
 
 
 def own_proc_files() -> None:

@@ -29,6 +29,7 @@ _OF_A_NAME = (errno.EEXIST, errno.EILSEQ, errno.EINVAL, errno.EISDIR, errno.ENAM
 
 
 def serve(settings: Settings) -> None:
+    sys.path += [settings.spare_packages] if settings.spare_packages else []
     _prepare_folders(settings)
     accounts.take_a_name()
     processes.adopt_orphans()

@@ -96,9 +96,10 @@ def _serve(settings: Settings, line: socket.socket) -> None:
     def wait_for_job() -> None:
         os.setpgid(0, 0)
         tell(type="waiting", pid=os.getpid())
+        confine = policy.prepare() if policy else None
         order, descriptors, _, _ = socket.recv_fds(line, _MESSAGE_BYTES, 3)
         if order:
-            run = child.prepare(settings, json.loads(order), descriptors)
+            run = child.prepare(settings, json.loads(order), descriptors, confine)
             tell(type="started")
             line.close()
             run()
@@ -107,6 +108,11 @@ def _serve(settings: Settings, line: socket.socket) -> None:
     gc.disable()  # Imports make little garbage, and looking for it takes a tenth of their time.
     if not settings.cold:
         child.load_toolchain(settings)
+    policy = None
+    if settings.confinement:
+        from npuq_runner.supervisor.confinement import Policy  # A container's toolchain has no landlockpy.
+
+        policy = Policy(settings.confinement, settings.jobs)
     # A collection in a child would write to every object's page, and so copy them all.
     gc.freeze()
     gc.enable()

@@ -2,14 +2,16 @@
 
 import sys
 import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from npuq.cli.console import AsJson, console, print_json
 from npuq.report import line
+from npuq.saving import require_replaceable, write_file
 from npuq_pool.settings import load_settings
-from npuq_worker.doctor.archive import write_archive
+from npuq_worker.doctor.archive import archive_of, is_archive
 from npuq_worker.doctor.diagnosis import Diagnosis, Report
 from npuq_worker.doctor.examination import Examination
 
@@ -21,14 +23,14 @@ def doctor(
     devices: Annotated[str | None, typer.Option(help="The NPUs to try, such as 0,1, or none. Default: all.")] = None,
     sandbox: Annotated[str | None, typer.Option(help="docker or process.")] = None,
     report: Annotated[
-        typer.FileBinaryWrite | None,
-        typer.Option(
-            metavar="FILE", lazy=False, help="Also write a zip of versions and logs, to send with a bug report."
-        ),
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a zip of versions and logs, to send with a bug report."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that this host can run jobs, under the settings that `npuq worker` would use. Exits 1 if it cannot."""
+    if report:
+        require_replaceable(report, "a report", is_archive)
     settings = load_settings(devices=devices, sandbox=sandbox)
     examination = Examination(settings)
     checks = []
@@ -39,7 +41,7 @@ def doctor(
     failures = sum(check.status == "failed" for check in checks)
     found = Report(ok=not failures, devices=examination.devices, checks=checks)
     if report:
-        write_archive(report, found, examination.evidence, settings)
+        write_file(report, archive_of(found, examination.evidence, settings))
     if as_json:
         print_json(found)
     else:

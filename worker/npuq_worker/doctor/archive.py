@@ -1,5 +1,6 @@
 """`npuq doctor --report`: all that it takes to mend a host without seeing it, and none of the host's secrets."""
 
+import io
 import json
 import os
 import platform
@@ -7,7 +8,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from importlib import metadata
-from typing import BinaryIO
+from pathlib import Path
 from urllib.parse import unquote
 
 from npuq_pool.settings import Settings
@@ -18,7 +19,11 @@ _SHORTEST_SECRET = 4
 """A variable such as TOKENIZERS_PARALLELISM=0 would otherwise blot out every zero."""
 
 
-def write_archive(file: BinaryIO, report: Report, evidence: Mapping[str, bytes], settings: Settings) -> None:
+def is_archive(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and all(zipfile.Path(path, name).exists() for name in ("report.json", "host.json"))
+
+
+def archive_of(report: Report, evidence: Mapping[str, bytes], settings: Settings) -> bytes:
     host = {
         "system": platform.platform(),
         "python": platform.python_version(),
@@ -28,11 +33,12 @@ def write_archive(file: BinaryIO, report: Report, evidence: Mapping[str, bytes],
     }
     documents = {"report.json": report.model_dump_json(indent=2), "host.json": json.dumps(host, indent=2)}
     secrets = _find_secrets(settings)
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in ({name: text.encode() for name, text in documents.items()} | dict(evidence)).items():
             for secret in secrets:
                 content = content.replace(secret, b"[secret]")
             archive.writestr(name, content)
+    return file.getvalue()
 
 
 def _find_secrets(settings: Settings) -> list[bytes]:

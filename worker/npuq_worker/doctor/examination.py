@@ -51,6 +51,8 @@ class Examination:
             yield warning("sandbox", "process, as `npuq up` and `npuq run` use; no image is named.", remedy)
         else:
             yield ok("sandbox", settings.sandbox)
+        if settings.sandbox == "process":
+            yield check_confinement(host)
         if has_npus:
             yield ok("driver", f"npu-smi {driver or 'of unknown version'} shows {len(chips)} chip(s).")
         if any(device.family == A3.name for device in host.devices):
@@ -92,6 +94,15 @@ def check_redis(settings: Settings) -> Diagnosis:
     if hazards:
         return warning("redis", "It answers, but is set up so that it can lose jobs.", " ".join(hazards))
     return ok("redis", "It answers, and this release reads its data.")
+
+
+def check_confinement(host: Host) -> Diagnosis:
+    if not host.unconfined:
+        return ok("confinement", "Landlock keeps jobs from the home, npuq's secrets and each other.")
+    detail = f"Jobs can open all that their user on this host can: {host.unconfined}."
+    return warning(
+        "confinement", detail, "Use the Docker sandbox, or share this host only among people who trust each other."
+    )
 
 
 def check_permissions(node: Path) -> Diagnosis:

@@ -13,7 +13,7 @@ from npuq.models.job import Event, Result
 from npuq.models.outcome import Outcome, RanOn, Verdict
 from npuq.models.request import Submission
 from npuq_base.protocol import Mode
-from npuq_pool.plan import JobSpec, new_id, plan
+from npuq_pool.plan import JobSpec, limits_of, new_id, plan
 from npuq_pool.settings import Settings, load_settings
 from npuq_worker import sanitizer
 from npuq_worker.execution import Execution, Observer, Recorder, Task, execute
@@ -43,7 +43,7 @@ def run_locally(
 ) -> Iterator[tuple[Result, dict[str, bytes]]]:
     """Yield the document and the artifacts of each job."""
     settings = load_settings(sandbox=os.environ.get("NPUQ_SANDBOX") or "process")
-    limits = Limits(bundle_bytes=settings.max_bundle_bytes, bundle_files=settings.max_bundle_files)
+    limits = limits_of(settings)
     with ExitStack() as sandboxes:
         runs = _Runs(settings, sandboxes, _Relay(on_event, cancelled))
         for build in builds:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from npuq_base import protocol
 from npuq_base.chips import MIB
@@ -161,10 +161,10 @@ class Sandbox(ABC):
         what = "The sandbox died." if self._ready else f"The toolchain {self.toolchain} did not load."
         return SandboxError(f"{what}\n{connection.complaints}".strip())
 
-    def _runner_arguments(self, *, jobs: str, cache: str, contained: bool, has_uids: bool) -> list[str]:
+    def _runner_arguments(self, *, jobs: str, cache: str, contained: bool, has_uids: bool, **more: Any) -> list[str]:
         spec = self.spec
         kind: protocol.SandboxKind = "rehearsal" if spec.kind == "npu" and not spec.device else spec.kind
-        settings = protocol.Settings(kind, self.cold, contained, has_uids, Path(jobs), Path(cache), spec.limits)
+        settings = protocol.Settings(kind, self.cold, contained, has_uids, Path(jobs), Path(cache), spec.limits, **more)
         return ["-m", "npuq_runner", settings.to_json(), str(protocol.VERSION)]
 
     def _runner_environment(self) -> dict[str, str]:

@@ -1,6 +1,8 @@
-"""The process sandbox: a clean environment and limits. Only under root is there a wall: a uid for each user."""
+"""The process sandbox: a clean environment, limits and Landlock. Under root, also a uid for each user."""
 
+import functools
 import os
+import pwd
 import selectors
 import shutil
 import signal
@@ -12,16 +14,20 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+import landlockpy
 import psutil
 
-from npuq.home import cache_dir
+from npuq.home import cache_dir, config_dir, data_dir
+from npuq_base.protocol import Confinement
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, SandboxSpec
 from npuq_worker.sandbox.environment import clean_environment
 
+STRICTEST = Confinement()
 _EXIT_SECONDS = 10.0
 _NPU_SMI_SECONDS = 60.0
 
@@ -30,11 +36,18 @@ class ProcessSandbox(Sandbox):
     name = "process"
 
     def __init__(
-        self, spec: SandboxSpec, *, python: str = sys.executable, cache: Path | None = None, has_uids: bool = False
+        self,
+        spec: SandboxSpec,
+        *,
+        python: str = sys.executable,
+        cache: Path | None = None,
+        has_uids: bool = False,
+        confinement: Confinement | None = STRICTEST,
     ) -> None:
         """Sandboxes that are given the same `cache` share each user's builds."""
         super().__init__(spec, python)
         self._cache, self._has_uids = (cache or _default_cache(has_uids)).resolve(), has_uids
+        self._confinement = None if obstacle_to_landlock() else confinement
 
     def _connect(self) -> Connection:
         folder = None
@@ -43,7 +56,12 @@ class ProcessSandbox(Sandbox):
             if self._has_uids:
                 _guard_against_renaming(folder, self._cache)
             arguments = self._runner_arguments(
-                jobs=str(folder), cache=str(self._cache), contained=False, has_uids=self._has_uids
+                jobs=str(folder),
+                cache=str(self._cache),
+                contained=False,
+                has_uids=self._has_uids,
+                confinement=self._confinement and _with_hidden_places(self._confinement, self._cache),
+                spare_packages=str(_link(folder / "spare", "landlockpy", "safetensors")),
             )
             return _Subprocess([self.toolchain, *arguments], self._environment(folder), folder)
         except OSError as error:
@@ -62,12 +80,32 @@ class ProcessSandbox(Sandbox):
         tools = Path(shutil.which(self.toolchain) or self.toolchain).absolute().parent
         environment["PATH"] = os.pathsep.join([str(tools), environment.get("PATH", os.defpath)])
         paths = [str(Path(path).absolute()) for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path]
-        environment["PYTHONPATH"] = os.pathsep.join([str(_link_runner(folder)), *paths])
+        environment["PYTHONPATH"] = os.pathsep.join(
+            [str(_link(folder / "packages", "npuq_base", "npuq_emulator", "npuq_runner")), *paths]
+        )
         return environment
 
 
 def _default_cache(has_uids: bool) -> Path:
     return cache_dir() / ("builds-by-uid" if has_uids else "builds")
+
+
+@functools.cache
+def obstacle_to_landlock() -> str | None:
+    """Why jobs cannot be confined here."""
+    try:
+        # Its first version lets no file move to another folder, which would fail right jobs.
+        return None if landlockpy.abi_version() >= 2 else "this kernel lacks Landlock, as Linux 5.19 and later have it"
+    except OSError as error:  # A container's seccomp filter may refuse the call.
+        return f"Landlock is refused here ({error.strerror})"
+
+
+def _with_hidden_places(confinement: Confinement, cache: Path) -> Confinement:
+    homes = {Path.home(), *(Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid())}
+    private = [home / name for home in homes for name in ("", ".cache", ".config", ".local", ".local/share")]
+    private += [Path(name) for name in ("/home", "/tmp", "/var/tmp", "/etc", "/run", tempfile.gettempdir())]
+    secret = [config_dir(), data_dir(), cache_dir(), cache, Path("/etc/npuq")]
+    return replace(confinement, private=list(map(str, private)), secret=[*confinement.secret, *map(str, secret)])
 
 
 def obstacle_to_uids(interpreters: Iterable[str]) -> str | None:
@@ -89,12 +127,11 @@ def _guard_against_renaming(*paths: Path) -> None:
             folder.chmod(mode | stat.S_ISVTX)
 
 
-def _link_runner(folder: Path) -> Path:
-    """Show another interpreter our packages, and none of their neighbours, which could shadow its own."""
-    packages = folder / "packages"
+def _link(packages: Path, *names: str) -> Path:
+    """Show another interpreter these packages, and none of their neighbours, which could shadow its own."""
     packages.mkdir()
     packages.chmod(0o755)
-    for name in ("npuq_base", "npuq_emulator", "npuq_runner"):
+    for name in names:
         spec = find_spec(name)
         assert spec
         assert spec.origin

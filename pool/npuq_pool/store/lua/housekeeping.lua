@@ -58,21 +58,41 @@ local function oldest(list)
   return load_job(call('LINDEX', list, 0) or '')
 end
 
--- Whether it is the newest job of its file and parameters to pass under a label that serves as a baseline.
-local function is_baseline(job)
-  local series, found = nil, false
+local SHUT = { pending = true, failed = true, not_compared = true }
+
+local function tags_like(job, kind)
+  local found = {}
   for _, tag in ipairs(job.tags) do
-    series = string.match(tag, '^series:.*') or series
-  end
-  for _, tag in ipairs(series and job.verdict == 'passed' and job.tags or {}) do
-    if call('EXISTS', 'baseline:' .. tag) == 1 then
-      search({ series, tag, 'verdict:passed' }, nil, function(id)
-        found = found or id == job.id
-        return true
-      end)
-    end
+    found[#found + 1] = string.match(tag, '^' .. kind .. ':.*')
   end
   return found
+end
+
+local function is_newest_to_pass(job, label)
+  local newest
+  search({ tags_like(job, 'series')[1], label, 'verdict:passed' }, nil, function(id)
+    newest = not SHUT[load_job(id).gate or ''] and id
+    return newest
+  end)
+  return newest == job.id
+end
+
+local function is_serving(job, label)
+  for _, path in ipairs(tags_like(job, 'path')) do
+    for _, id in ipairs(call('HVALS', 'serving:' .. label .. '/' .. path)) do
+      if id == job.id then
+        return true
+      end
+    end
+  end
+end
+
+local function is_baseline(job)
+  for _, label in ipairs(tags_like(job, 'label')) do
+    if call('EXISTS', 'baseline:' .. label) == 1 and (is_newest_to_pass(job, label) or is_serving(job, label)) then
+      return true
+    end
+  end
 end
 
 local function expire(job)

@@ -40,24 +40,36 @@ def _specialise(name: str, found: Any, values: Values, make_inputs: MakeInputs |
         each: parameter.default for each, parameter in wanted.items() if parameter.default is not parameter.empty
     }
     # An eager function takes its tensors, and the scalars of a launch, beside the arguments that it is built with.
-    launched_with = getattr(getattr(jit, "func", None), "tensor_args", {})
+    launched_with = _launch_arguments(found)
     built_with = {each: parameter for each, parameter in wanted.items() if each not in launched_with}
     tuned = _tuned_names(found)
     arguments = values.arguments(name, {each: built_with[each] for each in built_with if each not in tuned})
     arguments |= values.given([each for each in built_with if each in tuned])
     values.known |= defaults | arguments
-    if not hasattr(jit, "func_source"):
+    if not (source := jit_source(found)):
         return found(**arguments)
 
-    sizes = survey.size_names(ast.parse(textwrap.dedent(jit.func_source)), {"const"})
+    sizes = survey.size_names(source, {"const"})
     if make_inputs and len(values.given(sizes)) < len(sizes):
         values.known |= values.given(sizes)
-        tensors = [each for each, declared in launched_with.items() if not _is_scalar(declared)]
-        return found.compile(**_by_name(make_inputs(), tensors), **values.given(sizes), **arguments)
+        return found.compile(**_by_name(make_inputs(), launch_tensors(found)), **values.given(sizes), **arguments)
     chosen = values.needed(name, sizes)
     require_sizes(chosen)
     values.known |= chosen
     return found.compile(**chosen, **arguments)
+
+
+def jit_source(found: Any) -> ast.Module | None:
+    source = getattr(getattr(found, "jit_impl", found), "func_source", None)
+    return ast.parse(textwrap.dedent(source)) if source else None
+
+
+def launch_tensors(found: Any) -> list[str]:
+    return [name for name, declared in _launch_arguments(found).items() if not _is_scalar(declared)]
+
+
+def _launch_arguments(found: Any) -> Mapping[str, tir.Node]:
+    return getattr(getattr(getattr(found, "jit_impl", found), "func", None), "tensor_args", {})
 
 
 def require_sizes(sizes: Mapping[str, Any]) -> None:

@@ -46,7 +46,8 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
         make_arguments = partial(_in_order, inputs, name, found) if inputs or not make_inputs else make_inputs
         _run_wrapper(job, values, (name, found), reference, make_arguments, location)
         return
-    kernel = building.build(module, name, found, values, make_inputs or (inputs.copy if inputs else None))
+    to_trace_with = _to_trace_with(job, found, functions(tree).get(name), inputs, values) if inputs else None
+    kernel = building.build(module, name, found, values, make_inputs or to_trace_with)
     if not job.target.computes:
         _accept_launch_parameters(job, kernel, values, [maker, reference and reference[1]])
         return
@@ -54,6 +55,19 @@ def run_kernel(job: Job, tree: ast.Module, name: str, reference_name: str | None
     launcher = Launcher(job, kernel, values, make_inputs, inputs, reference)
     job.parameters.refuse_unreached()
     _run_rounds(job, launcher)
+
+
+def _to_trace_with(
+    job: Job, found: Any, definition: ast.AST | None, inputs: dict[str, Any], values: Values
+) -> building.MakeInputs | None:
+    """An eager kernel takes its sizes from the inputs, if they are all that it is launched with."""
+    source, names = building.jit_source(found), building.launch_tensors(found)
+    if definition := source or definition:
+        given.require_fit(job, definition, inputs, names)
+    if source:  # It may lie in another file than the job's.
+        values.known |= given.implied_values(source, "", inputs)
+    by_name = {name: inputs[each] for name in names for each in fitting(name, inputs)}
+    return by_name.copy if len(by_name) == len(names) else None
 
 
 def _run_rounds(job: Job, launcher: Launcher) -> None:

@@ -12,6 +12,7 @@ from npuq_base.findings import Code, Finding
 from npuq_runner.blame import explain
 from npuq_runner.context import Job
 from npuq_runner.kinds.observer import ComparisonObserver
+from npuq_runner.kinds.suite import shards
 from npuq_runner.records import RehearsalOver
 from npuq_runner.verdict import Ending, of_errors
 from npuq_runner.wording import counted, first_line, shortened
@@ -102,12 +103,11 @@ class Results:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        """By name, since another plugin may shuffle them, and differently in each shard."""
         if shard := self._job.request.options.shard:
-            number, count = map(int, shard.split("/"))
-            own = set(sorted({item.nodeid for item in items})[number - 1 :: count])
-            config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in own])
-            items[:] = [item for item in items if item.nodeid in own]
+            selected, document = shards.select(items, shard)
+            self._job.reporter.send("shard", shard=document)
+            config.hook.pytest_deselected(items=list(set(items) - set(selected)))
+            items[:] = selected
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
         error = call.excinfo.value if call.excinfo else None

@@ -3,16 +3,12 @@
 import math
 import os
 import re
-import shutil
 import sys
-import uuid
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from npuq_base import capacity, chips, patching
+from npuq_base import capacity, chips
 from npuq_base.findings import Finding
-from npuq_runner.languages.tilelang import cache
 from npuq_runner.languages.tilelang.language import TileLang
 from npuq_runner.records import KernelRecord
 
@@ -22,16 +18,10 @@ _BITS = {"half": 16, "float": 32, "double": 64, "int": 32, "uint": 32, "bool": 8
 
 
 class Adapter(TileLang):
-    @classmethod
-    def load(cls) -> None:
-        super().load()
-        patching.wrap(cache.protect("_get_cache_path"), "_save_kernel_to_disk", _saving_atomically)
-
     def begin(self) -> None:
-        super().begin()
         if self._target.is_rehearsal:
-            patching.replace(_autotuner(), "_save_result_to_disk", patching.answering(None))
             os.environ.setdefault("TL_PLATFORM", (chips.family_of(self._target.soc) or chips.A3).platform)
+        super().begin()
 
     def versions(self) -> dict[str, str]:
         return {"tilelang-ascend": str(sys.modules["tilelang"].__version__)}
@@ -47,23 +37,9 @@ class Adapter(TileLang):
         return next((capacity.over_capacity(*each) for each in over), None)
 
     def _use_cache(self, folder: Path) -> None:
-        super()._use_cache(folder)
         sys.modules["tilelang"].set_cache_dir(folder)  # It reads the variable only as it loads.
-        _autotuner().cache_dir = folder / "autotuner"
-
-
-def _autotuner() -> Any:
-    return sys.modules["tilelang.autotuner.tuner"].AutoTuner
-
-
-def _saving_atomically(save: Callable[..., None], kernel_cache: Any, key: str, *args: Any) -> None:
-    """The adapter writes an entry in place, over a library that another job may be running."""
-    draft = f".draft-{uuid.uuid4().hex}"
-    try:
-        save(kernel_cache, draft, *args)
-        Path(kernel_cache._get_cache_path(draft)).rename(kernel_cache._get_cache_path(key))
-    except OSError:
-        shutil.rmtree(kernel_cache._get_cache_path(draft), ignore_errors=True)
+        sys.modules["tilelang.autotuner.tuner"].AutoTuner.cache_dir = folder / "autotuner"
+        self._cache.install("_get_cache_path")
 
 
 def memory_of(source: str) -> capacity.Usage:

@@ -38,7 +38,7 @@ class TileLang(Language):
         super().__init__(*arguments)
         self._failures: list[tuple[BaseException, Finding]] = []
         self._diagnosed: dict[Finding, Finding] = {}
-        self._cache = BuildCache(self._request, self._target.versions(), self._use_cache)
+        self._cache = BuildCache(self._request, self._target.versions(), self._edits_generated_code)
         self._lock = threading.Lock()
         self._under_way = 0
         self._arguments = Arguments(self._reporter.is_users)
@@ -54,8 +54,13 @@ class TileLang(Language):
     @abstractmethod
     def _overflow(self, record: KernelRecord) -> Finding | None: ...
 
+    @abstractmethod
     def _use_cache(self, folder: Path) -> None:
-        os.environ["TILELANG_CACHE_DIR"] = str(folder)
+        """Point TileLang's own caches there, and install ours."""
+
+    def _edits_generated_code(self) -> bool:
+        find = sys.modules["tilelang"].tvm.get_global_func
+        return any(find(f"tilelang_callback_{name}_postproc", True) is not None for name in ("ascend", "c_host"))
 
     @classmethod
     def load(cls) -> None:
@@ -65,15 +70,14 @@ class TileLang(Language):
 
     def begin(self) -> None:
         diagnostics.listeners.append(self._hear)
-        self._cache.install()
         if self._target.builds_ahead:
             # Such a script does not trust the cache's keys, yet it should not compile while it holds the device.
             patching.replace(sys.modules["tilelang"], "disable_cache", self._cache.depend_on_the_whole_job)
         if self._target.is_rehearsal:
-            # An autotuner would store the winner of a race that was never run.
-            os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"
             # A kernel's library links to the driver's, which claims every device in sight as it loads.
             wrap(sys.modules["tilelang.jit.adapter.libgen"].LibraryGenerator, "load_lib", answering(Inert()))
+        os.environ["TILELANG_CACHE_DIR"] = str(self._cache.own_folder)
+        self._use_cache(self._cache.own_folder)
         do_bench.install(self._reporter, self._target, self._launches.timers)
         kernel_class = sys.modules["tilelang.jit.kernel"].JITKernel
         wrap(kernel_class, "__init__", self._compile)
@@ -148,7 +152,7 @@ class TileLang(Language):
                 self._describe_failure(record, heard, error)
                 record.failure = self._failures[-1][1].message
                 raise
-        self._compiled[identity] = record
+        self._compiled[identity], kernel.npuq_compiler_runs = record, heard.runs
         self._adopt(kernel, record)
 
     def _load(self, load: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -177,6 +181,10 @@ class TileLang(Language):
             record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
             self.kernels.append(record)
         record.soc, record.arguments = self._target.soc, self._arguments.of(function)
+        factory = self._arguments.factory_of(function)
+        if factory and not factory.co_name.startswith("<"):
+            record.factory, location = factory.co_name, self._reporter.location(factory.co_filename, None)
+        record.file = location and location.file
         return record
 
     def _location(self, function: tir.Node) -> SourceLocation | None:

@@ -2,13 +2,13 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from npuq_base import capacity, schedule
 from npuq_base.findings import Finding
-from npuq_base.patching import wrap
-from npuq_runner.languages.tilelang import cache, do_bench
+from npuq_base.patching import answering, replace
+from npuq_runner.languages.tilelang import do_bench
 from npuq_runner.languages.tilelang.language import TileLang
 from npuq_runner.records import KernelRecord
 
@@ -17,14 +17,13 @@ class Mainline(TileLang):
     @classmethod
     def load(cls) -> None:
         super().load()
-        cache.protect("_get_write_cache_path")
-        importlib.import_module("tilelang.ascend.callback")
+        # A binary from this cache would come with no word of what its compiler read.
+        replace(importlib.import_module("tilelang.cache.binary_cache").BinaryCache, "load", answering(None))
         schedule.install()
 
     def begin(self) -> None:
         super().begin()
         if self._target.builds_ahead:
-            wrap(sys.modules["tilelang.ascend.callback"], "register_ascend_postproc", self._registering_an_edit)
             do_bench.supply_flush(self._reporter, self._target, self._launches.timers)
 
     def versions(self) -> dict[str, str]:
@@ -39,7 +38,5 @@ class Mainline(TileLang):
     def _overflow(self, record: KernelRecord) -> Finding | None:
         return capacity.overflow(record.function, record.memory)
 
-    def _registering_an_edit(self, register: Callable[..., None], *args: Any, **options: Any) -> None:
-        """The cache's keys do not cover what a callback does to the generated code."""
-        self._cache.depend_on_the_whole_job()
-        register(*args, **options)
+    def _use_cache(self, folder: Path) -> None:
+        self._cache.install("_get_write_cache_path")

@@ -6,12 +6,16 @@ run a compiler get a `subprocess` of ours, which keeps the output for the kernel
 
 import importlib
 import logging
+import os
+import re
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -20,6 +24,9 @@ from npuq_base.patching import replace, wrap
 
 _MODULES = ("jit.adapter.libgen", "contrib.bisheng", "contrib.pto_toolchain", "jit.adapter.pto.libgen")
 _SOURCE_SUFFIXES = (".asc", ".cpp")
+_COMPILED_SUFFIXES = (*_SOURCE_SUFFIXES, ".c", ".cc", ".cce", ".cu", ".cxx", ".c++", ".C", ".s", ".S")
+_ITS_OWN_LIST = ("@", "-M", "-Wp,-M")
+"""With such a word, a command may compile more than it shows, or write another dependency file than ours."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,11 @@ class CompilerRun:
     """Negative if a signal ended it."""
     output: str
     source: str | None
+    command: Sequence[str] = ()
+    read: Sequence[str] | None = None
+    """The files in its dependency file. None if it compiled something, and those are not known."""
+    made: Sequence[str] = ()
+    """Its generated source, and its output."""
 
 
 @dataclass
@@ -96,14 +108,41 @@ class _Subprocess:
         inherited = not options.keys() & {"stdout", "capture_output"}
         if inherited:
             options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        finished = subprocess.run(command, **options)
+        command = list(map(str, command))
+        finished, read = _run_listing_reads(command, options)
         output = _text(finished.stdout) + _text(finished.stderr)
         if inherited:
             sys.stderr.write(output)
-        run = CompilerRun(Path(command[0]).name, finished.returncode, output, _source_in(command))
+        made = [word for flag, word in pairwise(command) if flag == "-o"]
+        made += [word for word in command if word.endswith(_SOURCE_SUFFIXES)]
+        run = CompilerRun(Path(command[0]).name, finished.returncode, output, _source_in(command), command, read, made)
         transcript.runs.append(run)
-        transcript.lines.append(f"$ {' '.join(map(str, command))}\n{output}".rstrip())
+        transcript.lines.append(f"$ {' '.join(command)}\n{output}".rstrip())
         return finished
+
+
+def _run_listing_reads(
+    command: list[str], options: dict[str, Any]
+) -> tuple["subprocess.CompletedProcess[Any]", list[str] | None]:
+    sources = [word for word in command[1:] if word.endswith(_COMPILED_SUFFIXES)]
+    is_opaque = len(sources) > 1 or any(word.startswith(_ITS_OWN_LIST) for word in command)
+    if is_opaque or not sources:
+        return subprocess.run(command, **options), None if is_opaque else []
+    with tempfile.TemporaryDirectory() as folder:
+        listing = Path(folder, "read.d")
+        finished = subprocess.run([*command, "-MD", "-MF", str(listing)], **options)
+        if not listing.exists():  # A compiler that does not take these flags must not fail the kernel.
+            return subprocess.run(command, **options) if _refuses_flags(finished) else finished, None
+        rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ")
+    words = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in re.findall(r"(?:\\ |\S)+", rule)]
+    read = [word for word in words if not word.endswith(":")]
+    return finished, read if sources[0] in read else None
+
+
+def _refuses_flags(finished: "subprocess.CompletedProcess[Any]") -> bool:
+    return finished.returncode > 0 and bool(
+        re.search(r"-M[DF]|read\.d", _text(finished.stdout) + _text(finished.stderr))
+    )
 
 
 def _text(output: bytes | str | None) -> str:

@@ -24,6 +24,7 @@
 --   tokens, counters            hashes
 --   idempotency:USER/KEY        JSON: the jobs that a request made
 --   baseline:TAG                exists while that label serves as a baseline
+--   serving:TAG/TAG             hash: for a label and a path, the job that each kernel's gate last rested on
 --   sequence, tended            the last job's number; when housekeeping last ran
 
 local args = cjson.decode(ARGV[1])

@@ -1,0 +1,30 @@
+"""Files that hold keys or credentials. A folder is sent without them."""
+
+import re
+from fnmatch import fnmatch
+from pathlib import Path
+
+_NAMES = """
+    .env .env.* *.env .envrc .netrc _netrc .pypirc .npmrc .git-credentials .gitcookies .htpasswd .pgpass .my.cnf .s3cfg
+    .boto .dockercfg .vault-token .secrets *.token token token.txt kubeconfig *.kubeconfig credentials credentials.*
+    *[-_]credentials.* secret.* secrets.* client_secret*.json service[-_]account*.json id_rsa* id_dsa* id_ecdsa*
+    id_ed25519* *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.keytab *.kdbx *.ovpn *.tfstate *.tfstate.*
+    *.tfvars .*_history
+""".split()  # noqa: SIM905
+_FOLDERS = {".aws", ".azure", ".docker", ".gcloud", "gcloud", ".gnupg", ".huggingface", ".kube", ".secrets", ".ssh"}
+_SOURCE_CODE = {".py", ".pyi", ".c", ".cc", ".cpp", ".h", ".hpp", ".asc", ".cce"}
+_CONTENTS = re.compile(
+    rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY|PuTTY-User-Key-File|aws_secret_access_key"
+    rb"|\b(?:npuq_[0-9a-f]{48}|hf_[A-Za-z]{34}|gh[pousr]_\w{36}|github_pat_\w{40}|glpat-[\w-]{20}|pypi-Ag[\w-]{50})"
+)
+_SNIFFED_BYTES = 16_384
+
+
+def is_secret(file: Path, folder: Path) -> bool:
+    """By its name, by a folder that it lies in from `folder` down, or by how it starts."""
+    if file.suffix in _SOURCE_CODE:
+        return False
+    if _FOLDERS & {folder.name, *file.relative_to(folder).parts} or any(fnmatch(file.name.lower(), e) for e in _NAMES):
+        return True
+    with file.open("rb") as content:
+        return bool(_CONTENTS.search(content.read(_SNIFFED_BYTES)))
