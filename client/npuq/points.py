@@ -83,12 +83,12 @@ def _find_header(lines: list[_Line], data: list[_Line]) -> tuple[_Line, str]:
     # numpy writes the header as a comment.
     comments = [(number, line.lstrip("# ")) for number, line in lines[:_LINES_ABOVE] if number < data[0][0]]
     for candidates in (top, comments[-1:]):
-        splits = {line: max(_SEPARATORS, key=partial(_count_names, line[1])) for line in candidates}
+        splits = {line: max(_SEPARATORS, key=partial(_fit, line[1])) for line in candidates}
         widths = {line: _count_names(line[1], separator) for line, separator in splits.items()}
         if most := max(widths.values(), default=0):
             first, *others = (line for line, width in widths.items() if width == most)
             # `Shapes`, above `rows`, above numbers.
-            is_title = len(others) == 1 and others[0] in top[1:2] and top[2:] and re.match(r'"?[A-Z][a-z]', first[1])
+            is_title = len(others) == 1 and others[0] != top[-1] and re.match(r'"?[A-Z][a-z]', first[1])
             header = others[0] if is_title else first
             if not any(_is_numbers(line[1], splits[header], most) for line in top if line[0] < header[0]):
                 return header, splits[header]
@@ -99,6 +99,10 @@ def _is_numbers(line: str, separator: str, least: int) -> bool:
     """Such a line is no title, so a line of words below it is a row."""
     cells = [cell for cell in _cells(line, separator) if cell]
     return len(cells) >= least and all(" " not in cell for cell in cells) and any(cell.isdigit() for cell in cells)
+
+
+def _fit(line: str, separator: str) -> tuple[int, int]:
+    return _count_names(line, separator), len(_cells(line, separator))
 
 
 def _count_names(line: str, separator: str) -> int:

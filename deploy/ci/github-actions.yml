@@ -23,7 +23,7 @@ jobs:
           NPUQ_URL: ${{ vars.NPUQ_URL }}
           NPUQ_TOKEN: ${{ secrets.NPUQ_TOKEN }}
       # `--device npu` never falls back to the emulator, so leave this step out if the pool has no card.
-      # It also fails if a kernel is 5% slower than on main, or takes more on-chip memory.
+      # It also fails if a kernel is 5% slower than on main, or takes more on-chip memory. Run it on main first.
       - run: >-
           exec npuq submit --pytest tests --device npu --strict --queue-timeout 1800 --junit npu.xml
           --baseline branch=main --fail-over latency=5 --fail-over memory=0

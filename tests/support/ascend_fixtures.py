@@ -43,7 +43,10 @@ class AscendHost:
     def __init__(self, folder, python=sys.executable, launcher=(), **search_paths):
         """Keywords go before the variable of that name: `PYTHONPATH=folder`."""
         self.folder = folder
-        self.confinement = Confinement(readable=[str(STANDINS)], writable=[str(folder / "journal.jsonl")])
+        writable = [str(folder / "journal.jsonl"), str(folder / "scenario")]
+        self.confinement = Confinement(readable=[str(STANDINS)], writable=writable)
+        self.grants = {"job_readable": str(STANDINS), "job_writable": ":".join(writable)}
+        """The same, as a worker's settings."""
         self.python = str(folder / "bin" / "python")
         for part in ("bin", "scenario", "runtime", "compiler", "opp"):
             (folder / part).mkdir(parents=True)

@@ -28,10 +28,21 @@ PARENT = f"print(LOADED_IN)\n{PASS}"
 
 
 @pytest.fixture
-def start(bench, npu_smi, tmp_path):
+def marks(tmp_path):
+    (tmp_path / "marks").mkdir()
+    return tmp_path / "marks"
+
+
+@pytest.fixture
+def start(bench, npu_smi, marks):
     def start(**settings):
-        variables = {"PATH": npu_smi.search_path, "PROBE": PROBE, "MARKS": str(tmp_path)} | settings.pop("more", {})
-        defaults = {"mainline_python": sys.executable, "emulator_slots": 0, "compile_slots": 0}
+        variables = {"PATH": npu_smi.search_path, "PROBE": PROBE, "MARKS": str(marks)} | settings.pop("more", {})
+        defaults = {
+            "mainline_python": sys.executable,
+            "emulator_slots": 0,
+            "compile_slots": 0,
+            "job_writable": marks,
+        }
         return bench.start(variables=variables, **defaults | settings)
 
     return start
@@ -41,13 +52,13 @@ def parent_of_a_job(bench, **options):
     return int(bench.store.jobs.log(bench.result(bench.submit(PARENT, **options)).id)[0])
 
 
-def test_a_broken_device_is_quarantined_its_job_retried_and_the_device_readmitted(bench, start, npu_smi, tmp_path):
+def test_a_broken_device_is_quarantined_its_job_retried_and_the_device_readmitted(bench, start, npu_smi, marks):
     npu_smi.show("950", {"id": 0}, {"id": 1})
     start(probe_seconds=1)
     job = bench.result(bench.submit(BREAKS_ITS_FIRST_DEVICE))
     assert (job.verdict, job.attempts) == ("passed", 2)
 
-    [mark] = tmp_path.glob("broken*")
+    [mark] = marks.glob("broken*")
     broken = f"npu{mark.name[-1]}"
     assert f"host/{broken} failed its probe" in bench.store.jobs.log(job.id)[0]
     wait_until(lambda: bench.devices()[broken].state == "quarantined")
@@ -55,9 +66,9 @@ def test_a_broken_device_is_quarantined_its_job_retried_and_the_device_readmitte
     wait_until(lambda: bench.devices()[broken].state == "idle")
 
 
-def test_only_a_failed_probe_quarantines(bench, start, tmp_path):
+def test_only_a_failed_probe_quarantines(bench, start, marks):
     start()
-    probes = tmp_path / "probes"
+    probes = marks / "probes"
     printed = bench.result(bench.submit("print('NPU function error: error code is 507010'); finish('runtime_error')"))
     assert (printed.verdict, probes.read_text()) == ("runtime_error", "0")
 

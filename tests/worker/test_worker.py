@@ -118,7 +118,7 @@ def test_a_redis_outage_longer_than_a_lease_costs_a_job_nothing(tmp_path, own_re
 
 
 def test_a_job_that_keeps_killing_its_sandbox_is_given_up(bench):
-    bench.start(max_attempts=2)
+    bench.start(max_attempts=2, job_landlock=0)
     source = "import time; os.kill(os.getsid(0), 9); time.sleep(600)"  # the supervisor leads the job's session
     job = bench.result(bench.submit(source))
     assert (job.verdict, job.attempts) == ("service_error", 2)

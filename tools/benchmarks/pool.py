@@ -41,9 +41,10 @@ class Bench:
 
 
 @contextmanager
-def bench(**settings):
+def bench(packages=None, **settings):
     with tempfile.TemporaryDirectory() as home:
         pool = Pool(Path(home), job_threads=THREADS, **settings)
+        pool.environment |= {"PYTHONPATH": packages} if packages else {}
         try:
             yield Bench(pool.start())
         finally:

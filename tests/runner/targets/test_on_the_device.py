@@ -147,7 +147,8 @@ def test_an_autotuners_kernels_are_built_in_the_rehearsal_and_raced_on_the_devic
     job = npu.run(with_add(tuning))
     outcomes = sorted(kernel.tuning.partition(":")[0] for kernel in job.kernels if kernel.tuning)
     assert (job.verdict, outcomes) == ("passed", ["chosen", "skipped"]), job
-    assert not npu.journal("compile")
+    assert [kernel.compile.cached for kernel in job.kernels if kernel.tuning == "chosen"] == [True]
+    assert len(npu.journal("compile")) == 1  # A build that failed is not kept.
 
 
 def test_stale_memory_cannot_pass_for_a_result(npu):

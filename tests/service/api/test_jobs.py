@@ -178,7 +178,7 @@ def files(count, size=1):
 
 def test_a_bundle_at_its_limits_is_taken_and_one_past_them_is_not(make_web):
     web = make_web(max_bundle_bytes=3000, max_bundle_files=3)
-    assert web.ada.get("/api/v1/limits").json == {"bundle_bytes": 3000, "bundle_files": 3}
+    assert web.ada.get("/api/v1/limits").json == {"bundle_bytes": 3000, "bundle_files": 3, "sweep_points": 256}
     assert web.ada.post(JOBS, json=files(3, 1000)).status_code == 201
     assert "NPUQ_MAX_BUNDLE_BYTES" in problem(web.ada.post(JOBS, json=files(1, 3001)), 413)
     assert "NPUQ_MAX_BUNDLE_FILES" in problem(web.ada.post(JOBS, json=files(4)), 413)

@@ -115,6 +115,7 @@ def test_a_job_that_is_run_again_is_the_same_request(web, way):
     else:
         web.ada.post(f"/jobs/{job.id}/again")
     [second] = web.store.jobs.list(user="ada").jobs
+    first.options.env = {}  # Those are bob's alone.
     assert web.store.jobs.submission(second.id) == first
 
 

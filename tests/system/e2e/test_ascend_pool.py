@@ -23,7 +23,7 @@ class AscendPool:
         self.host, self._folder = host, folder
         smi = NpuSmi(folder / "smi")
         smi.show("950", *({"id": number} for number in range(chips)))
-        settings |= {"mainline_python": host.python, "probe_seconds": 1}
+        settings |= {"mainline_python": host.python, "probe_seconds": 1} | host.grants
         self._pool = Pool(folder / "home", **{"compile_slots": 1, "emulator_slots": 0} | settings)
         self._pool.environment["PATH"] = smi.search_path
 
@@ -75,7 +75,7 @@ def assert_timed_pass(result):
 def test_a_templates_second_gate_runs_on_the_card(cards, tmp_path, template):
     cli = Command(tmp_path, cards._pool.environment)
     cli.write("tests/test_add.py", with_add("def test_add():\n" + textwrap.indent(CHECK, "    ")))
-    assert "Ran on Ascend950PR_9589" in cli(*commands_of(template)[1]).stdout
+    assert "Ran on Ascend950PR_9589" in cli(*commands_of(template)[1], "--label", "branch=main").stdout
     assert 'name="test_add"' in (tmp_path / "npu.xml").read_text()
 
 

@@ -79,8 +79,12 @@ def test_requirements_are_installed_once_for_each_content(cli):
     build("2.0")
     cli(*command, code=1)
     assert "No module named 'tiny'" in cli("submit", "job.py", code=1).stdout
-    cli.write("REQUIREMENTS", "\ufeff-e .\r\n")
-    assert "Use --setup for that" in cli(*command, code=2).stdout
+    # Here no line of the file names the wheel that changes.
+    cli.write("REQUIREMENTS", "tiny")
+    command += ("--include", "wheels", "--env", "PIP_NO_INDEX=1", "--env", "PIP_FIND_LINKS=wheels")
+    cli(*command, code=1)
+    build("1.0")
+    cli(*command)
 
 
 def test_variables_and_the_projects_defaults(cli):
@@ -165,3 +169,13 @@ def test_a_sweep_outlasts_the_expiry_of_its_artifacts(cli):
     cli.program = (sys.executable, "-c", f"{lose}\nimport npuq.cli\nnpuq.cli.main()")
     done = cli("submit", "job.py", "--sweep", "n=1,2", "--download", "out", "--junit", "report.xml")
     assert ("2 of 2 succeeded" in done.stdout, done.stderr.count("expired"), len(cases(cli))) == (True, 2, 2)
+
+
+def test_shards_cover_the_suite_whatever_its_order_or_do_not_pass(cli):
+    shuffled = "import os, pytest, random\nCASES = random.SystemRandom().sample({}, 6)\n"
+    test = "@pytest.mark.parametrize('case', [[each] for each in CASES])\ndef test_it(case): print(case)"
+    cli.write("test_a.py", shuffled.format("range(6)") + test)
+    shards = cli.json("submit", "--pytest", "test_a.py", "--shards", 2)
+    assert sorted(test["output"].strip() for job in shards for test in job["tests"]) == [f"[{n}]" for n in range(6)]
+    cli.write("test_a.py", shuffled.format("range(10**9)") + test)
+    assert "did not collect the same" in cli("submit", "--pytest", "test_a.py", "--shards", 2, code=3).stdout

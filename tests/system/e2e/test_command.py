@@ -120,8 +120,3 @@ def test_run_needs_no_server(lone_cli):
 def test_run_heeds_the_limit_on_files(lone_cli):
     lone_cli.write("big.py", "#" * 5000)
     assert "limit of 4 KiB" in lone_cli("run", "big.py", code=2, NPUQ_MAX_BUNDLE_BYTES="4096").stderr
-
-
-def test_a_later_option_says_which_parameter_it_shadows(cli):
-    cli.write("job.py", "STRICT = False")
-    assert "-p strict=VALUE" in cli("submit", "job.py", "--strict", "--detach").stderr

@@ -80,10 +80,10 @@ def test_buffers_are_dumped_with_no_edit(cli):
     cli.write("softmax.py", SOFTMAX)
     cli.write("double.py", DOUBLE)
     peak, tile = f"peak@{line_of('reduce_max', SOFTMAX)}", f"tile@{line_of('tile.add', DOUBLE)}"
-    common = ("--inputs", "X.npy", "--download", "out")
-    done = cli("submit", "softmax.py", *common, "--dump", peak, "--dump", f"{peak}:3", "--dump", "peak@2")
-    cli("submit", "double.py", *common, "--dump", tile)
-    saved = {path.stem: np.load(path).tolist() for path in (cli.folder / "out").glob("*.npy")}
+    common = ("--inputs", "X.npy", "--download")
+    done = cli("submit", "softmax.py", *common, "out/1", "--dump", peak, "--dump", f"{peak}:3", "--dump", "peak@2")
+    cli("submit", "double.py", *common, "out/2", "--dump", tile)
+    saved = {path.stem: np.load(path).tolist() for path in (cli.folder / "out").glob("*/*.npy")}
     assert saved == {
         peak: x[:8].max(1).tolist(),
         f"{peak}.block3": x[24:32].max(1).tolist(),

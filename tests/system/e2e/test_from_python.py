@@ -98,7 +98,10 @@ def test_bad_inputs_are_named(client, tmp_path):
 
     np.save(tmp_path / "pickled.npy", np.array([{}]), allow_pickle=True)
     assert "cannot be read" in result(inputs={"X": "pickled.npy"}).summary
-    assert "torch.float64 [8, 64] for X" in result(inputs={"X": np.zeros((8, 64))}).summary
+    right = np.zeros((8, 64), "f4")
+    for name, value in (("X", right.astype("f8")), ("X", right[0]), ("X", right[:0]), ("W", right)):
+        mistaken = result(inputs={name: value})
+        assert (mistaken.verdict, f" {name}" in mistaken.summary) == ("invalid", True), mistaken.summary
     with pytest.raises(npuq.InvalidJob, match="NPUQ_MAX_BUNDLE_BYTES"):
         result(inputs={"X": np.broadcast_to(np.float32(0), (2**20, 2**20))})
     with pytest.raises(npuq.InvalidJob, match="The input X cannot be sent"):

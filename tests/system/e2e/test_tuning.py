@@ -93,13 +93,12 @@ def test_memory_and_traffic_gate_with_no_card(cli):
 
 
 def test_a_red_gate_is_red_in_junit_and_opens_once_it_is_accepted(cli):
-    source = (KERNELS / "a2_saxpy.py").read_text()
-    gated = ("gate.py", "--label", "line=9", "--baseline", "line=9", "--fail-over", "memory=0", "--junit", "j.xml")
+    source = (KERNELS / "bias_gelu.py").read_text()
+    gated = ("gate.py", "--rows=64", "--columns=256", "--label", "line=9", "--baseline", "line=9")
+    gated += ("--fail-over", "memory=0", "--junit", "j.xml")
     cli.write("gate.py", source)
-    cli("submit", *gated)
-    cli.write(
-        "gate.py", re.sub(r"(block\w*: int = )(\d+)", lambda found: f"{found[1]}{int(found[2]) * 2}", source, count=1)
-    )
+    assert cli.json("submit", *gated)["kernels"][0]["qualified_name"] == "gate.py::bias_gelu"
+    cli.write("gate.py", source.replace("block_rows: int = 8", "block_rows: int = 32"))
     red = [cli.json("submit", *gated, code=1) for _ in range(2)][-1]
     assert (red["gate"], (cli.folder / "j.xml").read_text().count('<failure message="Over the limit')) == ("failed", 1)
     cli("status", red["id"], "--wait", code=1)

@@ -88,6 +88,8 @@ class Team:
         self._to_redis, self._to_service = Proxy(server.port), Proxy(self._port)
         url = server.url.replace(f":{server.port}/", f":{self._to_redis.port}/")
         settings = {"redis_url": url, "lease_seconds": LEASE_SECONDS, "max_attempts": 100, "probe_seconds": 1}
+        settings["job_writable"] = folder / "marks"
+        settings["job_writable"].mkdir()
         self._environment = clean_environment(home=folder, port=self._port, **settings) | {"TEAM": self._mark}
         self.workers = [
             WorkerProcess(folder, name=name, variables={"TEAM": self._mark, "DEVICE": name}, **settings)

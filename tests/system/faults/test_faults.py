@@ -49,11 +49,12 @@ def test_every_job_ends_in_one_right_verdict(tmp_path, own_redis, jobs, workers,
     endings = [random.choice(ENDINGS) for _ in range(jobs)]
     faults = [fault for _ in range(rounds) for fault in random.sample(Team.FAULTS, len(Team.FAULTS))]
     team, running = Team(tmp_path, own_redis, workers), {}
+    marks = tmp_path / "marks"
     people = ThreadPoolExecutor(min(jobs, 500))
 
     def submit(numbers, apart):
         for number in numbers:
-            running[number] = people.submit(see_through, clients[number % 3], number, endings[number], tmp_path)
+            running[number] = people.submit(see_through, clients[number % 3], number, endings[number], marks)
             time.sleep(apart)
 
     try:
@@ -83,7 +84,7 @@ def test_every_job_ends_in_one_right_verdict(tmp_path, own_redis, jobs, workers,
     accepted = Counter(record["job"] for worker in team.workers for record in worker.records("job finished"))
     assert max(accepted.values()) == 1
     assert figures.lost_leases > 0, "no fault met a running job"
-    assert not list(tmp_path.glob("*.overlap")), "a device ran two jobs at once"
+    assert not list(marks.glob("*.overlap")), "a device ran two jobs at once"
     assert codes == [0] * len(codes)
     wait_until(lambda: not team.processes(), "every process to end")
     print(f"{jobs} jobs, {len(faults)} faults, {figures.lost_leases} lost leases")

@@ -30,7 +30,8 @@ def unzipped(path):
 def test_each_device_is_examined_through_the_real_path(doctor, ascend_host, npu_smi, tmp_path):
     npu_smi.show("950", {"id": 0}, {"id": 1}, {"id": 2, "pids": [4242]}, {"id": 3, "health": "Critical"})
     ascend_host.script(miscomputing=[1])
-    report = doctor("--report", "host.zip", NPUQ_MAINLINE_PYTHON=ascend_host.python)
+    grants = {f"NPUQ_{name.upper()}": value for name, value in ascend_host.grants.items()}
+    report = doctor("--report", "host.zip", NPUQ_MAINLINE_PYTHON=ascend_host.python, **grants)
     found = statuses(report)
     assert [device["name"] for device in report["devices"]] == ["npu0", "npu1", "npu2", "npu3"]
     trials = [f"{kernel} kernel, {start}" for kernel in ("good", "bad") for start in ("forked", "cold")]
@@ -74,7 +75,9 @@ def test_the_archive_has_npu_smis_own_words_and_no_secret(doctor, npu_smi, tmp_p
 
 
 def test_an_archive_that_cannot_be_written_is_refused_before_any_trial(lone_cli):
-    assert "No such file" in lone_cli("doctor", "--report", "absent/host.zip", code=2).stderr
+    lone_cli.write("notes", "mine")
+    assert "not a folder" in lone_cli("doctor", "--report", "notes/host.zip", code=2).stderr
+    assert "that npuq wrote" in lone_cli("doctor", "--report", "notes", code=2).stderr
 
 
 def test_a_chip_without_its_toolchain_names_the_setting(doctor, npu_smi):

@@ -58,6 +58,7 @@ class Policy:
         devices = (path for pattern in _DEVICES for path in Path("/dev").glob(pattern))
         log = os.environ["ASCEND_PROCESS_LOG_PATH"]
         self._rules = [
+            (Path("/dev"), AccessFS.READ_DIR),
             *_rules(_real([sandbox, *system, *_toolchain()]), private, _READ),
             *_rules(_real(confinement.readable), secret, _READ),
             *_rules(_real([*devices, *_OF_THE_DRIVER, log, *confinement.writable]), secret, _WRITE),
