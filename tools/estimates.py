@@ -16,8 +16,8 @@ from pathlib import Path
 from npuq.formatting import latency
 from npuq.models.request import File, Options
 from npuq_runner.work import Work
-from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
+from npuq_worker.stages import Recorder, Task, execute
 from tools.conformance.run import packed
 
 A3, PR, DT = "Ascend910_9391", "Ascend950PR_9589", "Ascend950DT_9582"

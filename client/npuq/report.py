@@ -10,8 +10,8 @@ from rich.text import Text
 from npuq.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
 from npuq.formatting import SYNCHRONISATION, count, harmless, latency, shapes, work_in_words
 from npuq.models.job import Result
-from npuq.models.kernel import Comparison, Kernel, Latency
-from npuq.models.outcome import Check, Finding, RanOn, TestCase
+from npuq.models.kernel import Comparison, Kernel, Latency, Output
+from npuq.models.outcome import Check, Finding, Operator, RanOn, TestCase
 from npuq.params import format_params
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
@@ -45,12 +45,15 @@ def _lines(job: Result, cause_first: bool) -> list[Text]:
     sections = {
         "Kernels": [each for kernel in job.kernels for each in _kernel(kernel, job.verdict == "compile_error")],
         "Timed together": [_comparison(comparison) for comparison in job.comparisons],
+        "Work in one call": list(_operators(job.operators)),
         "Tests": list(_tests(job.tests, job.summary)),
         "Checks": list(_checks(job.checks)),
         "Findings": [each for finding in findings for each in _finding(finding, job.summary)],
     }
     lines += [] if cause_first else where
-    for title in ("Findings", "Tests", "Checks", "Kernels", "Timed together") if cause_first else sections:
+    for title in (
+        ("Findings", "Tests", "Checks", "Kernels", "Timed together", "Work in one call") if cause_first else sections
+    ):
         if sections[title]:
             lines += [Text(), Text(title, "bold"), *(Text("  ") + each for each in sections[title])]
     lines += [*(where if cause_first else ()), Text()]
@@ -97,7 +100,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     ]
     yield line("  ", ", ".join(facts))
     if kernel.checked and (outputs := [each for each in kernel.outputs if each.elements]):
-        yield line("  compared ", ", ".join(f"{each.name} {each.compared * 100 // each.elements}%" for each in outputs))
+        yield line("  compared ", ", ".join(f"{each.name} {_share(each)}" for each in outputs))
     if kernel.synchronisation in SYNCHRONISATION:
         yield line("  ", SYNCHRONISATION[kernel.synchronisation])
     if built.reached == "traced" and not failed_to_compile:
@@ -113,6 +116,17 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     yield from _estimate(kernel)
     if failed_to_compile and built.reached != "binary":
         yield from (line(("  | " + each, "dim")) for each in built.log.strip().splitlines()[-_LOG_LINES:])
+
+
+def _share(output: Output) -> str:
+    share = f"{output.compared * 100 // output.elements}%"
+    return share if not output.by_control else f"{share} by a control" if output.compared else "by a control"
+
+
+def _operators(operators: list[Operator]) -> Iterator[Text]:
+    for by in dict.fromkeys(each.by for each in operators):
+        named = (f"{each.name}{f' x{each.calls}' * (each.calls > 1)}" for each in operators if each.by == by)
+        yield line(f"{by:<11}", ", ".join(named))
 
 
 def _speed(kernel: Kernel) -> Iterator[Text]:
@@ -201,6 +215,8 @@ def _alike_checks(checks: list[Check]) -> Text:
         facts.append(f"{check.unwritten:,} never written")
     if check.max_abs_error is not None and not (check.unwritten and check.unwritten == check.mismatched):
         facts.append(f"max error {check.max_abs_error:.3g}")
+    if check.by_control:
+        facts.append("shown by a control")
     if len(checks) > 1:
         facts.append(f"{len(checks):,} times")
     return line(("passed  ", "green") if check.passed else ("failed  ", "red"), "  ".join(filter(None, facts)))

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import secrets
 from difflib import get_close_matches
 
 from pydantic import BaseModel, JsonValue
@@ -59,12 +60,18 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
         path=submission.path,
         options=options.model_dump(mode="json", exclude_defaults=True, exclude=POOL_OPTIONS),
         dialect=dialect,
-        seed=options.seed or 0,
         sweep=new_id() if is_sweep else None,
         labels=options.label,
         timeout=_timeout_of(options, settings),
     )
-    return [spec.model_copy(update={"point": point, "params": params}) for point, params in jobs]
+    return [
+        spec.model_copy(update={"point": point, "params": params, "seed": _seed_of(options)}) for point, params in jobs
+    ]
+
+
+def _seed_of(options: Options) -> int:
+    """A solution must not know its inputs beforehand."""
+    return secrets.randbits(32) if options.model and options.seed is None else options.seed or 0
 
 
 def limits_of(settings: Settings) -> Limits:

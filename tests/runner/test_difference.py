@@ -10,9 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from npuq_base.poison import poison_
 from npuq_base.protocol import Options
-from npuq_runner.checks import difference
-from npuq_runner.checks.difference import EXACT, Tolerance, compare
-from npuq_runner.checks.tolerances import tolerance_for
+from npuq_runner.compare import difference
+from npuq_runner.compare.difference import EXACT, Tolerance, compare
+from npuq_runner.compare.tolerances import tolerance_for
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)

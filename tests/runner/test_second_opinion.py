@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npuq_runner.checks.opinion import Grade, second_opinion
+from npuq_runner.compare.opinion import Grade, second_opinion
 
 PRELUDE = """\
 import math, pickle, sys, unittest

@@ -9,8 +9,8 @@ import pytest
 from npuq.dialect import detect_dialect
 from npuq.models.outcome import Outcome
 from npuq.models.request import File, Options
-from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
+from npuq_worker.stages import Observer, Task, execute
 
 
 class Recorder(Observer):

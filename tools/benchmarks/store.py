@@ -16,9 +16,9 @@ from npuq.models.request import SweepSubmission
 from npuq_pool.settings import Settings
 from npuq_pool.store import Store
 from npuq_worker.commands.worker import worker
-from npuq_worker.execution import Execution
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
 from npuq_worker.slots import device
+from npuq_worker.stages import Execution
 from tests.support.helpers import KERNELS, clean_environment, wait_until
 from tests.support.redis_fixtures import HandWorker, RedisServer, script
 from tests.support.runner_fixtures import run_in

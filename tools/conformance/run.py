@@ -22,8 +22,8 @@ from npuq.bundle.pack import Limits as BundleLimits
 from npuq.bundle.pack import pack
 from npuq.dialect import detect_dialect
 from npuq.models.request import Options
-from npuq_worker.execution import Task, execute
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
+from npuq_worker.stages import Task, execute
 from tests.support.runner_fixtures import Recorder
 
 CASES = {

@@ -6,6 +6,7 @@ cannot find it. We evaluate the text where Python would have: in the function th
 
 import functools
 import inspect
+import linecache
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
@@ -93,10 +94,11 @@ def _warn(function: FunctionType, names: list[str]) -> None:
     if code.co_filename in _warned_files:
         return
     _warned_files.add(code.co_filename)
+    lines = enumerate(linecache.getlines(code.co_filename), 1)
+    line = next((number for number, text in lines if text.startswith("from __future__ import")), code.co_firstlineno)
     message = (
-        f"Plain TileLang would reject `{function.__name__}`: with postponed annotations it cannot see "
-        f"{', '.join(names)}, which only the signature names. npuq supplied the values. "
-        "Remove `from __future__ import annotations` to run this file elsewhere."
+        f"Delete `from __future__ import annotations`. With it, plain TileLang rejects `{function.__name__}`: "
+        f"it cannot see {', '.join(names)}, which only the signature names."
     )
-    location = SourceLocation(code.co_filename, code.co_firstlineno)
-    diagnostics.report(Finding(Code.POSTPONED_ANNOTATIONS, message, "warning", location))
+    # The run goes on, so that the worker can also say how its checks went. It makes this an error.
+    diagnostics.report(Finding(Code.POSTPONED_ANNOTATIONS, message, "warning", SourceLocation(code.co_filename, line)))

@@ -60,6 +60,7 @@ class Code(str, Enum):
 
     # Checks
     CHECK_FAILED = auto()
+    CLOCK_DISAGREES = auto()
     DIFFERS_ON_OTHER_INPUTS = auto()
     DIFFERS_ON_SIGNED_INPUTS = auto()
     FAILED_CHECK_IGNORED = auto()
@@ -70,6 +71,7 @@ class Code(str, Enum):
     LOOSE_TOLERANCE = auto()
     NAN_IGNORED = auto()
     NO_KERNEL_LAUNCHED = auto()
+    NOT_FROM_KERNELS = auto()
     OUTPUT_NOT_FINITE = auto()
     OUTPUT_PARTLY_CHECKED = auto()
     OUTPUT_UNCHECKED = auto()
@@ -81,6 +83,7 @@ class Code(str, Enum):
     RESULT_UNSTABLE = auto()
     TENSOR_UNTOUCHED = auto()
     TOLERANCE_UNUSED = auto()
+    TORCH_DID_MOST = auto()
     UNIFORM_INPUTS = auto()
     VERDICT_REFUSED = auto()
     WEAK_CHECK = auto()
@@ -165,7 +168,6 @@ NO_DOUBT = frozenset(
         Code.NOT_PROFILED,
         Code.NOT_TIMED,
         Code.OUTPUT_EXPIRED,
-        Code.POSTPONED_ANNOTATIONS,
         Code.TOLERANCE_UNUSED,
     }
 )
@@ -173,16 +175,26 @@ NO_DOUBT = frozenset(
 
 IGNORABLE_ERRORS = frozenset(
     {
+        Code.DIFFERS_ON_OTHER_INPUTS,
+        Code.DIFFERS_ON_SIGNED_INPUTS,
+        Code.FELL_BACK,
         Code.FLAG_LEFT_SET,
         Code.FLAG_ON_WRONG_PIPE,
         Code.FLAG_SET_TWICE,
         Code.KNOWN_FAULT,
         Code.LOCK_MISUSED,
+        Code.NO_KERNEL_LAUNCHED,
+        Code.NOT_FROM_KERNELS,
         Code.PIPE_HAZARD,
+        Code.POSTPONED_ANNOTATIONS,
         Code.READ_RACE,
     }
 )
 """Errors after which the kernel still runs to its end. `--ignore` takes these, and any warning."""
+
+
+OF_UNWRITTEN_MEMORY = (Code.OUTPUT_UNWRITTEN, Code.UNINITIALISED_MEMORY)
+"""Masked and paged outputs are legal, so these are errors only beside a check that they fail."""
 
 
 class SourceLocation(NamedTuple):

@@ -6,6 +6,7 @@ length of four bytes, and a payload.
     to the runner     JOB       JSON, with the `Request`; one FILE follows for each of its files
                       FILE      a file's content
                       STOP      end the running job
+                      FORGET    the job has had its last run, so its parcels can go
     from the runner   READY     once, when the toolchain has loaded; it holds the runner's `VERSION`
                       STARTED   the job's time has begun
                       OUTPUT    UTF-8, in whole characters
@@ -14,7 +15,8 @@ length of four bytes, and a payload.
                       PLOG      what Ascend's runtime logged during the job
                       EXIT      JSON; the job's processes are dead and its folder is gone
 
-Hanging up ends the runner and all that runs in it.
+A job is one run or several, each sent as a JOB. A run may leave a parcel: a sealed file with no name, which the
+supervisor keeps and hands to later runs. Hanging up ends the runner and all that runs in it.
 """
 
 import json
@@ -30,7 +32,7 @@ from npuq_base.chips import GIB, MIB
 VERSION = 3
 """Raise it with any change to this file that the other side would notice, such as a new option."""
 
-JOB, FILE, STOP = b"J", b"F", b"K"
+JOB, FILE, STOP, FORGET = b"J", b"F", b"K", b"G"
 READY, STARTED, OUTPUT, EVENTS, ARTIFACT, PLOG, EXIT = b"R", b"S", b"O", b"E", b"A", b"P", b"X"
 HEADER = struct.Struct(">cI")
 FIRST_BYTES = READY + bytes(3)
@@ -39,6 +41,8 @@ FIRST_BYTES = READY + bytes(3)
 Frame = tuple[bytes, bytes]
 Kind = Literal["npu", "emulator", "cpu"]
 Mode = Literal["run", "rehearse", "probe"]
+Part = Literal["whole", "prepare", "candidate", "judge"]
+Spoil = Literal["wreck", "double", "swap", "shuffle", "nan"]
 SandboxKind = Literal["npu", "rehearsal", "emulator"]
 Stage = Literal["setup", "running", "compiling", "timing", "profiling"]
 
@@ -122,6 +126,7 @@ class Options:
     inputs: dict[str, str] = field(default_factory=dict)
     keep_outputs: bool = False
     model: str | None = None
+    precision: str | None = None
     pytest: bool = False
     test: str | None = None
     shard: str | None = None
@@ -137,6 +142,32 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     args: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Control:
+    """An experiment on a script that has run once. A site is the place of one of its checks."""
+
+    spoil: Spoil | None = None
+    outputs: list[str] = field(default_factory=list)
+    """The keys of those to spoil."""
+    answer: str | None = None
+    """A site that failed, and now holds. If the script objects, it wanted that check to fail."""
+    heard: list[str] = field(default_factory=list)
+    """The sites whose failure shows that the script noticed."""
+    held: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    tests: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some of a pair's calls. Only large inputs make more than one batch."""
+
+    first_call: int = 0
+    shares_weights: bool = False
+    efforts: dict[str, int] = field(default_factory=dict)
+    """The most that each kernel was seen to do in earlier batches."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +195,14 @@ class Request:
     """This user's build cache for this toolchain and SoC. It outlives the job."""
     artifact_bytes: int = Limits.artifact_bytes
     is_confined: bool = False
+    part: Part = "whole"
+    """Which of a pair's three runs this is."""
+    batch: Batch = Batch()
+    control: Control | None = None
+    parcel: int = -1
+    """The descriptor of the one that this run leaves."""
+    parcels: dict[str, int] = field(default_factory=dict)
+    """Those of earlier runs, by name."""
 
 
 def version_mismatch(*, worker: int, runner: int) -> str:

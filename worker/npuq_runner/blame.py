@@ -10,8 +10,8 @@ import torch
 
 from npuq_base.diagnostics import KernelError
 from npuq_base.findings import Code, Finding
-from npuq_runner.context import Job
 from npuq_runner.errors import RefusedArguments, Stop
+from npuq_runner.job import Job
 
 _PACKAGES = Path(__file__).parents[1]
 _OURS = tuple(str(_PACKAGES / name) for name in ("npuq_base", "npuq_emulator", "npuq_runner"))

@@ -1,29 +1,58 @@
-"""One job, from its request to its `end` event."""
+"""What every run works with."""
 
-import platform
-import sys
-from contextlib import suppress
+from pathlib import Path
 
-import torch
-
+from npuq_base import diagnostics
 from npuq_base.protocol import Request
-from npuq_runner import flow, verdict
-from npuq_runner.context import Job
+from npuq_runner import languages, targets
+from npuq_runner.checks.log import CheckLog
+from npuq_runner.checks.provenance import Provenance
+from npuq_runner.launches import Launches
+from npuq_runner.measuring.measurer import Measurer
+from npuq_runner.parameters import shrinking
+from npuq_runner.parameters.binding import Parameters
 from npuq_runner.reporter import Reporter
+from npuq_runner.source import Loader
+from npuq_runner.tuning import tuning
 
 
-def run(request: Request, reporter: Reporter) -> None:
-    job = Job(request, reporter)
-    versions = job.language.versions() | job.target.versions()
-    reporter.environment(request.soc, python=platform.python_version(), torch=str(torch.__version__), **versions)
-    job.target.begin()
-    job.language.begin()
-    ending = verdict.with_hints(flow.run_probe(job) if request.mode == "probe" else flow.run(job), reporter.findings)
-    job.target.close()
-    job.language.close()
-    if not job.target.is_rehearsal:
-        ending = verdict.of_the_host(reporter.findings) or ending
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.
-            stream.flush()
-    reporter.send("end", verdict=ending.verdict, summary=ending.summary)
+class Job:
+    def __init__(self, request: Request, reporter: Reporter) -> None:
+        self.request = request
+        self.reporter = reporter
+        self.path: Path = reporter.root / request.path
+        self.target = targets.choose(request, reporter)
+        self.launches = Launches(reporter, self.target)
+        self.language = languages.installed()(request, reporter, self.target, self.launches)
+        self.kernels = self.language.kernels
+        self.measurer = Measurer(request, reporter, self.target, self.language, self.launches)
+        self.parameters = Parameters(request.params)
+        self.loader = Loader(reporter.root)
+        self.checks = CheckLog(reporter, self.kernels, self.may_have_kernels, self.target.seconds_left)
+        self.language.tuning = lambda: tuning(reporter, self.launches, self.checks, self.kernels)
+        diagnostics.progress_listeners.append(self._tell_progress)
+
+    def _tell_progress(self, progress: diagnostics.Progress | None) -> None:
+        if progress is None:
+            self.reporter.send("progress")
+            return
+        kernel, share, seconds, sizes = progress
+        state = f"`{kernel}` was about {share:.0%} emulated after {seconds:.0f} s."
+        advice = shrinking.advice(self.parameters, sizes, self.reporter.is_users)
+        self.reporter.send("progress", state=state, seconds=seconds, advice=advice)
+
+    def new_provenance(self) -> Provenance:
+        def may_read() -> bool:
+            return not (self.launches.timers or self.target.is_capturing())
+
+        return Provenance(may_read)
+
+    def may_have_kernels(self) -> bool:
+        return self.loader.mentions(b"tilelang") > 0
+
+    def failed(self) -> bool:
+        return any(finding.severity == "error" for finding in self.reporter.findings)
+
+    def has_launched_without_computing(self) -> bool:
+        """If so, the script holds made-up results, and its failures say nothing of its kernels."""
+        return not self.target.computes and any(kernel.launches for kernel in self.kernels)

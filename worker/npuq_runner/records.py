@@ -1,9 +1,11 @@
 """What is known of each kernel, launch and captured graph."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -134,6 +136,11 @@ class KernelRecord:
             return self.name
         return str(self.factory) if self.name == "main" else f"{self.factory}.{self.name}"
 
+    @cached_property
+    def digest(self) -> str:
+        """Names the kernel in every run of the job."""
+        return hashlib.sha256(f"{self.title}{self.function}".encode()).hexdigest()[:16]
+
     def mark_checked(self) -> None:
         if not self.checked:
             self.checked = True
@@ -194,6 +201,13 @@ class Launch:
     """False in a graph capture, a benchmark or a rehearsal, where nothing may read a tensor or wait for the device."""
     outputs: dict[str, Any] = field(default_factory=dict)
     """The tensors that TileLang allocated and returned. Empty before the launch."""
+    seconds: float = 0.0
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The arguments that the kernel reads."""
+        names = {parameter.name for parameter in self.kernel.parameters if parameter.reads or parameter.shape is None}
+        return {name: value for name, value in self.arguments.items() if name in names}
 
     @property
     def written(self) -> dict[str, Any]:

@@ -4,12 +4,14 @@ The payloads are the wire documents of `npuq.models`, which the worker validates
 known, so a crash loses nothing.
 """
 
+import dis
 import json
 import linecache
 import os
 import threading
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -60,6 +62,26 @@ class Reporter:
         if finding in self.findings:
             return
         self.findings.append(finding)
+        self.send("finding", **self.document(finding))
+
+    @contextmanager
+    def diverting_errors(self) -> Iterator[list[Finding]]:
+        """Gives a list of the errors that are found meanwhile, which are not reported."""
+        errors: list[Finding] = []
+
+        def divert(finding: Finding) -> bool:
+            if is_error := finding.severity == "error":
+                errors.append(finding)
+            return is_error
+
+        self.interceptors.insert(0, divert)
+        try:
+            yield errors
+        finally:
+            self.interceptors.remove(divert)
+
+    def document(self, finding: Finding) -> dict[str, Any]:
+        """The finding, and the verdict that it leads to."""
         document: dict[str, Any] = {"code": finding.code, "severity": finding.severity, "message": finding.message}
         if hazard := finding.hazard:
             earlier, later = (
@@ -67,7 +89,7 @@ class Reporter:
                 for each in (hazard.earlier, hazard.later)
             )
             document["hazard"] = {"buffer": hazard.buffer, "earlier": earlier, "later": later}
-        self.send("finding", finding=document | self.describe(finding.location))
+        return {"finding": document | self.describe(finding.location), "verdict": finding.verdict}
 
     def describe(self, location: SourceLocation | None) -> dict[str, Any]:
         """The file, the line and its text."""
@@ -87,6 +109,17 @@ class Reporter:
 
     def is_users(self, file: str) -> bool:
         return self.location(file, None) is not None
+
+    def is_objection(self, error: BaseException) -> bool:
+        """Whether the script ended so on purpose, as it does when it finds a result wrong."""
+        if isinstance(error, AssertionError | SystemExit) or type(error).__name__ == "Failed":
+            return getattr(error, "code", 1) not in (None, 0)
+        trace = error.__traceback__
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        if not (trace and self.is_users(trace.tb_frame.f_code.co_filename)):
+            return False
+        return dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
 
     def user_location(self, error: BaseException | None = None) -> SourceLocation | None:
         """The innermost line of the user's code: in the error's traceback, else on the current stack."""

@@ -1,8 +1,7 @@
 """Questions about a file's syntax tree."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
@@ -47,14 +46,6 @@ def statements(scope: ast.AST, *, as_main: bool = True) -> Iterator[ast.AST]:
                     yield from statements(child, as_main=as_main)
 
 
-def all_functions(scope: ast.AST) -> Iterator[Function]:
-    for node in statements(scope):
-        if isinstance(node, Function):
-            yield node
-        if isinstance(node, _SCOPES):
-            yield from all_functions(node)
-
-
 def in_scope(scope: ast.AST, *, as_main: bool = True) -> Iterator[ast.AST]:
     """The statements of a scope, with their expressions."""
     pending = list(ast.iter_child_nodes(scope))[::-1]
@@ -80,15 +71,3 @@ def hook_call(hook: str, *arguments: ast.expr | str | int, at: ast.expr | ast.st
     """A call of one of the runner's hooks, which passes for the user's code at that position."""
     values = [value if isinstance(value, ast.expr) else ast.Constant(value) for value in arguments]
     return ast.fix_missing_locations(ast.copy_location(ast.Call(ast.Name(hook, ast.Load()), values, []), at))
-
-
-def wrap_nodes(tree: ast.Module, wrappers: Mapping[ast.AST, Callable[[Any], ast.expr]]) -> None:
-    """Put in the place of each of those nodes what its wrapper makes of it."""
-
-    class Wrapping(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> ast.AST:
-            self.generic_visit(node)
-            return wrappers[node](node) if node in wrappers else node
-
-    if wrappers:
-        Wrapping().visit(tree)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from npuq_base.findings import Finding
 from npuq_runner.checks.log import CheckLog
-from npuq_runner.observing.launches import Launches
+from npuq_runner.launches import Launches
 from npuq_runner.records import CHOSEN, KernelRecord
 from npuq_runner.reporter import Reporter
 from npuq_runner.wording import first_line

@@ -5,7 +5,7 @@ import importlib
 import torch
 
 from npuq_runner import languages, targets
-from npuq_runner.checks.difference import Tolerance, compare
+from npuq_runner.compare.difference import Tolerance, compare
 
 
 def warm(kind: str, *, forks: bool) -> None:

@@ -67,6 +67,9 @@ def run_jobs(
     model: Annotated[
         str | None, Option(metavar="REFERENCE.py", help="Compare ModelNew with this file's Model.")
     ] = None,
+    precision: Annotated[
+        str | None, Option(metavar="DTYPE", help="Cast inputs and models to float16, bfloat16 or float32.")
+    ] = None,
     pytest: Annotated[bool, Option("--pytest", help="Run PATH under pytest.")] = False,
     shards: Annotated[int, Option(min=1, max=MAX_SHARDS, metavar="N", help="Spread the tests over so many jobs.")] = 1,
     include: Annotated[Names, Option(metavar="PATH", help="Send this file or folder too.")] = None,

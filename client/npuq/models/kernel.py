@@ -118,6 +118,8 @@ class Output(Document):
     written: int | None = None
     """In the last launch. The emulator always knows it, and a card only where some were left unwritten."""
     compared: int = 0
+    by_control: bool = False
+    """A control showed that it is checked. `compared` then counts only what npuq saw for itself."""
 
 
 class Kernel(Document):

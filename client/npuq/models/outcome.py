@@ -73,6 +73,8 @@ class Check(Document):
     """Where the wrong elements lie, as inclusive ranges; `columns` likewise."""
     columns: list[tuple[int, int]] = []
     error_map: ErrorMap | None = None
+    by_control: bool = False
+    """It counts because it failed when the script ran again with spoilt outputs."""
 
 
 class HazardAccess(Document):
@@ -124,6 +126,19 @@ class Shard(Document):
     """Of every test that was collected, with its parameters."""
 
 
+class Operator(Document):
+    """Part of the work of one call of a pair."""
+
+    by: str
+    """`kernel` or `torch` in the solution, or `reference`."""
+    name: str
+    calls: int
+    flops: int
+    """Of its matrix products."""
+    elements: int
+    """Of the largest tensor of each call, added up."""
+
+
 class Artifact(Document):
     name: str
     bytes: int
@@ -140,6 +155,11 @@ class Outcome(Document):
     tests: list[TestCase] = []
     shard: Shard | None = None
     checks: list[Check] = []
+    controls: int = 0
+    """How often the script ran again, to show what its checks are worth."""
+    operators: list[Operator] = []
+    torch_share: float | None = None
+    """Roughly how much of the reference's work the solution does outside its kernels. It may be above 1."""
     findings: list[Finding] = []
     artifacts: list[Artifact] = []
     timings: dict[str, float] = {}

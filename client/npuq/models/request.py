@@ -130,6 +130,8 @@ class Options(Request):
     """Keep the outputs of that kernel or of a model, for `Job.outputs`."""
     model: Name | None = None
     """A KernelBench problem. Its `Model` is compared with the file's `ModelNew`."""
+    precision: Literal["float16", "bfloat16", "float32"] | None = None
+    """The type to cast that problem's inputs and both models to."""
     pytest: bool = False
     """Run the file or folder under pytest."""
     test: Name | None = None
@@ -175,7 +177,7 @@ class Options(Request):
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     """Higher goes first, among your own jobs."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    """Of the job's random numbers. The default is 0."""
+    """Of the job's random numbers. The default is 0, and with `model` a new one for each job."""
     rtol: Tolerance | None = None
     """The relative tolerance of npuq's own comparisons."""
     atol: Tolerance | None = None
@@ -209,6 +211,7 @@ _GOES_WITH = {
     **dict.fromkeys(("reference", "output", "inputs"), ("kernel",)),
     **dict.fromkeys(("test", "shard"), ("pytest",)),
     "keep_outputs": ("kernel", "model"),
+    "precision": ("model",),
 }
 POOL_OPTIONS = {"points", "label"}
 """The service deals with these, and no worker sees them."""

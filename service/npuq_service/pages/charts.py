@@ -11,7 +11,7 @@ from npuq.models.outcome import ErrorMap
 
 HISTOGRAM_BINS = 60
 MAX_MAP_SIDE = 128
-_STAGES = ("queued", "rehearsal", "starting", "setup", "compiling", "running", "timing", "profiling")
+_STAGES = ("queued", "rehearsal", "starting", "preparing", "setup", "compiling", "running", "timing", "profiling")
 
 
 def is_drawable(figure: float | None) -> bool:

@@ -1,7 +1,7 @@
 """Swaps the job flow for one that only runs the file, so that a sandbox starts without importing torch.
 
 The file finds `request`, `reporter` and `LOADED_IN` (the pid that loaded the toolchain) among its globals, and
-`finish(verdict)` to send the last event. Probes run the code in `$PROBE`, and warming up the code in `$WARM`.
+`finish(verdict)` to report what leads to it. Probes run the code in `$PROBE`, and warming up the code in `$WARM`.
 """
 
 import os
@@ -20,7 +20,10 @@ def warm(kind, forks):
 def run(request, reporter):
     def finish(verdict="unverified"):
         state["finished"] = True
-        reporter.send("end", verdict=verdict, summary="As the job says.")
+        if verdict not in ("passed", "compiled", "unverified", None):
+            finding = {"code": "as_told", "severity": "error", "message": "As the job says."}
+            reporter.send("finding", finding=finding, verdict=verdict)
+        reporter.send("end", passed=int(verdict == "passed"))
 
     names = state | {"request": request, "reporter": reporter, "finish": finish, "os": os}
     reporter.stage("running")
@@ -32,6 +35,6 @@ def run(request, reporter):
         finish()
 
 
-for name, function in (("warmup", warm), ("job", run)):
+for name, function in (("warmup", warm), ("main", run)):
     module = sys.modules[f"npuq_runner.{name}"] = types.ModuleType(name)
     setattr(module, function.__name__, function)

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from npuq_worker.ascend import discovery
-from npuq_worker.execution import Observer, execute
 from npuq_worker.sandbox import Npu
+from npuq_worker.stages import Observer, execute
 from tests.support.helpers import CHECKOUT, wait_until
 from tests.support.runner_fixtures import make_task, run_in
 from tests.support.sandbox_fixtures import SMALL, containers, docker, inspect
@@ -60,7 +60,7 @@ def test_a_stopped_sandbox_has_no_container(make_container, docker_host):
 
 def test_a_container_goes_with_a_killed_worker(bare_image, docker_host):
     source = f"""
-from npuq_worker.execution import Observer, execute
+from npuq_worker.stages import Observer, execute
 from npuq_worker.sandbox import SandboxSpec
 from npuq_worker.sandbox.docker import DockerHost, DockerSandbox
 from tests.support.runner_fixtures import make_task

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from npuq_worker.execution import Observer, execute
+from npuq_worker.stages import Observer, execute
 from tests.support.runner_fixtures import make_task, run_in
 from tests.support.sandbox_fixtures import containers, docker
 

@@ -3,7 +3,7 @@
 import pytest
 
 from npuq.models.request import File
-from npuq_worker.execution import Task, execute
+from npuq_worker.stages import Task, execute
 from tests.support.runner_fixtures import Recorder, run_in
 
 

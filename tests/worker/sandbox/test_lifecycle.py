@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from npuq_base import protocol
-from npuq_worker.execution import Observer, Task, execute
 from npuq_worker.sandbox import Npu, ProcessSandbox, SandboxSpec
+from npuq_worker.stages import Observer, Task, execute
 from tests.support.helpers import CHECKOUT, is_dead, wait_until
 from tests.support.runner_fixtures import make_task, run_in
 
@@ -111,7 +111,7 @@ time.sleep(600)
 """
     worker_source = f"""
 from pathlib import Path
-from npuq_worker.execution import Observer, execute
+from npuq_worker.stages import Observer, execute
 from tests.support.runner_fixtures import make_task
 from tests.support.sandbox_fixtures import bare_process_sandbox
 class Printer(Observer):

@@ -5,8 +5,8 @@ import uuid
 import psutil
 import pytest
 
-from npuq_worker.execution import Observer, execute
 from npuq_worker.sandbox import Limits
+from npuq_worker.stages import Observer, execute
 from tests.support.runner_fixtures import make_task, run_in
 from tests.support.sandbox_fixtures import SMALL
 

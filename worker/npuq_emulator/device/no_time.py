@@ -16,16 +16,23 @@ def _is_asserted() -> bool:
     return statements[0].startswith("assert ") or statements[-1].startswith("self.assert")
 
 
+class _NoAnswer(float):
+    """False, and a NaN, by which a later assertion can tell that it is about a time."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class _NoTime(float):
-    def _compared(self, other: Any) -> bool:
-        return _is_asserted()
+    def _compared(self, other: Any) -> Any:
+        return _is_asserted() or _NoAnswer(math.nan)
 
     def _same(self, *arguments: Any) -> Any:
         return self if all(isinstance(each, int | float | None) for each in arguments) else NotImplemented
 
-    def __lt__(self, other: Any) -> bool:
+    def __lt__(self, other: Any) -> Any:
         """It beats an infinite best time, so that a search for the quickest candidate keeps its first."""
-        return bool(other == math.inf) or _is_asserted()
+        return bool(other == math.inf) or _is_asserted() or _NoAnswer(math.nan)
 
     def __int__(self) -> int:
         return 0

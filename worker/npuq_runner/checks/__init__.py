@@ -1,1 +1,1 @@
-"""Which comparisons a job made, and what they show."""
+"""Watches the comparisons that a script makes itself, and reports what each one shows."""

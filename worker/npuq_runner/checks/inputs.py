@@ -1,11 +1,11 @@
 """Notices a kernel that only ever got inputs of one value, on which many wrong kernels are right."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import torch
 
 from npuq_base.findings import Code, Finding
-from npuq_runner.checks.opinion import Sample
+from npuq_runner.compare.opinion import Sample
 from npuq_runner.records import KernelRecord, Launch
 
 
@@ -21,8 +21,8 @@ class Inputs:
             samples = (Sample.of(tensor).values.view(torch.uint8).view(-1, tensor.itemsize) for tensor in tensors)
             self._are_varied[launch.kernel] = any(bool((sample != sample[0]).any()) for sample in samples)
 
-    def doubts(self) -> Iterator[Finding]:
+    def warnings(self, checked: Container[KernelRecord]) -> Iterator[Finding]:
         for kernel, are_varied in self._are_varied.items():
-            if kernel.checked and not are_varied:
+            if kernel in checked and not are_varied:
                 message = f"Each input of {kernel.name} holds one value throughout, so a wrong index would not show."
                 yield Finding(Code.UNIFORM_INPUTS, message, "warning", kernel.location)

@@ -6,19 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from npuq_base.chips import APPROXIMATION
-from npuq_base.findings import Code, Finding, SourceLocation
+from npuq_base.findings import OF_UNWRITTEN_MEMORY, Code, Finding, SourceLocation
 from npuq_runner.checks.coverage import Coverage
-from npuq_runner.checks.difference import Difference
-from npuq_runner.checks.trace import Parts
+from npuq_runner.checks.taint import Parts
+from npuq_runner.compare.difference import Difference
 from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 
 # A loop may check a million times. All of them count, and this many are listed.
 _MOST_LISTED = {True: 500, False: 50}
-_OF_UNWRITTEN_MEMORY = (Code.OUTPUT_UNWRITTEN, Code.UNINITIALISED_MEMORY)
 _OF_NAN = (Code.FIRST_NAN, Code.UNINITIALISED_MEMORY)
 _SECONDS_TO_INVESTIGATE = 15.0
 """For all of a job's failed checks together."""
+
+
+def site_of(name: str, location: SourceLocation | None) -> str:
+    """Names a check in every run of the job."""
+    return ":".join(map(str, [*(location or ()), name]))
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,12 @@ class Check:
     """What went wrong, beyond what the difference shows."""
     code: Code | None = None
     """The code of its finding, for a failure of a kind that the difference does not show."""
-    is_provisional: bool = False
-    """The script may go on after it fails, to a looser check."""
-    is_untraced: bool = False
-    is_summary: bool = False
-    """It summarises an output's elements in Python, where they cannot be followed."""
     kernels: tuple[KernelRecord, ...] = ()
     """Those that made the values."""
+
+    @property
+    def site(self) -> str:
+        return site_of(self.name, self.location)
 
     @property
     def may_show_nan(self) -> bool:
@@ -79,61 +82,56 @@ class CheckLog:
         self._kernels = kernels
         self._may_compile = may_compile
         self._counts = {True: 0, False: 0}
-        self._failed_at: set[tuple[str, SourceLocation | None]] = set()
-        self._untraced: list[Check] = []
+        self._failed_at: set[str] = set()
+        self._unrelated: list[Check] = []
         self._of_kernels = 0
-        self._gaps: dict[Finding, None] = {}
+        self.gaps: dict[Finding, None] = {}
         self._held_back: list[Check] | None = None
         self._approximations: dict[Finding, None] = {}
         self._has_tight_tolerance = False
         reporter.interceptors.append(self._defer_approximation)
-        self._thorough, self._any = Coverage(), Coverage()
-        self._doubts: dict[SourceLocation | None, tuple[Finding, Parts, bool]] = {}
-        self.note = reporter.note
+        self.coverage = Coverage()
         self.on_trial: Callable[[Finding], object] | None = None
         """While an autotuner runs, this takes the failed checks."""
-        self.veto: str | None = None
-        """Why the job is unverified, whatever other checks passed."""
-        self.discounted: str | None = None
+        self.shortfall: str | None = None
         """Why the last comparison that passed was not counted."""
 
     @property
     def passed(self) -> int:
         return self._of_kernels if self._kernels else self._counts[True]
 
-    def record(
-        self, check: Check, kernels: Iterable[KernelRecord] = (), parts: Parts | None = None, is_thorough: bool = True
-    ) -> None:
+    def record(self, check: Check, kernels: Iterable[KernelRecord] = (), parts: Parts | None = None) -> None:
         """Count a check of what the job is about: these kernels' outputs, or a model's."""
         self._of_kernels += check.passed
         if check.passed:
-            self._has_tight_tolerance |= bool(check.difference and check.difference.is_tighter_than(APPROXIMATION))
-            self._any.add(parts or {})
-            self._thorough.add(parts if parts and is_thorough else {})
-            for kernel in kernels:
-                kernel.mark_checked()
+            self.note_tolerance(check)
+            self.count_as_compared(kernels, parts or {})
         self._report(check)
 
-    def doubt(self, check: Check, message: str, parts: Parts, is_grave: bool = False) -> None:
-        """Warn of a weak check, unless a thorough one covers the same outputs. A grave doubt also bars a pass."""
-        earlier = self._doubts.get(check.location)
-        if not earlier or is_grave > earlier[2] or self._thorough.is_whole(earlier[1]):
-            self._doubts[check.location] = Finding(Code.WEAK_CHECK, message, "warning", check.location), parts, is_grave
+    def count_as_compared(self, kernels: Iterable[KernelRecord], parts: Parts) -> None:
+        self.coverage.add(parts)
+        for output, _ in parts:
+            if record := output.kernel.written.get(output.name):
+                record.compared = self.coverage.best(output.kernel, output.name)
+        for kernel in kernels:
+            kernel.mark_checked()
 
-    def record_untraced(self, check: Check) -> None:
-        """Take a check of values that no kernel made. It counts only in a job that turns out to compile none."""
-        if self._held_back is None and (self._kernels or self._may_compile()):
-            if sum(each.passed == check.passed for each in self._untraced) < _MOST_LISTED[check.passed]:
-                self._untraced.append(check)
-        else:
-            self._report(replace(check, is_untraced=bool(self._kernels)))
+    def note_tolerance(self, check: Check) -> None:
+        self._has_tight_tolerance |= bool(check.difference and check.difference.is_tighter_than(APPROXIMATION))
+
+    def record_unrelated(self, check: Check) -> None:
+        """Take a passed check of values that no kernel made. It counts only in a job that turns out to compile none."""
+        if self._held_back is not None or not (self._kernels or self._may_compile()):
+            self._report(check)
+        elif len(self._unrelated) < _MOST_LISTED[True]:
+            self._unrelated.append(check)
 
     def allow_gaps(self) -> None:
         """Masked and paged outputs are legal, so unwritten memory is an error only if it fails a check."""
 
         def defer(finding: Finding) -> bool:
-            if is_gap := finding.code in _OF_UNWRITTEN_MEMORY:
-                self._gaps[finding] = None
+            if is_gap := finding.code in OF_UNWRITTEN_MEMORY:
+                self.gaps[finding] = None
             return is_gap
 
         self._reporter.interceptors.append(defer)
@@ -157,44 +155,40 @@ class CheckLog:
         return [check.finding() for check in checks]
 
     def holds_a_failure(self) -> bool:
-        """One that concerns the kernels, if the job has any."""
-        return any(not check.is_untraced for check in self._held_back or ())
+        return bool(self._held_back)
 
     def close(self) -> None:
-        for finding, parts, is_grave in self._doubts.values():
-            if not self._thorough.is_whole(parts):
-                self._reporter.publish(finding)
-                self.veto = "a check passed values that are far from their reference" if is_grave else self.veto
         for finding in self._approximations if self._has_tight_tolerance else ():
             self._reporter.publish(finding)
-        for gap in self._gaps:
+        for gap in self.gaps:
             self._reporter.publish(replace(gap, severity="warning", verdict=None))
         if not self._kernels:
-            for check in self._untraced:
+            for check in self._unrelated:
                 self._report(check)
-        elif self._untraced:
-            self.discounted = self.discounted or "its checks compared nothing that a kernel had written"
+        elif self._unrelated:
+            self.shortfall = self.shortfall or "its checks compared nothing that a kernel had written"
 
     def _report(self, check: Check) -> None:
         if not check.passed and self.on_trial:
             self.on_trial(check.finding())
         elif not check.passed and self._held_back is not None:
             self._held_back += [check][: _MOST_LISTED[False] - len(self._held_back)]
-        elif self._list(check) and not check.passed and (check.name, check.location) not in self._failed_at:
-            self._failed_at.add((check.name, check.location))
-            self._explain(check)
+        elif self._list(check) and not check.passed and check.site not in self._failed_at:
+            self._failed_at.add(check.site)
+            for finding in self.explain(check):
+                self._reporter.publish(finding)
+            if check.may_show_nan:
+                self.gaps.clear()
 
-    def _explain(self, check: Check) -> None:
+    def explain(self, check: Check) -> list[Finding]:
         """The first error becomes the job's summary, so a known cause goes before the check itself."""
         notes, causes = self._investigate(check), []
         if check.may_show_nan:
             reads = [note for note in notes if note.code == Code.UNINITIALISED_MEMORY]
-            causes = [gap for gap in self._gaps if not reads or gap.code != Code.UNINITIALISED_MEMORY]
+            causes = [gap for gap in self.gaps if not reads or gap.code != Code.UNINITIALISED_MEMORY]
             causes += [replace(read, severity="error", verdict="mismatch") for read in reads]
             notes = [note for note in notes if note not in reads]
-            self._gaps.clear()
-        for finding in (*causes, check.finding(), *notes):
-            self._reporter.publish(finding)
+        return [*causes, check.finding(), *notes]
 
     def _investigate(self, check: Check) -> list[Finding]:
         notes = []

@@ -1,12 +1,9 @@
-"""Taint tracking: follows what kernels wrote through the script's operations, into each comparison."""
+"""Follows what kernels wrote through torch's operations. What it cannot follow is foreign, and left to a control."""
 
-import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,22 +12,24 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
 from npuq_base.patching import wrap
-from npuq_runner.checks import arrays, operations
+from npuq_runner.checks import operations
 from npuq_runner.checks.operations import Operand
-from npuq_runner.checks.trace import UNTRACED, Trace, merged, whole_output
+from npuq_runner.checks.taint import CLEAN, FOREIGN, Taint, merged, whole_output
 from npuq_runner.records import KernelRecord, Launch
 
-Line = tuple[str, int]
-
-_LEAVING = {"array", "bool", "complex", "dlpack", "float", "index", "int", "item", "numpy", "tolist"}
-"""Operations by which values leave torch, unless they give a tensor."""
-_AS_BYTES = {"storage", "tobytes", "untyped_storage"}
+_METADATA = {"dim", "element_size", "get_device", "hash", "len", "ndimension", "nelement", "numel", "size", "stride"}
+_METADATA |= {
+    "get",
+    "has_compatible_shallow_copy_type",
+    "is_complex",
+    "is_contiguous",
+    "is_floating_point",
+    "is_pinned",
+}
+_METADATA |= {"record_stream", "register_hook", "retain_grad", "storage_offset"}
+_AS_TEXT = {"format", "repr", "type"}
+_FROM_PYTHON = {"as_tensor", "asarray", "new_tensor", "set", "tensor"}
 _OVERWRITES = {"copy_", "fill_", "zero_"}
-_MOST_NUMBERS = 4096
-
-
-def stack_lines() -> list[Line]:
-    return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe(1))]
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -38,28 +37,23 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 class Provenance(TorchFunctionMode):
-    def __init__(self, is_users: Callable[[str], bool], may_read: Callable[[], bool]) -> None:
+    def __init__(self, may_read: Callable[[], bool]) -> None:
         """`may_read` says whether tensors may be read now, which a graph capture or a timer forbids."""
         super().__init__()
         self.read: set[KernelRecord] = set()
         """The kernels whose output the script has used."""
-        self.nan_at: set[Line] = set()
-        """The lines that were running when a NaN left torch, as a number."""
-        self.has_reloaded = False
-        """Whether the script has made a tensor from bytes, after it took an output's bytes."""
-        self._has_given_bytes = False
-        self._is_users, self._may_read = is_users, may_read
-        self._traces: WeakKeyDictionary[torch.UntypedStorage, Trace] = WeakKeyDictionary()
-        self._numbers: dict[int, tuple[Any, Trace]] = {}
-        """By their ids, which keeping them keeps from being reused."""
-        self._left_at: dict[Line, Trace] = {}
-        self._asserted: set[Line] = set()
-        self._sizes: set[int] = set()
-        self._in_gradients = UNTRACED
+        self.escaped: set[KernelRecord] = set()
+        """Those whose output has left torch, as numbers, an array or bytes."""
+        self.sizes: set[int] = set()
+        """Those of the outputs."""
+        self.on_leaving: Callable[[torch.Tensor, Any, Taint], None] = lambda tensor, value, taint: None
+        """Hears of each tainted tensor of which Python learns something."""
+        self._may_read = may_read
+        self._taints: WeakKeyDictionary[torch.UntypedStorage, Taint] = WeakKeyDictionary()
+        self._has_shown = False
         self._may_replay = False
         """A graph's replay writes its tensors again out of this mode's sight."""
-        self._follows_numpy = False
-        self._launched_within: list[list[Trace]] = []
+        self._launches = 0
         self._thread = threading.local()
 
     def install(self) -> None:
@@ -74,15 +68,15 @@ class Provenance(TorchFunctionMode):
                 thread.run = run_followed  # type: ignore[method-assign]
             start(thread)
 
-        def from_bytes(make: Callable[..., Any], *args: Any, **options: Any) -> Any:
-            self.has_reloaded |= self._has_given_bytes and not self.paused
-            return make(*args, **options)
+        def from_numpy(convert: Callable[..., torch.Tensor], array: Any) -> torch.Tensor:
+            tensor = convert(array)
+            if not self.paused:
+                with self.pause():
+                    self._mark(tensor, FOREIGN if self._has_shown else CLEAN)
+            return tensor
 
         wrap(threading.Thread, "start", start_followed)
-        for module in (torch, np):
-            wrap(module, "frombuffer", from_bytes)
-        for name in ("_rebuild_tensor", "_rebuild_tensor_v3"):
-            wrap(torch._utils, name, from_bytes)
+        wrap(torch, "from_numpy", from_numpy)
         self.__enter__()  # type: ignore[no-untyped-call]
 
     @property
@@ -99,33 +93,22 @@ class Provenance(TorchFunctionMode):
         finally:
             self._thread.paused = before
 
-    def of(self, value: Any) -> Trace:
-        return merged(trace for _, trace in self._operands(value))
-
-    def left_at(self, lines: Iterable[Line]) -> Trace:
-        """What has left torch while these lines ran. It is kept until they run again."""
-        found = {line: self._left_at[line] for line in lines if line in self._left_at}
-        self._asserted.update(found)
-        return merged(found.values())
+    def of(self, value: Any) -> Taint:
+        return merged(self._of_one(each) for each in _values_in(value))
 
     def launched(self, launch: Launch) -> None:
-        kernel = launch.kernel
-        read = {parameter.name for parameter in kernel.parameters if parameter.reads}
-        inputs = self.of([value for name, value in launch.arguments.items() if name in read])
+        kernel, inputs = launch.kernel, self.of(launch.inputs)
         self.read.update(inputs.origin)
-        origin, traces = {**inputs.origin, kernel: inputs.depth + 1}, []
+        origin = {**inputs.origin, kernel: inputs.depth + 1}
         for name, tensor in launch.written.items():
-            if isinstance(tensor, torch.Tensor):
-                own = Trace(origin, whole_output(kernel, name))
-                traces.append(merged([Trace(parts=inputs.parts), own]))
-                for storage in _storages(tensor):
-                    # A kernel may write only a part, so what the tensor held before may still be there.
-                    held = merged([self._traces.get(storage, UNTRACED), traces[-1]])
-                    self._traces[storage] = Trace(held.origin, held.parts, max(held.size, tensor.numel()), is_raw=True)
-                self._sizes.add(tensor.numel())
+            for storage in _storages(tensor):
+                # A kernel may write only a part, so what the tensor held before may still be there.
+                own = Taint(origin, {**inputs.parts, **whole_output(kernel, name)})
+                held = merged([self._taints.get(storage, CLEAN), own])
+                self._taints[storage] = Taint(held.origin, held.parts, max(held.size, tensor.numel()), is_copy=True)
+                self.sizes.add(tensor.numel())
         self._may_replay |= not launch.inspectable
-        for launches in self._launched_within:
-            launches += traces
+        self._launches += 1
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -133,68 +116,70 @@ class Provenance(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling() or self.paused:
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        if name == "__get__":
+        full_name = getattr(func, "__name__", "")
+        name = operations.plain_name(full_name)
+        if name in _METADATA:
             result = func(*args, **kwargs)
-            if getattr(func, "__self__", None) is torch.Tensor.grad:
-                self._mark(result, self._in_gradients)
+            if self._launches and getattr(func, "__self__", None) is torch.Tensor.grad:
+                self._estrange(result)
             return result
-        if self._traces and not self._may_replay:
-            self._forget_overwritten(name, args, kwargs)
-        return self._follow(name, [args, kwargs], partial(func, *args, **kwargs))
-
-    def _follow(self, full_name: str, arguments: Any, run: Callable[[], Any]) -> Any:
-        name, trace = operations.plain_name(full_name), UNTRACED
-        operands = list(self._operands(arguments)) if self._sizes else []
-        if name in operations.SUMMARIES or any(each is not UNTRACED for _, each in operands):
-            with self.pause():
-                trace = operations.derive(name, operands, self._sizes, self._may_read())
-        # A custom operator or a backward pass launches its kernels out of this mode's sight.
-        launches: list[Trace] = []
-        self._launched_within = [*self._launched_within, launches]
-        try:
-            result = run()
-        finally:
-            self._launched_within = [each for each in self._launched_within if each is not launches]
-        if (trace := merged([trace, *launches])) is UNTRACED:
-            return result
-        if name in _LEAVING or isinstance(result, torch.Tensor | np.ndarray | str):
-            self.read.update(trace.origin)
-        with self.pause():
-            return self._passed_on(full_name, operands, result, trace, bool(launches))
-
-    def _passed_on(self, full_name: str, operands: list[Operand], result: Any, trace: Trace, launched: bool) -> Any:
-        name, given = operations.plain_name(full_name), [value for value, _ in operands]
-        self._has_given_bytes |= name in _AS_BYTES and bool(trace.origin)
-        if name in operations.LISTINGS and len(operands) == 1 and trace.opinion:
-            self._left_torch(None, trace)
-        if name == "backward":
-            self._in_gradients = merged([self._in_gradients, trace])
-        elif name == "setitem" or (launched and result is None):
-            self._mark(given[:1] if name == "setitem" else given, trace)
-        elif isinstance(result, np.ndarray | np.generic) or (name in _LEAVING and not torch.is_tensor(result)):
-            # Leaving is no arithmetic, so the value stays as raw as it was.
-            return self._left_torch(result, operands[0][1] if name in _LEAVING and operands else trace)
+        operands, taint, launches = [], CLEAN, self._launches
+        if launches:
+            self._forget_overwritten(full_name, args, kwargs)
+            operands = [(each, self._of_one(each)) for each in tensors_in([args, kwargs])]
+            if name in operations.SUMMARIES or any(each is not CLEAN for _, each in operands):
+                taint = operations.derive(name, operands, self.sizes, self._may_read(), self.escaped)
+        result = func(*args, **kwargs)
+        if self._launches > launches:  # A custom operator or a backward pass works out of this mode's sight.
+            self._estrange([result, args, kwargs] if result is None else result)
+        elif taint is CLEAN:
+            self._mark(result, FOREIGN if self._has_shown and name in _FROM_PYTHON else CLEAN)
         else:
-            works_in_place = full_name.startswith("__i") or (full_name.endswith("_") and not full_name.endswith("__"))
-            for tensor in tensors_in(result):
-                is_view = any(storage is own for storage in _storages(given[:1]) for own in _storages(tensor))
-                if works_in_place or launched or not is_view:
-                    is_selection = name in operations.SELECTIONS
-                    self._mark(tensor, trace.selected(tensor.numel(), id(trace)) if is_selection else trace)
+            with self.pause():
+                self._pass_on(full_name, operands, result, taint)
         return result
 
-    def _operands(self, arguments: Any) -> Iterator[Operand]:
-        for value in _values_in(arguments):
-            if isinstance(value, torch.Tensor):
-                trace = next((self._traces.get(storage, UNTRACED) for storage in _storages(value)), UNTRACED)
-                if trace.size and value.numel() < trace.size:
-                    trace = trace.selected(value.numel(), (value.storage_offset(), value.shape, value.stride()))
-                yield value, trace
-            elif isinstance(value, np.ndarray):
-                yield value, arrays.trace_of(value)
-            elif number := self._numbers.get(id(value)):
-                yield number
+    def _pass_on(self, full_name: str, operands: list[Operand], result: Any, taint: Taint) -> None:
+        name, given = operations.plain_name(full_name), [tensor for tensor, _ in operands]
+        tensors = list(tensors_in(result))
+        self.read.update(taint.origin)
+        if name == "setitem":
+            self._mark(given[0], taint)
+        elif result is None:
+            self._estrange(given)
+        elif not tensors:
+            self._leave(name, given[0], result, merged([operands[0][1], taint]))
+        elif name in operations.LISTINGS and len(operands) == 1:  # The size of the result is a count of elements.
+            self.on_leaving(given[0], None, taint)
+        works_in_place = full_name.startswith("__i") or (full_name.endswith("_") and not full_name.endswith("__"))
+        for tensor in tensors:
+            is_view = any(storage is own for storage in _storages(given[:1]) for own in _storages(tensor))
+            if works_in_place or not is_view:
+                self._mark(
+                    tensor, taint.selected(tensor.numel(), id(taint)) if name in operations.SELECTIONS else taint
+                )
+
+    def _leave(self, name: str, tensor: torch.Tensor, value: Any, taint: Taint) -> None:
+        is_answer = isinstance(value, bool) or (tensor.numel() == 1 and taint.opinion is not None)
+        self._has_shown |= not is_answer
+        if name not in _AS_TEXT:
+            self.escaped.update(() if is_answer else taint.origin)
+            self.on_leaving(tensor, value, taint)
+
+    def _of_one(self, value: Any) -> Taint:
+        if isinstance(value, torch.Tensor):
+            unknown = FOREIGN if self._launches else CLEAN
+            taint = next((self._taints.get(storage, unknown) for storage in _storages(value)), unknown)
+            if value.numel() >= taint.size:
+                return taint
+            how = value.storage_offset(), value.shape, value.stride()
+            return taint.selected(value.numel(), how) if value.numel() else CLEAN
+        base = value
+        while isinstance(base, np.ndarray):  # That of `tensor.numpy()` is the tensor.
+            base = base.base
+        if isinstance(base, torch.Tensor):
+            return self._of_one(base).selected(value.size, (value.ctypes.data, value.shape, value.strides))
+        return FOREIGN if self.escaped and isinstance(value, np.ndarray) else CLEAN
 
     def _forget_overwritten(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """An output that the script replaces whole, as with its reference, no longer shows anything."""
@@ -202,68 +187,30 @@ class Provenance(TorchFunctionMode):
             target, sources = args[0], args[1:]
         else:
             target, sources = kwargs.get("out"), [args, [value for key, value in kwargs.items() if key != "out"]]
-        for storage in _storages(target) if isinstance(target, torch.Tensor) else ():
+        for storage in _storages(target) if isinstance(target, torch.Tensor) and not self._may_replay else ():
             is_whole = target.numel() * target.element_size() == storage.nbytes()
             if is_whole and not any(storage is source for source in _storages(sources)):
-                self._traces.pop(storage, None)
+                self._taints[storage] = CLEAN
 
-    def _left_torch(self, value: Any, trace: Trace) -> Any:
-        """Python's arithmetic cannot be followed. So the lines that were running keep the trace too."""
-        lines = [line for line in stack_lines() if self._is_users(line[0])]
-        for line in lines:
-            self._left_at[line] = merged(
-                [UNTRACED if line in self._asserted else self._left_at.get(line, UNTRACED), trace]
-            )
-        self._asserted.difference_update(lines)
-        if isinstance(value, np.ndarray):
-            self.follow_numpy()
-            return arrays.traced(value, replace(trace, size=value.size)) if trace.origin else value
-        # Every copy of a list shares its numbers, so the first stands for it.
-        number = next(_values_in(value), None)
-        if isinstance(number, float | np.generic) and not isinstance(number, np.bool_):
-            if len(self._numbers) == _MOST_NUMBERS:
-                del self._numbers[next(iter(self._numbers))]
-            self._numbers[id(number)] = number, trace
-            if number is value and value != value:
-                self.nan_at.update(lines)
-            if number is not value:
-                self.follow_numpy()
-        return value
+    def _estrange(self, value: Any) -> None:
+        """Whatever a kernel did not write itself may now hold anything."""
+        self._mark([each for each in tensors_in(value) if not self._of_one(each).origin], FOREIGN)
 
-    def follow_numpy(self) -> None:
-        """Begins only once the script shows a use of numpy, since these patches slow the emulator."""
-
-        def follow(name: str, operands: Any, run: Callable[[], Any]) -> Any:
-            return run() if self.paused else self._follow(name, operands, run)
-
-        def converting(convert: Callable[..., Any], *args: Any, **options: Any) -> Any:
-            if self.paused:
-                return convert(*args, **options)
-            return self._follow("to", args[:1], partial(convert, *args, **options))
-
-        if not self._follows_numpy:
-            self._follows_numpy, arrays.array.follow = True, follow
-            wrap(np, "array", converting)
-            wrap(np, "asarray", converting)
-            wrap(torch, "from_numpy", converting)
-
-    def _mark(self, value: Any, trace: Trace) -> None:
-        for tensor in tensors_in(value) if trace is not UNTRACED else ():
+    def _mark(self, value: Any, taint: Taint) -> None:
+        for tensor in tensors_in(value):
             for storage in _storages(tensor):
-                earlier = self._traces.get(storage, UNTRACED)
-                is_whole = tensor.numel() >= earlier.size
-                # What works in place has its operand's trace in its own, with any newer opinion.
-                kept = replace(earlier, opinion=None) if is_whole and earlier.opinion else earlier
-                self._traces[storage] = replace(merged([kept, trace]), size=max(earlier.size, tensor.numel()))
+                earlier = self._taints.setdefault(storage, CLEAN)
+                if taint is not CLEAN:
+                    # What works in place has its operand's taint in its own, with any newer opinion.
+                    kept = replace(earlier, opinion=None) if tensor.numel() >= earlier.size else earlier
+                    self._taints[storage] = replace(merged([kept, taint]), size=max(earlier.size, tensor.numel()))
 
 
 def _values_in(value: Any) -> Iterator[Any]:
-    """Of a list of numbers, only the first."""
-    if isinstance(value, list) and value and isinstance(value[0], int | float):
-        yield value[0]
-    elif isinstance(value, list | tuple | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _values_in(each)
+    if isinstance(value, list | tuple | dict):
+        if not (isinstance(value, list) and value and isinstance(value[0], int | float)):
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from _values_in(each)
     else:
         yield value
 
@@ -278,5 +225,5 @@ def _storages(value: Any) -> Iterator[torch.UntypedStorage]:
     for tensor in tensors_in(value):
         try:
             yield tensor.untyped_storage()
-        except (NotImplementedError, RuntimeError):  # A sparse or batched tensor has none.
+        except (NotImplementedError, RuntimeError, ValueError):  # A sparse, batched or lazy tensor has none.
             continue

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from npuq_base.findings import Finding
 from npuq_base.protocol import Request
-from npuq_runner.observing.launches import Launches
+from npuq_runner.launches import Launches
 from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 from npuq_runner.targets.base import Target

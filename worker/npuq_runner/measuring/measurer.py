@@ -13,10 +13,10 @@ from npuq_base import chips
 from npuq_base.findings import Code, SourceLocation
 from npuq_base.protocol import Request, Stage
 from npuq_runner.languages.base import Language
+from npuq_runner.launches import Launches
 from npuq_runner.measuring import timing
 from npuq_runner.measuring.estimate import estimate, roofline, rounded
 from npuq_runner.measuring.timing import Latency
-from npuq_runner.observing.launches import Launches
 from npuq_runner.records import Call, Case, KernelRecord
 from npuq_runner.reporter import Reporter
 from npuq_runner.targets.base import Target
@@ -27,6 +27,7 @@ SECONDS_IN_ALL = 30.0
 RESERVE_SECONDS = 2.0
 PROFILE_SECONDS = 30.0
 """What a capture, and the parsing of it, is expected to need."""
+_LAPS, _LAP_US, _MOST_IN_A_LAP = 3, 30_000, 200
 _LEAST_CALLS = timing.MIN_SAMPLES + 3
 
 
@@ -102,6 +103,29 @@ class Measurer:
                 comparison |= {"baseline_latency": asdict(slower), "speedup": _speedup(latency, slower)}
             self._reporter.send("comparison", comparison=comparison)
 
+    def time_alone(self, name: str, run: Call, prepare: Call) -> Latency | None:
+        """One side of a comparison, whose other side another run times."""
+        with self._measuring("timing"), self._attempt(f"`{name}` was not timed"):
+            prepare()
+            latency = self._time_callable(run, whole_call=True, prepare=prepare)
+            self._reporter.send("comparison", comparison={"name": name, "latency": asdict(latency), "baseline": ""})
+            return latency
+        return None
+
+    def run_laps(self, run: Call, prepare: Call, latency: Latency) -> None:
+        """For the worker to time by its own clock: some calls in a row, and the same steps without the calls."""
+        most = min(max(round(_LAP_US / max(latency.median_us, 1)), timing.MIN_SAMPLES), _MOST_IN_A_LAP)
+        with self._measuring("timing"), self._attempt("The clock was not checked"):
+            self._require(2 * _LAPS * most * latency.median_us / 1e6)
+            for call in (run, None) * _LAPS:
+                self._reporter.send("lap", calls=0)
+                for _ in range(most):
+                    prepare()
+                    if call:
+                        call()
+                    self._target.synchronize()
+                self._reporter.send("lap", calls=most, is_idle=call is None)
+
     def _estimate(self, kernel: KernelRecord) -> None:
         case, timeline = next(iter(kernel.cases.values())), next(iter(kernel.timelines), None)
         if not (timeline and timeline.is_whole and case.work and case.work.blocks and kernel.soc):
@@ -127,7 +151,7 @@ class Measurer:
             case.measured["pipes"] = pipes
             kernel.publish()
 
-    def _time_callable(self, call: Call, *, whole_call: bool) -> Latency:
+    def _time_callable(self, call: Call, *, whole_call: bool, prepare: Call = lambda: None) -> Latency:
         self._require(0)
         started = time.perf_counter()
         with torch.no_grad():
@@ -135,7 +159,7 @@ class Measurer:
             self._target.synchronize()
             if results and all(result.device.type != self._target.device for result in results):
                 raise _Skipped("it computes on the CPU, so its time says nothing of the NPU")
-            return self._time(call, time.perf_counter() - started, whole_call=whole_call)
+            return self._time(call, time.perf_counter() - started, whole_call=whole_call, prepare=prepare)
 
     def _time(self, call: Call, once: float, *, whole_call: bool = False, prepare: Call = lambda: None) -> Latency:
         if self._spent > SECONDS_IN_ALL:

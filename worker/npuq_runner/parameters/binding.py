@@ -55,6 +55,11 @@ class Parameters:
         self.values |= implied
         self._reached.update(implied)
 
+    def carry_over(self, reached: Iterable[str], offered: Iterable[str]) -> None:
+        """Take in what an earlier run of the job found."""
+        self._reached.update(reached)
+        self.offer(offered)
+
     def offer(self, names: Iterable[str]) -> None:
         """Note names that a parameter could reach, for the message about one that reaches nothing."""
         self.offered += names

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from npuq_base.patching import wrap
-from npuq_base.protocol import Options, Request, Settings
+from npuq_base.protocol import Batch, Control, Options, Request, Settings
 from npuq_runner.reporter import Reporter
 from npuq_runner.supervisor import accounts, processes
 from npuq_runner.supervisor.folders import JobFolder
@@ -26,19 +26,19 @@ def load_toolchain(settings: Settings) -> None:
     from npuq_runner import warmup
 
     warmup.warm(settings.kind, forks=not settings.cold)
-    from npuq_runner import job  # noqa: F401
+    from npuq_runner import main  # noqa: F401
 
 
 def prepare(
     settings: Settings, order: dict[str, Any], descriptors: list[int], confine: Confine | None
 ) -> Callable[[], None]:
     """Give up all that a job must not have, and return the function that runs it."""
-    output, events, stacks = descriptors
+    output, events, stacks, *parcels = descriptors
     for standard in (1, 2):
         os.dup2(output, standard)
     os.close(output)
-    os.set_inheritable(events, False)
-    os.set_inheritable(stacks, False)
+    for descriptor in descriptors[1:]:
+        os.set_inheritable(descriptor, False)
 
     folder = JobFolder(Path(order["folder"]))
     if order["uid"] is not None:
@@ -49,7 +49,7 @@ def prepare(
         os.nice(_NICENESS)
     _limit_resources(settings)
     _move_into(folder)
-    request = _read_request(folder, settings)
+    request = _read_request(folder, settings, parcels)
     if confine:
         homes = [accounts.listed_home(order["uid"])] if order["uid"] is not None else []
         confine([folder.path, request.cache, *homes])
@@ -57,9 +57,9 @@ def prepare(
         load_toolchain(settings)
     _dump_stack_on_death(stacks)
 
-    from npuq_runner import job
+    from npuq_runner import main
 
-    return lambda: job.run(request, Reporter(events, request.root, request.options.ignore))
+    return lambda: main.run(request, Reporter(events, request.root, request.options.ignore))
 
 
 def _limit_resources(settings: Settings) -> None:
@@ -85,9 +85,12 @@ def _move_into(folder: JobFolder) -> None:
     tempfile.tempdir = None
 
 
-def _read_request(folder: JobFolder, settings: Settings) -> Request:
+def _read_request(folder: JobFolder, settings: Settings, parcels: list[int]) -> Request:
     fields = json.loads(folder.request.read_bytes())
     fields["options"] = Options(**fields["options"])
+    fields["batch"] = Batch(**fields["batch"])
+    fields["control"] = fields["control"] and Control(**fields["control"])
+    fields["parcel"], fields["parcels"] = parcels[0], dict(zip(fields["parcels"], parcels[1:], strict=True))
     fields["cache"] = Path(fields["cache"])
     fields["artifact_bytes"] = settings.limits.artifact_bytes
     return Request(

@@ -42,10 +42,10 @@ class JobMonitor:
         self.stopped_for: str | None = None
         self.stacks = b""
 
-    def run(self, timeout: float) -> None:
+    def run(self, timeout: float, parcels: list[int]) -> None:
         """Returns once all of the job's processes are dead and all that they wrote is relayed."""
         try:
-            self._launch()
+            self._launch(parcels)
             while not self._empty:
                 self._step(timeout)
             for pipe, relay in self._pipes.items():
@@ -57,7 +57,7 @@ class JobMonitor:
                 os.close(pipe)
         self._send_output(self._log.close())
 
-    def _launch(self) -> None:
+    def _launch(self, parcels: list[int]) -> None:
         theirs = []
         for relay in (self._relay_output, self._relay_events, self._keep_stacks):
             reading, writing = os.pipe()
@@ -66,7 +66,7 @@ class JobMonitor:
             theirs.append(writing)
         for source in (*self._pipes, self._worker.fileno(), self._parent.fileno()):
             self._poll.register(source, select.POLLIN)
-        self._parent.send({"folder": str(self._folder.path), "uid": self._account.uid}, theirs)
+        self._parent.send({"folder": str(self._folder.path), "uid": self._account.uid}, theirs + parcels)
         for writing in theirs:
             os.close(writing)
         self._after(_PATROL_SECONDS, self._patrol)

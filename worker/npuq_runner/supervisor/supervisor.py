@@ -19,6 +19,7 @@ from npuq_runner.supervisor.accounts import Account
 from npuq_runner.supervisor.channel import Channel, WorkerGone
 from npuq_runner.supervisor.folders import JobFolder
 from npuq_runner.supervisor.monitor import JobMonitor
+from npuq_runner.supervisor.parcels import Parcels
 from npuq_runner.supervisor.plog import Plog
 from npuq_runner.supervisor.warm import WarmParent, WarmParentGone
 from npuq_runner.supervisor.watchdog import DiskGauge
@@ -66,6 +67,7 @@ class Supervisor:
             accounts.jobs_folder(settings),
             settings.jobs if settings.contained else settings.jobs.parent,
         )
+        self._parcels = Parcels()
         self._cache_gauge = DiskGauge(settings.cache, settings.limits.cache_bytes // 16)
 
     def serve(self) -> None:
@@ -92,7 +94,9 @@ class Supervisor:
             if self._parent.fileno() in select.select([self._worker.fileno(), self._parent.fileno()], [], [])[0]:
                 raise WarmParentGone
             kind, payload = self._worker.receive()
-            if kind == protocol.JOB:  # Else a stop that came too late.
+            if kind == protocol.FORGET:
+                self._parcels.forget()
+            elif kind == protocol.JOB:  # Else a stop that came too late.
                 return dict(json.loads(payload))
 
     def _run(self, job: dict[str, Any], pid: int) -> None:
@@ -107,6 +111,8 @@ class Supervisor:
                 report: dict[str, Any] = {"refusal": refusal} if refusal else {}
             except OSError as error:
                 report = {"host_trouble": f"A job's files cannot be written to {self._disk}: {error.strerror}."}
+            if not self._parcels.holds(job["given"]):
+                report = {"host_trouble": "The sandbox was restarted between two runs of the job."}
             has_run = folder is not None and not report
             if folder and has_run:
                 report = self._monitor(folder, job, account, pid)
@@ -143,7 +149,7 @@ class Supervisor:
         except OSError:  # An earlier job spoilt it.
             folders.clear(account.cache)
             cache.mkdir(parents=True, exist_ok=True)
-        folder.request.write_text(json.dumps(job["request"] | {"cache": str(cache)}))
+        folder.request.write_text(json.dumps(job["request"] | {"cache": str(cache), "parcels": job["given"]}))
         for file, content in zip(job["files"], contents, strict=True):
             try:
                 folder.unpack(file["path"], content, executable=file["executable"])
@@ -160,7 +166,8 @@ class Supervisor:
 
     def _monitor(self, folder: JobFolder, job: dict[str, Any], account: Account, pid: int) -> dict[str, Any]:
         monitor = JobMonitor(self._worker, self._parent, pid, account, folder, self._settings.limits)
-        monitor.run(job["request"]["timeout"])
+        with self._parcels.for_a_run(job["parcel"], job["given"]) as parcels:
+            monitor.run(job["request"]["timeout"], parcels)
         if log := self._plog.take():
             self._worker.send(protocol.PLOG, log)
         return {

@@ -14,6 +14,7 @@ from npuq_base.protocol import Settings
 from npuq_runner.supervisor import child, processes
 
 _MESSAGE_BYTES = 1 << 16
+_MOST_DESCRIPTORS = 8
 _FORK = b"fork"
 
 
@@ -97,7 +98,7 @@ def _serve(settings: Settings, line: socket.socket) -> None:
         os.setpgid(0, 0)
         tell(type="waiting", pid=os.getpid())
         confine = policy.prepare() if policy else None
-        order, descriptors, _, _ = socket.recv_fds(line, _MESSAGE_BYTES, 3)
+        order, descriptors, _, _ = socket.recv_fds(line, _MESSAGE_BYTES, _MOST_DESCRIPTORS)
         if order:
             run = child.prepare(settings, json.loads(order), descriptors, confine)
             tell(type="started")

@@ -8,9 +8,9 @@ from npuq.models.outcome import Outcome, Verdict
 from npuq.models.request import File
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 from npuq_worker.doctor.stack import SET_ENV, check_stack
-from npuq_worker.execution import Recorder, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
+from npuq_worker.stages import Recorder, Task, execute
 
 _TIMEOUT = 300.0
 _REMEDIES = {

@@ -15,11 +15,9 @@ from npuq.models.request import Submission
 from npuq_base.protocol import Mode
 from npuq_pool.plan import JobSpec, limits_of, new_id, plan
 from npuq_pool.settings import Settings, load_settings
-from npuq_worker import sanitizer
-from npuq_worker.execution import Execution, Observer, Recorder, Task, execute
 from npuq_worker.host import Host, Placement, no_devices
-from npuq_worker.judgement import FINAL_IN_REHEARSAL
 from npuq_worker.sandbox import Sandbox
+from npuq_worker.stages import Execution, Observer, Recorder, Task, execute, rehearse, sanitize
 
 _USER = "local"
 
@@ -71,11 +69,12 @@ class _Runs:
 
     def to_verdict(self, spec: JobSpec, submission: Submission) -> Execution:
         on_a_card = self._host.place(spec.device, spec.dialect)[0].kind == "npu"
+        sanitized = self._sanitized(spec, submission) if on_a_card and submission.options.sanitize else None
+        # Nobody waits for this card, so a job that will run compiles on it.
         if on_a_card and submission.options.compile_only:
             rehearsal = self._attempt(spec, submission, "rehearse")
-            if rehearsal.outcome.verdict in FINAL_IN_REHEARSAL:
+            if rehearsal.ends_the_job:
                 return rehearsal
-        sanitized = self._sanitized(spec, submission) if on_a_card and submission.options.sanitize else None
         return self._attempt(spec, submission, "run", sanitized)
 
     def _prepare(self, device: str, dialect: str | None, mode: Mode) -> tuple[Placement, Sandbox]:
@@ -84,11 +83,11 @@ class _Runs:
         name = None if mode == "rehearse" else placement.device.name
         return placement, self._sandboxes.enter_context(self._host.sandbox(placement.toolchain, name))
 
-    def _sanitized(self, spec: JobSpec, submission: Submission) -> Outcome:
+    def _sanitized(self, spec: JobSpec, submission: Submission) -> Outcome | None:
         emulator = self._host.place("emulator", None)[0]
         task = Task.from_spec(spec, submission.all_files(), _USER, emulator, "run")
         with self._host.sandbox(emulator.toolchain) as sandbox:
-            return sanitizer.digest(execute(sandbox, task, Recorder(self._relay.should_stop)).outcome)
+            return sanitize(sandbox, task, Recorder(self._relay.should_stop))
 
     def _attempt(
         self, spec: JobSpec, submission: Submission, mode: Mode, sanitized: Outcome | None = None
@@ -97,7 +96,7 @@ class _Runs:
             return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
         placement, sandbox = self._prepared(spec.device, spec.dialect, mode)
         task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode, sanitized)
-        execution = execute(sandbox, task, self._relay)
+        execution = (rehearse if mode == "rehearse" else execute)(sandbox, task, self._relay)
         execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
         return execution
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from npuq.models.outcome import RanOn
 from npuq_pool.errors import Unavailable
 from npuq_pool.store.leases import Claimant, Lease, Receipt, new_token
-from npuq_worker.execution import Execution
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.reporter import RETRY_SECONDS, LeaseReporter
+from npuq_worker.stages import Execution
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,11 @@ import time
 from collections.abc import Sequence
 
 from npuq_pool.store.leases import Claimant, Lease
-from npuq_worker.execution import Recorder, Task, execute
-from npuq_worker.judgement import FINAL_IN_REHEARSAL
 from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.device import DeviceSlot
 from npuq_worker.slots.reporter import LeaseReporter
+from npuq_worker.stages import Recorder, Task, rehearse
 
 logger = logging.getLogger(__name__)
 
@@ -77,11 +76,11 @@ class CompileSlot(Slot):
         transcript = Recorder(reporter.should_stop)
         self._busy_since = time.monotonic()
         try:
-            execution = execute(self._sandbox(placement.toolchain), task, transcript)
+            execution = rehearse(self._sandbox(placement.toolchain), task, transcript)
         finally:
             self._busy_since = None
 
-        if execution.outcome.verdict in FINAL_IN_REHEARSAL:
+        if execution.ends_the_job:
             if transcript.pieces and not self._context.quitting.is_set():
                 reporter.output("".join(transcript.pieces))
             self._finish(lease, reporter, execution, placement)

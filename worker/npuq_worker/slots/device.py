@@ -8,14 +8,13 @@ from npuq.models.outcome import Outcome, Verdict
 from npuq.models.pool import Device
 from npuq_pool.routing import routes_of, toolchain_needed
 from npuq_pool.store.leases import Claimant, Lease
-from npuq_worker import sanitizer
 from npuq_worker.ascend.discovery import Chip
-from npuq_worker.execution import Execution, Recorder, Task, execute
 from npuq_worker.host import Placement
 from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.health import NpuHealth
 from npuq_worker.slots.reporter import LeaseReporter
+from npuq_worker.stages import Execution, Recorder, Task, execute, sanitize
 
 logger = logging.getLogger(__name__)
 
@@ -134,11 +133,11 @@ class DeviceSlot(Slot):
             self._context.draining.wait(_HEAD_START_SECONDS)
 
     def _sanitize(self, task: Task, placement: Placement, reporter: LeaseReporter) -> None:
-        outcome = execute(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop)).outcome
-        if outcome.verdict == Verdict.CANCELLED:
+        digest = sanitize(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop))
+        if digest is None:
             reporter.release("interrupted", f"worker {self._host.name} stopped")
         else:
-            reporter.release("sanitized", "checked on the emulator; waiting for a device", sanitizer.digest(outcome))
+            reporter.release("sanitized", "checked on the emulator; waiting for a device", digest)
 
     def _probe(self, placement: Placement, should_stop: Callable[[], bool]) -> None:
         task = Task(mode="probe", kind=placement.kind, soc=self.device.soc, timeout=_PROBE_TIMEOUT)

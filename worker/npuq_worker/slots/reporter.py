@@ -12,8 +12,8 @@ from npuq.models.outcome import Outcome
 from npuq_pool.errors import Unavailable
 from npuq_pool.store.leases import Claimant, Lease, Receipt, Standing, Why
 from npuq_pool.store.records import PIECE_CHARACTERS
-from npuq_worker.execution import Observer
 from npuq_worker.slots.context import Context
+from npuq_worker.stages import Observer
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Sets two tensors against each other."""

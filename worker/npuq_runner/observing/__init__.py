@@ -1,1 +1,0 @@
-"""Sees each launch of a kernel, in whatever language it was written."""

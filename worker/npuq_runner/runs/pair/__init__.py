@@ -1,0 +1,1 @@
+"""`--model`: a KernelBench pair, as three runs. Only the candidate's runs the solution."""
