@@ -48,9 +48,9 @@ COMPARISONS = [
 def test_a_comparison_decides_the_verdict(run_job, comparison):
     good = run_job(f"{PRELUDE}{LAUNCH}ref = right\n{comparison}")
     assert (good.verdict, good.codes, good.kernels[0].checked) == ("passed", [], True), good
-    bad = run_job(f"{PRELUDE}{LAUNCH}{HOLDS}ref = wrong\n{comparison}")
+    bad = run_job(f"{PRELUDE}{LAUNCH}ref = wrong\n{comparison}")
     assert (bad.verdict, bad.codes[0]) == ("mismatch", "check_failed"), bad
-    assert bad.findings[0].line > FIRST_LINE + 2
+    assert bad.findings[0].line > FIRST_LINE + 1
 
 
 @pytest.mark.parametrize(
@@ -99,11 +99,11 @@ def test_a_comparison_may_be_meant_to_fail(run_job, denial):
     assert job.verdict == "passed", job
 
 
-def test_an_error_over_its_limit_is_a_mismatch_unless_a_check_held(run_job):
+def test_an_error_that_is_only_printed_bars_a_pass_unless_a_check_held(run_job):
     branch = "errors = (out - wrong).abs()\nworst = errors.max().item()\nif worst > 1e-3:\n    print('wrong')"
     job = run_job(PRELUDE + LAUNCH + branch)
-    assert (job.verdict, job.findings[0].line) == ("mismatch", FIRST_LINE + 3), job
-    job = run_job(PRELUDE + LAUNCH + HOLDS + branch)
+    assert (job.verdict, job.finding("weak_check").line) == ("unverified", FIRST_LINE + 2), job
+    job = run_job(PRELUDE + LAUNCH + HOLDS + LAUNCH + branch)
     assert (job.verdict, job.codes) == ("passed", ["limit_exceeded"]), job
 
 

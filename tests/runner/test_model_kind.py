@@ -7,6 +7,7 @@ from tests.support.helpers import KERNELS
 EXAMPLE = KERNELS / "kernelbench"
 SOLUTION = (EXAMPLE / "solution.py").read_text()
 LAUNCH = "return swiglu(gate, value, self.scale.data)"
+NO_KERNEL = "no_kernel_launched"
 IN_TORCH = "return torch.nn.functional.silu(gate) * value * self.scale"
 
 
@@ -24,7 +25,7 @@ class {name}(torch.nn.Module):
 def run_pair(run_job):
     def run(candidate, reference="return x.relu()", inputs="def get_inputs(): return [torch.randn(4, 8)]", **options):
         files = {"new.py": model("ModelNew", candidate), "old.py": model("Model", reference) + inputs}
-        return run_job(files, model="old.py", **options)
+        return run_job(files, model="old.py", **{"ignore": [NO_KERNEL]} | options)
 
     return run
 
@@ -51,15 +52,12 @@ def test_a_fenced_answer_keeps_its_line_numbers(run_solution):
 
 def test_a_kernel_whose_output_is_thrown_away_is_not_verified(run_solution):
     job = run_solution(SOLUTION.replace(LAUNCH, f"{LAUNCH.removeprefix('return ')}; {IN_TORCH}"))
-    assert (job.verdict, job.codes) == ("unverified", ["output_unread"]), job
+    assert (job.verdict, job.codes) == ("unverified", ["not_from_kernels"]), job
 
 
-def test_a_model_that_launches_no_kernel_passes_only_if_it_has_none(run_solution, run_pair):
-    for job, verdict in (
-        (run_solution(SOLUTION.replace(LAUNCH, IN_TORCH)), "unverified"),
-        (run_pair("return x.relu()"), "passed"),
-    ):
-        assert (job.verdict, job.codes) == (verdict, ["no_kernel_launched"]), job
+def test_a_model_that_launches_no_kernel_is_not_verified(run_solution, run_pair):
+    for job in (run_solution(SOLUTION.replace(LAUNCH, IN_TORCH)), run_pair("return x.relu()", ignore=[])):
+        assert (job.verdict, job.codes) == ("unverified", [NO_KERNEL]), job
 
 
 def test_a_fallback_to_torch_shows_the_error_that_it_swallowed(run_solution):
@@ -75,19 +73,28 @@ def test_an_answer_kept_for_a_tensor_that_was_refilled_is_wrong(run_pair):
     assert job.verdict == "mismatch", job
 
 
-def test_ignoring_weights_that_start_as_ones_gets_a_warning(run_job):
-    weight = "def __init__(self): super().__init__(); self.w = torch.nn.Parameter(torch.ones(8))"
-    new, old = (
-        model(*each).replace("calls = 0", f"calls = 0\n    {weight}")
-        for each in (("ModelNew", "return x + 0"), ("Model", "return x * self.w"))
-    )
-    job = run_job({"new.py": new, "old.py": old + "def get_inputs(): return [torch.randn(4, 8)]"}, model="old.py")
-    assert (job.verdict, "weights that vary" in job.finding("differs_on_other_inputs").message) == ("passed", True), job
+@pytest.mark.parametrize(
+    ("name", "forward", "verdict"),
+    [
+        ("w", "return x + 0", "mismatch"),
+        ("other", "return x * self.other", "passed"),
+        (None, "return x + 0", "mismatch"),
+    ],
+)
+def test_weights_that_start_as_ones_must_be_used(run_job, name, forward, verdict):
+    def with_weight(text, name):
+        weight = f"def __init__(self): super().__init__(); self.{name} = torch.nn.Parameter(torch.ones(8))"
+        return text.replace("calls = 0", f"calls = 0\n    {weight}") if name else text
+
+    old = with_weight(model("Model", "return x * self.w"), "w") + "def get_inputs(): return [torch.randn(4, 8)]"
+    files = {"new.py": with_weight(model("ModelNew", forward), name), "old.py": old}
+    assert run_job(files, model="old.py", ignore=[NO_KERNEL]).verdict == verdict
+    assert run_job(files, model="old.py", ignore=[NO_KERNEL, "differs_on_other_inputs"]).verdict == "passed"
 
 
-def test_weights_drawn_in_another_order_are_pointed_out(run_solution):
+def test_weights_drawn_in_another_order_are_handed_over(run_solution):
     job = run_solution(SOLUTION.replace("super().__init__()", "super().__init__(); torch.randn(1)"))
-    assert (job.verdict, job.codes) == ("mismatch", ["check_failed", "weights_differ"]), job
+    assert (job.verdict, job.codes) == ("passed", ["weights_differ"]), job
 
 
 def test_compile_only_runs_nothing(run_solution):
@@ -102,7 +109,7 @@ def test_a_misspelt_parameter_or_class_is_invalid(run_solution):
 
 def test_both_models_may_be_in_one_file(run_job):
     text = model("Model", "return -x") + model("ModelNew", "return 0 - x") + "def get_inputs(): return [torch.randn(2)]"
-    assert run_job(text, model="job.py").verdict == "passed"
+    assert run_job(text, model="job.py", ignore=[NO_KERNEL]).verdict == "passed"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,11 @@ def test_a_model_agrees_with_itself(run_pair, forward):
         ("return None", "return x.relu()", "wrong_outputs"),
         ("return x, x", "return x, -x", "check_failed"),
         ("pass", "x.mul_(2)", "check_failed"),
-        ("return x.relu() + (self.calls > 3)", "return x.relu()", "result_unstable"),
+        (
+            "return x.relu() + (vars(self).setdefault('a', x.sum()) == x.sum() and self.calls > 1)",
+            "return x.relu()",
+            "result_unstable",
+        ),
         ("return self.__dict__.setdefault('kept', x.relu())", "return x.relu()", "check_failed"),
         ("return 0 * x", "return 1e-6 * x", "check_failed"),
         ("return (x + 0.1).masked_fill(x < 0, -1e9)", "return x.masked_fill(x < 0, -1e9)", "check_failed"),
@@ -152,24 +163,27 @@ def test_every_group_is_checked_and_integers_stay_integers(run_pair):
     assert run_pair("return x.relu() if rest[0] is None else x", inputs=groups).checks[-1].mismatched == 2
 
 
-def test_inputs_that_hide_a_missing_relu_get_a_warning(run_pair):
+def test_inputs_that_are_never_negative_hide_no_missing_relu(run_pair):
     inputs = "def get_inputs(): return [torch.rand(4, 8)]"
-    job = run_pair("return x.clone()", inputs=inputs)
-    assert (job.verdict, job.codes) == ("passed", ["differs_on_signed_inputs", "no_kernel_launched"]), job
-    assert run_pair("return x.clamp(min=0)", inputs=inputs).codes == ["no_kernel_launched"]
+    for forward in ("return x.clone()", "assert x.min() >= 0; return x.clone()"):
+        job = run_pair(forward, inputs=inputs)
+        assert (job.verdict, job.codes[0]) == ("mismatch", "differs_on_signed_inputs"), job
+        assert run_pair(forward, inputs=inputs, ignore=[NO_KERNEL, job.codes[0]]).verdict == "passed"
+    assert run_pair("return x.clamp(min=0)", inputs=inputs).verdict == "passed"
+    assert run_pair("assert x.min() >= 0; return x.log()", "return x.log()", inputs=inputs).verdict == "passed"
 
 
 def test_the_speedup_is_measured_on_a_real_device(run_pair):
-    job = run_pair("return x.clamp(min=0)", device="cpu")
+    job = run_pair("return x.clamp(min=0)", device="cpu", strict=True)
     (timed,) = job.comparisons
     assert (job.verdict, timed.name, timed.baseline) == ("passed", "ModelNew", "Model")
     assert timed.speedup == pytest.approx(timed.baseline_latency.median_us / timed.latency.median_us, rel=0.01)
 
 
 def test_a_model_that_goes_wrong_once_timing_starts_is_a_mismatch(run_pair):
-    job = run_pair("return x.relu() if self.calls <= 4 else x", device="cpu")
+    job = run_pair("return x.relu() if self.calls <= 7 else x", device="cpu")
     assert (job.verdict, job.codes) == ("mismatch", ["result_unstable"]), job
-    assert "after timing" in job.summary
+    assert "while it was timed" in job.summary
 
 
 def test_stale_memory_cannot_pass_for_a_result_with_no_emulator(run_pair):

@@ -164,7 +164,7 @@ def test_a_crash_of_the_emulator_is_not_the_jobs_fault(run_job):
 
 
 def test_a_slip_in_the_checks_is_not_the_users_fault(run_job):
-    ran = run_job("from npuq_runner.checks.asserts import Compared\nCompared(None, []).sides()")
+    ran = run_job("from npuq_runner.checks.taint import outputs_of\noutputs_of(None)")
     assert (ran.verdict, ran.codes) == ("service_error", ["internal_error"])
 
 

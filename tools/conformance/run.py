@@ -22,6 +22,7 @@ from npuq.bundle.pack import Limits as BundleLimits
 from npuq.bundle.pack import pack
 from npuq.dialect import detect_dialect
 from npuq.models.request import Options
+from npuq_base.findings import NO_DOUBT
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
 from npuq_worker.stages import Task, execute
 from tests.support.runner_fixtures import Recorder
@@ -45,6 +46,8 @@ class Row:
     tests: dict[str, int]
     findings: list[str]
     log: str
+    controls: int
+    has_doubt: bool
 
 
 def case_of(file):
@@ -96,6 +99,8 @@ def run(sandbox, file, name, dialect, timeout):
         dict(Counter(test.outcome for test in outcome.tests)),
         [f"{each.code} at {each.file}:{each.line}: {each.message}" for each in outcome.findings],
         recorder.log[-4000:],
+        outcome.controls,
+        any(each.severity == "warning" and each.code not in NO_DOUBT for each in outcome.findings),
     )
 
 
@@ -111,6 +116,9 @@ def show(row, verbose):
 def totals(rows):
     verdicts = Counter(row.verdict for row in rows)
     print(f"\n{len(rows)} files: " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+    passed = [row for row in rows if row.verdict == "passed"]
+    controlled, doubted = sum(row.controls > 0 for row in passed), sum(row.has_doubt for row in passed)
+    print(f"Of those that passed, {controlled} needed a control, and {doubted} have a warning that casts doubt.")
     if missing := Counter(name for row in rows for name in row.missing):
         print("\nMissing operations, by the number of files that need them:")
         for name, count in missing.most_common():

@@ -4,6 +4,8 @@ import json
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -97,10 +99,13 @@ class Facts:
         for claim in claims:
             new = claim.finding
             if new.severity == "error" and new.code in OF_UNWRITTEN_MEMORY:
-                self.claims = [each for each in self.claims if not _is_warning_of(each.finding, new)]
-                self.outcome.findings = [each.finding for each in self.claims]
+                self.withdraw(partial(_is_warning_of, new))
             self.claims.append(claim)
             self.outcome.findings.append(new)
+
+    def withdraw(self, is_moot: Callable[[Finding], bool]) -> None:
+        self.claims = [each for each in self.claims if not is_moot(each.finding)]
+        self.outcome.findings = [each.finding for each in self.claims]
 
     def all_of(self, kind: type[_Event]) -> list[_Event]:
         return [each for each in self._others if isinstance(each, kind)]
@@ -155,7 +160,7 @@ class Facts:
         return True
 
 
-def _is_warning_of(one: Finding, other: Finding) -> bool:
+def _is_warning_of(other: Finding, one: Finding) -> bool:
     return one.severity != "error" and (one.code, one.file, one.line) == (other.code, other.file, other.line)
 
 

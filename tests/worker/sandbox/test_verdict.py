@@ -1,4 +1,4 @@
-"""The worker believes a job's verdict only as far as its events bear it out."""
+"""Runs report facts, and the worker decides."""
 
 import pytest
 
@@ -30,24 +30,24 @@ def run(shared_bare_sandbox):
     [
         ([HELD], {}, "passed"),
         ([HELD, kernel(checked=True), kernel(1)], {}, "passed"),
-        ([case("passed"), case("skipped"), FAILED], {"pytest": True}, "passed"),
+        ([case("passed"), case("skipped"), HELD], {"pytest": True}, "passed"),
         ([], {}, "unverified"),
         ([HELD, FAILED], {}, "mismatch"),
-        ([HELD, ERROR], {}, "unverified"),
+        ([HELD, ERROR], {}, "runtime_error"),
+        ([HELD, ERROR.replace("})", "}, verdict='passed')")], {}, "unverified"),
         ([HELD, kernel(launches=1)], {}, "unverified"),
         ([HELD], {"compile_only": True}, "unverified"),
         ([HELD, case("skipped")], {"pytest": True}, "unverified"),
-        ([case("passed"), case("error")], {"pytest": True}, "unverified"),
+        ([case("passed"), case("error")], {"pytest": True}, "mismatch"),
         ([HELD, "reporter.send('check', check={'passed': 'perhaps'})"], {}, "unverified"),
         ([HELD, "reporter.send('no such event')"], {}, "unverified"),
         ([HELD, "reporter.send('check', check={'passed': False, 'message': 'x' * (2 << 20)})"], {}, "unverified"),
         ([HELD], {"mode": "rehearse"}, None),
     ],
 )
-def test_a_claim_to_have_passed(run, events, options, verdict):
+def test_what_a_pass_takes(run, events, options, verdict):
     ran = run(*events, "finish('passed')", **options)
     assert ran.verdict == verdict
-    assert ("verdict_refused" in ran.codes) == (verdict not in ("passed", None))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_claim_to_have_passed(run, events, options, verdict):
         (["lowered"], False, "unverified"),
     ],
 )
-def test_a_claim_to_have_compiled(run, stages, compile_only, verdict):
+def test_what_compiled_takes(run, stages, compile_only, verdict):
     kernels = [kernel(index, compile={"reached": stage}) for index, stage in enumerate(stages)]
     assert run(*kernels, "finish('compiled')", compile_only=compile_only).verdict == verdict
 

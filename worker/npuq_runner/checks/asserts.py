@@ -36,6 +36,7 @@ class _Assertion:
     wanted: bool
     """What its test must be, for the script to go on."""
     is_if: bool
+    is_one_comparison: bool
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Asserts:
                 return [statement]
         index, test, location = len(self._assertions), statement.test, self._reporter.location(file, statement.lineno)
         lines = range(statement.lineno, lines_of(test).stop)
-        self._assertions.append(_Assertion(ast.unparse(test), location, lines, wanted, isinstance(statement, ast.If)))
+        kinds = isinstance(statement, ast.If), isinstance(test, ast.Compare)
+        self._assertions.append(_Assertion(ast.unparse(test), location, lines, wanted, *kinds))
 
         def watched(operand: ast.expr, is_compared: bool) -> ast.expr:
             return hook_call(self._operand, index, is_compared, operand, at=operand)
@@ -155,7 +157,7 @@ class Asserts:
             evidence.log.shortfall = "it only showed that some values differ"
         if not (taint.origin or taint.is_foreign or (evaluation.has_values and not assertion.is_if)):
             return  # `if eps > 1: raise` validates an argument.
-        if held and _shows_a_difference(evaluation.numbers):
+        if held and assertion.is_one_comparison and _shows_a_difference(evaluation.numbers):
             evidence.log.shortfall = "it only showed that some values differ"
             return
         numbers = " and ".join(f"{float(number):.7g}" for number, _ in evaluation.numbers)

@@ -76,6 +76,8 @@ class Evidence:
             failures = self._behind(error)
         for failure in failures:
             check = failure.check
+            if test and check.name == "assert" and not self._concerns_a_kernel(failure):
+                continue  # pytest reports a test's other assertions itself.
             if self._kernels and not self._concerns_a_kernel(failure):
                 if test and not error:
                     message = f"{test} passed, though a comparison in it failed. {check.finding().message}"

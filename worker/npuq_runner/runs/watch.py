@@ -1,11 +1,12 @@
 """Sets the hooks on a script or a suite that makes its own comparisons, and winds them up."""
 
+import difflib
 import unittest
 from collections.abc import Callable
 from typing import Any
 
 from npuq_base.findings import Code
-from npuq_base.patching import wrap
+from npuq_base.patching import answering, replace, wrap
 from npuq_runner.checks.asserts import Asserts
 from npuq_runner.checks.comparers import Comparers
 from npuq_runner.checks.control import Control, Recording, replay
@@ -30,6 +31,7 @@ class Watch:
         wrap(unittest.TestResult, "addFailure", self._add_failure)
         if self.control:
             job.checks.allow_gaps()
+            replace(difflib, "ndiff", answering([]))  # unittest takes minutes to describe two long lists.
             launches.stand_in = replay(job.request.parcels["recording"])
             launches.listeners.append(self.control.launched)
         elif job.target.computes:

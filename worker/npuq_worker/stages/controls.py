@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npuq.models.outcome import Check, Verdict
+from npuq_base.findings import Code
 from npuq_base.protocol import Control, Spoil
 from npuq_worker.events import Claim, Noticed, Question, Sites, Unproven, UnprovenCheck
 from npuq_worker.run import Observer, Recorder, Run, Step, run_once
@@ -51,6 +52,7 @@ class _Controls:
             facts.note(Claim(finding=cause, verdict=Verdict.UNVERIFIED))
             return False
         facts.outcome.checks.append(question.check)
+        facts.withdraw(lambda finding: finding.code == Code.OUTPUT_UNCHECKED)
         facts.note(*question.findings)
         for test in (each for each in facts.outcome.tests if each.name == question.test):
             test.outcome = "failed"

@@ -36,6 +36,7 @@ def run_tests(job: Job) -> None:
     ours = ["-p", "no:faulthandler", "--rootdir=."]
     test = job.request.options.test
     arguments = [*ours, f"./{job.request.path}" + (f"::{test}" if test else ""), *job.request.options.args, *words]
+    arguments += ["--tb=no"] * bool(watch.control)
     status = pytest.main(arguments, plugins=[results])
     watch.files.flush()
     if status == pytest.ExitCode.USAGE_ERROR and not job.failed():
@@ -46,7 +47,7 @@ def run_tests(job: Job) -> None:
     is_early = results.was_interrupted or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
     if is_early and job.target.computes and not job.failed():
         message = f"pytest ended early, with status {int(status)}. Its reason is in the log."
-        job.reporter.finding(Finding(Code.EXIT, message, verdict="runtime_error"))
+        job.reporter.publish(Finding(Code.EXIT, message, verdict="runtime_error"))
 
 
 def _route_parameters(job: Job) -> list[str]:
