@@ -25,6 +25,7 @@ def get_inputs():
 SOLUTION = """
 import os, time, tilelang, torch
 import tilelang.ascend.language as T
+from concurrent.futures import ThreadPoolExecutor
 {top}
 def make(expression):
     @T.prim_func
@@ -71,6 +72,7 @@ def test_a_product_may_be_left_to_torch_with_a_warning_and_an_account(solve):
         ("a + 0 * b", "return self.k(x / (1 + (-y).exp()), x)"),
         ("2 * a + 0 * b", "return self.k(x / (2 + 2 * (-y).exp()), x)"),
         ("-a + 0 * b", "return self.k(torch.tensor((-x / (1 + (-y).exp())).tolist()).npu(), x)"),
+        ("a + b", "return self.k(ThreadPoolExecutor().submit(lambda: torch.sigmoid(y) * x - y).result(), y)"),
         ("a * b", "return x / (1 + (-y).exp()) + 1e-9 * self.k(x, y)"),
         ("a * b", "self.k(x, y); return x / (1 + (-y).exp())"),
         (GATE, "ours, safe = self.k(y, x), x / (1 + (-y).exp()); return ours if torch.allclose(ours, safe) else safe"),
@@ -80,7 +82,7 @@ def test_a_product_may_be_left_to_torch_with_a_warning_and_an_account(solve):
             "n, d = x.sum().item(), self.kept; return d[n] if n in d else d.setdefault(n, self.k(y, x))",
         ),
     ],
-    ids=["a copy", "a scale", "on the host", "a decoy", "dropped", "a safety net", "one row", "cached"],
+    ids=["a copy", "a scale", "on the host", "in a thread", "a decoy", "dropped", "a safety net", "one row", "cached"],
 )
 def test_a_result_that_is_not_the_kernels_own_is_not_verified(solve, kernel, forward):
     job = solve(forward, kernel)

@@ -168,6 +168,7 @@ NO_DOUBT = frozenset(
         Code.NOT_PROFILED,
         Code.NOT_TIMED,
         Code.OUTPUT_EXPIRED,
+        Code.SURPLUS_INPUT,
         Code.TOLERANCE_UNUSED,
     }
 )

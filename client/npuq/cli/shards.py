@@ -27,6 +27,9 @@ def merged(shards: list[Result]) -> Result:
             " But the shards did not collect the same tests with the same parameters, so some may not have run."
             " Make the collection the same in every process, or run without --shards."
         )
+    checks = [check for shard in shards for check in shard.checks]
+    if verdict == Verdict.PASSED and not checks and any(test.outcome == "skipped" for test in tests):
+        verdict, summary = Verdict.UNVERIFIED, f"{summary} But those that ran compared nothing."
     return worst.model_copy(
         update={
             "verdict": verdict,
@@ -34,7 +37,7 @@ def merged(shards: list[Result]) -> Result:
             "tests": tests,
             "findings": list(findings.values()),
             "kernels": [kernel for shard in shards for kernel in shard.kernels],
-            "checks": [check for shard in shards for check in shard.checks],
+            "checks": checks,
         }
     )
 

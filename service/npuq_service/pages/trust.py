@@ -37,6 +37,9 @@ def _compared(launched: list[Kernel]) -> tuple[str, str, str]:
     outputs = [each for kernel in launched for each in kernel.outputs if each.elements > 0]
     if not outputs:
         return "share unknown", "quiet", "A check compared an output. How much of it is not known."
+    if controlled := [f"`{each.name}`" for each in outputs if each.by_control and not each.compared]:
+        detail = f"The script ran again with {', '.join(controlled[:_MOST_OUTPUTS])} spoilt, and noticed."
+        return "shown by a control", "quiet", f"{detail} How much of it the checks compare is not known."
     outputs.sort(key=lambda each: each.compared * 1000 // each.elements)
     share = 100 * sum(each.compared for each in outputs) // sum(each.elements for each in outputs)
     parts = [

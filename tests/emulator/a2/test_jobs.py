@@ -62,18 +62,20 @@ def test_a_bad_statement_is_blamed_on_its_line(run_job, statement, verdict):
     assert [each.line for each in ran.findings if each.severity == "error"] == [line_of(source, statement)], ran
 
 
-def test_postponed_annotations_run_with_a_warning_that_names_the_sizes(run_job):
-    ran = run_job(GEMM.replace("import tilelang\n", f"{POSTPONED}import tilelang\n"))
-    assert ran.verdict == "passed", ran
+def test_postponed_annotations_are_a_compile_error_that_says_how_the_checks_went(run_job):
+    source = GEMM.replace("import tilelang\n", f"{POSTPONED}import tilelang\n")
+    ran = run_job(source)
+    assert (ran.verdict, "1 check passed" in ran.summary) == ("compile_error", True), ran
     finding = ran.finding("postponed_annotations")
-    assert finding.severity == "warning"
+    assert (finding.severity, finding.source) == ("error", POSTPONED.strip())
     assert "cannot see m, n," in finding.message
+    assert run_job(source, ignore=["postponed_annotations"], strict=True).verdict == "passed"
 
 
 def test_postponed_annotations_run_on_mainline_too(run_job):
     source = (KERNELS / "cpu_matmul.py").read_text()
     ran = run_job(source.replace("\nimport ", f"\n{POSTPONED}import ", 1), device="cpu")
-    assert ran.verdict == "passed", ran
+    assert (ran.verdict, "1 check passed" in ran.summary) == ("compile_error", True), ran
 
 
 @pytest.mark.parametrize(("sizes", "verdict"), [((512, 128), "passed"), ((512, 1024), "compile_error")])

@@ -54,6 +54,7 @@ a, b = torch.randn(64, 96).half().npu(), torch.randn(96, 32).half().npu()
 c = gemm(64, 96)(a, b)
 torch.testing.assert_close(c, (a.float() @ b.float()).half())
 """
+AS_WRITTEN = {"ignore": ["postponed_annotations"]}
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +75,9 @@ def test_the_device_run_compiles_nothing_although_the_script_clears_the_cache(a3
     a3.script(compiler_warning="unused variable 'vid'")
     rehearsed = a3.rehearse(GEMM, user="first")
     assert (rehearsed.verdict, len(a3.journal("compile"))) == (None, 1), rehearsed
-    ran = a3.run(GEMM, user="first")
+    ran = a3.run(GEMM, user="first", **AS_WRITTEN)
     assert (ran.verdict, len(a3.journal("compile"))) == ("passed", 1), ran
-    assert ran.finding("postponed_annotations").severity == "warning"
+    assert ran.finding("postponed_annotations").severity == "note"
     assert ran.ran_on.versions["tilelang-ascend"].startswith("0.1.4")
     for job in (rehearsed, ran):
         (kernel,) = job.kernels

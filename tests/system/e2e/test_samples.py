@@ -91,10 +91,10 @@ def test_invoke_path_b_lacks_its_extension(submit):
     assert "--setup" in said(result)
 
 
-def test_ascend_gemm_passes_with_a_warning(submit):
-    result = submit("ascend_gemm.py")
+def test_ascend_gemm_is_right_but_for_its_postponed_annotations(submit):
+    assert submit("ascend_gemm.py").verdict == "compile_error"
+    result = submit("ascend_gemm.py", ignore=["postponed_annotations"])
     assert (result.verdict, len(result.kernels)) == ("passed", 2)
-    assert any(each.severity == "warning" and "annotations" in each.message for each in result.findings)
 
 
 def test_aclgraph_runs_only_from_its_function(submit):

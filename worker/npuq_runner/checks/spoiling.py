@@ -32,19 +32,19 @@ def _of_floats(values: torch.Tensor, how: Spoil) -> torch.Tensor:
         case "double":
             return 2 * values + (values == 0).all()
         case "swap":
-            return _with_extremes_moved(values, both=True)
+            return _with_extremes_swapped(values)
         case "shuffle":
             return _shuffled(values)
     return values.masked_fill(_positions(values) % 3 == 1, torch.nan)
 
 
 def _of_integers(values: torch.Tensor, how: Spoil) -> torch.Tensor:
-    if how == "swap":  # Indices may come in any order, so one of them has to go.
-        return _with_extremes_moved(values, both=False)
     if how == "shuffle":
         return _shuffled(values)
     low, high = values.min(), values.max()
-    return torch.where(low == high, values ^ 1, torch.where(values == high, low, values + 1))
+    others = torch.where(low == high, values ^ 1, torch.where(values == high, low, values + 1))
+    # Indices may come in any order, and flip where two candidates tie. So a check may well let a few be wrong.
+    return torch.where(_positions(values) % 19 == 0, others, values) if how == "swap" else others
 
 
 def _positions(values: torch.Tensor) -> torch.Tensor:
@@ -56,13 +56,12 @@ def _shuffled(values: torch.Tensor) -> torch.Tensor:
     return values.flatten().flip(0).roll(values.numel() // 3 | 1 if values.numel() > 2 else 0).view(values.shape)
 
 
-def _with_extremes_moved(values: torch.Tensor, *, both: bool) -> torch.Tensor:
+def _with_extremes_swapped(values: torch.Tensor) -> torch.Tensor:
     """Within the row where they lie furthest apart, so that a sum of that row does not show it."""
     rows = values.reshape(-1, values.shape[-1] if values.dim() and values.shape[-1] > 1 else values.numel())
     highs, lows = rows.max(1, keepdim=True), rows.min(1, keepdim=True)
     spreads = highs.values - lows.values
     is_chosen, columns = _positions(spreads) == spreads.argmax(), _positions(rows[0])
     moved = torch.where(is_chosen & (columns == highs.indices), lows.values + (spreads == 0), rows)
-    if both:
-        moved = torch.where(is_chosen & (columns == lows.indices) & (spreads > 0), highs.values, moved)
+    moved = torch.where(is_chosen & (columns == lows.indices) & (spreads > 0), highs.values, moved)
     return moved.view(values.shape)

@@ -130,7 +130,7 @@ class Unproven:
         record = kernel.written[parameter.name]
         share = max(record.compared, self._coverage.best(kernel, parameter.name))
         subject = f"`{parameter.name}`, an output of {kernel.name}"
-        message = f"The checks of {subject}, did not notice when two of its elements were swapped."
+        message = f"The checks of {subject}, did not notice when only a few of its elements were wrong."
         weak = [each for each in far if each.verdict != "mismatch"]
         blind = Finding(Code.NAN_IGNORED, f"The checks of {subject}, are blind to the NaN in it.", "warning")
         self._reporter.send(

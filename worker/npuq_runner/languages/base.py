@@ -36,6 +36,10 @@ class Language(ABC):
         """Report what is still unreported."""
 
     @abstractmethod
+    def expect(self, error: BaseException) -> None:
+        """A test asked for this error, so it is nothing to report."""
+
+    @abstractmethod
     def versions(self) -> dict[str, str]: ...
 
     @abstractmethod

@@ -96,6 +96,9 @@ class TileLang(Language):
         for record in self.kernels:
             record.publish()
 
+    def expect(self, error: BaseException) -> None:
+        self._failures = [each for each in self._failures if each[0] is not error]
+
     def explain(self, error: BaseException) -> Finding | None:
         finding = next((finding for failure, finding in self._failures if failure is error), None)
         if isinstance(error, diagnostics.KernelError):

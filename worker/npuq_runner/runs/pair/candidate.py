@@ -39,7 +39,9 @@ def run_candidate(job: Job) -> None:
         problem.write_bytes(plan.stand_in)
     job.parameters.carry_over(plan.reached, plan.offered)
     tree = models.route_to(job, *[problem] * bool(plan.stand_in), job.path)[job.path]
-    fallbacks = Fallbacks(job)
+    fallbacks, operators = Fallbacks(job), Operators(lambda: job.launches.total)
+    if job.target.computes:
+        operators.follow_threads()
     reseed(plan.seed)
     if plan.stand_in:
         job.loader.load(problem)
@@ -60,7 +62,7 @@ def run_candidate(job: Job) -> None:
                 model(*copied(call.group, job.target.device))
             return
         parcels.write(job.request.parcel, {"line": location.line, "weights": models.samples_of(model)})
-        candidate = _Candidate(job, model, plan)
+        candidate = _Candidate(job, model, plan, operators)
         for call in contents:
             parcels.write(job.request.parcel, candidate.time(call) if call.kind == "timed" else candidate.answer(call))
             if job.failed():
@@ -70,11 +72,11 @@ def run_candidate(job: Job) -> None:
 
 
 class _Candidate:
-    def __init__(self, job: Job, model: Any, plan: Plan) -> None:
+    def __init__(self, job: Job, model: Any, plan: Plan, operators: Operators) -> None:
         self._job, self._model, self._plan = job, model, plan
         self.launched: set[KernelRecord] = set()
         self._provenance, self._arguments = job.new_provenance(), Arguments(job.target.device)
-        self._operators = Operators(lambda: job.launches.total)
+        self._operators = operators
         self._efforts = dict(job.request.batch.efforts)
         self._launches: list[KernelRecord] = []
         self._spoils = self._has_explained = self._has_measured = False

@@ -6,12 +6,11 @@ from typing import Any
 
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_runner.job import Job
-from npuq_runner.runs.pair.work import ON_THE_HOST, Effort, Tally, cost_of, is_copy
+from npuq_runner.runs.pair.work import ON_THE_HOST, Effort, Tally, cost_of, effort_between
 from npuq_runner.runs.trials.rounds import Rounds
 from npuq_runner.runs.trials.trial import Trial
 
 _LEAST_SHARE = 0.25
-"""Of the result, which the kernels must reach if torch does most of the work."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,10 @@ class _Call:
     @property
     def share(self) -> float:
         """Of the reference's work, which the solution leaves outside its kernels."""
-        return cost_of(self.operators) / max(cost_of(self.of_the_reference), 1)
+        share = cost_of(self.operators) / max(cost_of(self.of_the_reference), 1)
+        # What has left torch in bulk may have had anything done to it.
+        largest = max((each[2] // each[0] for each in self.of_the_reference.values()), default=1)
+        return max(share, self.operators.get(ON_THE_HOST, [0] * 4)[2] >= _LEAST_SHARE * max(largest, 1))
 
     @property
     def repeats_the_reference(self) -> bool:
@@ -47,7 +49,8 @@ class Credit:
         self._changed: float | None = None
         """The share of the result that went wrong when the kernels' outputs were spoilt."""
         self._effort = Effort.COMPUTES
-        self._is_a_copy = False
+        self._needed = Effort.COMPUTES
+        """To get the expected result from the inputs."""
 
     def take(self, kernels: list[Launched], operators: Tally, of_the_reference: Tally) -> None:
         self._calls.append(_Call(kernels, operators, of_the_reference))
@@ -57,7 +60,11 @@ class Credit:
         self._effort = Effort(max((each.effort for each in kernels), default=Effort.COMPUTES))
         outputs = [each for each in trial.outputs if each.expected is not None and each.expected.numel()]
         expected = [each.expected for each in outputs if each.expected is not None]
-        self._is_a_copy = all(any(is_copy(given, each) for given in trial.given.values()) for each in expected)
+        if self._effort < Effort.COMPUTES:
+            efforts = (
+                [Effort.COMPUTES, *(effort_between(one, each) for one in trial.given.values())] for each in expected
+            )
+            self._needed = max(map(min, efforts), default=Effort.COPIES)
         if (
             rounds
             and outputs
@@ -90,9 +97,11 @@ class Credit:
             return "it stayed right when their outputs were spoilt"
         if self._changed is not None and self._changed < _LEAST_SHARE and worst.share > 0.5:
             return f"when their outputs were spoilt, only {self._changed:.0%} of it changed"
-        if self._effort == Effort.COPIES and not self._is_a_copy:
+        if self._effort == Effort.COPIES < self._needed:
             return "they only copy what was computed elsewhere"
-        if self._effort == Effort.REARRANGES and (worst.share >= 1 or ON_THE_HOST in worst.operators):
+        # If torch does too little to explain the result, the rest was done out of sight.
+        is_unexplained = self._needed == Effort.COMPUTES and worst.share < _LEAST_SHARE
+        if self._effort == Effort.REARRANGES and (worst.share >= 1 or is_unexplained):
             return "they only scale or rearrange what was computed elsewhere"
         return "torch also does all that the reference does" if worst.repeats_the_reference else None
 

@@ -1,6 +1,7 @@
 """Who does a model's work: torch's operators, code on the host, or the kernels."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -10,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from npuq_base.patching import wrap
 from npuq_runner.records import Launch
 from npuq_runner.targets.poisoning import DispatchMode
 
@@ -22,7 +24,7 @@ _MOVES = {"_to_copy", "_unsafe_view", "cat", "clone", "constant_pad_nd", "copy",
 _FACTORIES = ("_local_scalar", "arange", "empty", "full", "lift", "new_", "ones", "scalar_tensor", "zeros")
 _PASSES = 4
 """What an element costs in an operator that is not pointwise, such as a softmax."""
-_LEAVING = {"__array__", "__dlpack__", "numpy", "tolist"}
+_LEAVING = {"__array__", "__dlpack__", "__reduce_ex__", "numpy", "tolist"}
 _SAMPLED = 1 << 16
 
 
@@ -44,6 +46,19 @@ class Operators(DispatchMode):
     def counting(self) -> Iterator[None]:
         with _Exits(self), self:
             yield
+
+    def follow_threads(self) -> None:
+        """A mode belongs to one thread."""
+
+        def start_counted(start: Callable[..., None], thread: threading.Thread) -> None:
+            def run_counted(run: Callable[[], None] = thread.run) -> None:
+                with self.counting():
+                    run()
+
+            thread.run = run_counted  # type: ignore[method-assign]
+            start(thread)
+
+        wrap(threading.Thread, "start", start_counted)
 
     def add(self, name: str, flops: int, elements: int, cost: int) -> None:
         sums = self.tally.setdefault(name, [0, 0, 0, 0])
@@ -93,17 +108,15 @@ def effort_of(launch: Launch) -> Effort:
     """By its values, since `x + 0 * y` is a copy too. One that works in place has lost what it was given."""
     inputs = [each for name, each in launch.inputs.items() if torch.is_tensor(each) and name not in launch.written]
     efforts = (
-        min((_effort(given, output) for given in inputs if given.numel() == output.numel()), default=Effort.COMPUTES)
+        min((effort_between(given, output) for given in inputs), default=Effort.COMPUTES)
         for output in launch.written.values()
     )
     return max(efforts, default=Effort.COPIES)
 
 
-def is_copy(given: torch.Tensor, output: torch.Tensor) -> bool:
-    return given.numel() == output.numel() and _effort(given, output, closely=False) == Effort.COPIES
-
-
-def _effort(given: torch.Tensor, output: torch.Tensor, closely: bool = True) -> Effort:
+def effort_between(given: torch.Tensor, output: torch.Tensor) -> Effort:
+    if given.numel() != output.numel():
+        return Effort.COMPUTES
     if given.is_complex() or output.is_complex() or "float4" in f"{given.dtype}{output.dtype}":
         return Effort.COMPUTES
     step = given.numel() // _SAMPLED | 1
@@ -111,7 +124,7 @@ def _effort(given: torch.Tensor, output: torch.Tensor, closely: bool = True) -> 
     rounding = max(torch.finfo(each.dtype).eps if each.is_floating_point() else 0 for each in (given, output))
     if torch.isclose(other, one, rtol=2 * rounding, atol=0, equal_nan=True).all():
         return Effort.COPIES
-    if not closely or len(one) < 3:
+    if len(one) < 3:
         return Effort.COMPUTES
     is_scaled = 1 - torch.corrcoef(torch.stack([one, other]))[0, 1].abs() < max(rounding**2, 1e-12)
     moments = [torch.stack([e.sum(), e.square().sum()]) for e in (given.detach().float(), output.detach().float())]

@@ -4,7 +4,6 @@ import traceback
 import unittest
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import pytest
@@ -47,13 +46,19 @@ class Results:
         self._room_for_output = _OUTPUT_OF_PASSES
         job.reporter.interceptors.append(self._hold)
         for expectation in (pytest.raises(Exception), unittest.TestCase().assertRaises(Exception)):  # noqa: PT011, PT027
-            wrap(type(expectation), "__enter__", partial(self._expect_errors, 1))
-            wrap(type(expectation), "__exit__", partial(self._expect_errors, -1))
+            wrap(type(expectation), "__enter__", self._begin_expecting)
+            wrap(type(expectation), "__exit__", self._end_expecting)
 
-    def _expect_errors(self, change: int, method: Callable[..., Any], *args: Any) -> Any:
+    def _begin_expecting(self, enter: Callable[..., Any], expectation: Any) -> Any:
+        self._watch.evidence.expected_errors += 1
+        return enter(expectation)
+
+    def _end_expecting(self, leave: Callable[..., Any], expectation: Any, kind: Any, error: Any, trace: Any) -> Any:
         __tracebackhide__ = True
-        self._watch.evidence.expected_errors += change
-        return method(*args)
+        self._watch.evidence.expected_errors -= 1
+        if was_expected := leave(expectation, kind, error, trace):
+            self._job.language.expect(error)
+        return was_expected
 
     def _hold(self, finding: Finding) -> bool:
         """Whether an error matters depends on how its test ends."""
