@@ -12,7 +12,7 @@ from pathlib import Path
 os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
 
 from npuq_base.protocol import Options, Request
-from npuq_runner import job, warmup
+from npuq_runner import main, warmup
 from npuq_runner.reporter import Reporter
 
 file, soc = Path(sys.argv[1]).resolve(), sys.argv[2]
@@ -20,8 +20,12 @@ warmup.warm("rehearsal", forks=False)
 with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as channel:
     folders = {"root": file.parent} | dict.fromkeys(("out", "scratch", "cache"), Path(name))
     request = Request("rehearse", "npu", soc, None, file.name, {}, Options(compile_only=True), 0, 600, **folders)
-    job.run(request, Reporter(os.dup(channel.fileno()), file.parent))
+    main.run(request, Reporter(os.dup(channel.fileno()), file.parent))
     channel.seek(0)
-    ending = json.loads(channel.readlines()[-1])
-print(f"{ending['verdict']}: {ending['summary']}")
-sys.exit(ending["verdict"] != "compiled")
+    events = list(map(json.loads, channel))
+for event in events:
+    if event["type"] == "finding":
+        print(event["finding"]["message"])
+is_built = any(event["type"] == "kernel" and event["kernel"]["compile"]["reached"] == "binary" for event in events)
+print("The kernel compiled." if is_built else "The kernel did not compile.")
+sys.exit(not is_built)

@@ -18,7 +18,7 @@ DOCKER = CHECKOUT / "deploy" / "docker"
 
 @pytest.mark.parametrize(
     ("scenario", "status", "words"),
-    [({}, 0, "compiled: 1 kernel"), ({"compiler_error": "undeclared 'asc_load_l2_cache_mode'"}, 1, "undeclared 'asc_")],
+    [({}, 0, "kernel compiled"), ({"compiler_error": "undeclared 'asc_load_l2_cache_mode'"}, 1, "undeclared 'asc_")],
 )
 def test_the_doctors_kernel_decides_the_build(tmp_path, scenario, status, words):
     host = AscendHost(tmp_path / "ascend")

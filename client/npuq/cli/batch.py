@@ -96,8 +96,6 @@ def summary(jobs: list[Result]) -> Group:
         f"{count(len(jobs), 'solution')}: " + ", ".join(f"{many} {name}" for name, many in found["verdicts"].items()),
         f"Pass rate {found['pass_rate']:.1%}",
     ]
-    if idle := found["passed_without_kernel"]:
-        lines[-1] += f", with {idle} that launched no TileLang kernel."
     if found["fast_p"]:
         lines.append(", ".join(f"fast_{p} {share:.1%}" for p, share in found["fast_p"].items()))
     titles = ["solution", "verdict", "speed-up", "job", "reason"]

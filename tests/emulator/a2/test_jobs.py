@@ -73,7 +73,7 @@ def test_postponed_annotations_are_a_compile_error_that_says_how_the_checks_went
 
 
 def test_postponed_annotations_run_on_mainline_too(run_job):
-    source = (KERNELS / "cpu_matmul.py").read_text()
+    source = (KERNELS / "cpu_matmul.py").read_text().replace("T.Kernel(m // block", "T.Kernel(A.shape[0] // block")
     ran = run_job(source.replace("\nimport ", f"\n{POSTPONED}import ", 1), device="cpu")
     assert (ran.verdict, "1 check passed" in ran.summary) == ("compile_error", True), ran
 

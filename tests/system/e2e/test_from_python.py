@@ -193,15 +193,20 @@ def test_a_kernelbench_batch(cli):
 
 
 def test_fast_p_counts_right_solutions_that_are_faster(cli):
-    model = (
-        "import time, torch\nclass Model{}(torch.nn.Module):\n def forward(self, x): time.sleep({}); return x + {}\n"
+    model = "import time, torch\nclass Model{}(torch.nn.Module):\n def forward(self, x): time.sleep({}); return {}\n"
+    kernel = (
+        "import tilelang, tilelang.language as T\n@T.prim_func\n"
+        "def add(X: T.Tensor((4,), 'float32'), Y: T.Tensor((4,), 'float32')):\n"
+        " with T.Kernel(4) as i: Y[i] = X[i] * X[i] + {}\n"
+        "kernel = tilelang.compile(add, out_idx=[1], target='c')\n"
     )
-    cli.write("problem.py", model.format("", 0.002, 1) + "def get_inputs(): return [torch.randn(4)]")
-    for name, (seconds, added) in {"quick": (0, 1), "slow": (0.02, 1), "wrong": (0, 2), "also_wrong": (0, 3)}.items():
-        cli.write(f"answers/{name}.py", model.format("New", seconds, added))
+    cli.write("problem.py", model.format("", 0.002, "x * x + 1") + "def get_inputs(): return [torch.randn(4)]")
+    for name, (seconds, added) in {"quick": (0, 1), "slow": (0.02, 1), "wrong": (0, 2)}.items():
+        cli.write(f"answers/{name}.py", kernel.format(added) + model.format("New", seconds, "kernel(x)"))
+    cli.write("answers/idle.py", model.format("New", 0, "x * x + 1"))
     found = cli.json("submit", "answers", "--model", "problem.py", "--device", "cpu", code=1)
-    speedups = [each["speedup"] for job in found["jobs"] for each in job["comparisons"]]
-    assert (len(speedups), found["pass_rate"], found["passed_without_kernel"]) == (2, 0.5, 2)
+    speedups = [each["speedup"] for job in found["jobs"] if job["verdict"] == "passed" for each in job["comparisons"]]
+    assert (len(speedups), found["pass_rate"], found["verdicts"]["unverified"]) == (2, 0.5, 1)
     assert found["fast_p"] == {f"{p:g}": sum(each > p for each in speedups) / 4 for p in (0, 0.5, 1, 1.5, 2)}
 
 

@@ -102,7 +102,8 @@ def test_aclgraph_runs_only_from_its_function(submit):
     assert result.verdict == "runtime_error"
     assert "本文件只做静态核对" in said(result)
     assert "--entry main" in said(result)
-    assert submit("aclgraph_decode_block.py", entry="main").verdict == "passed"
+    assert "from __future__" in submit("aclgraph_decode_block.py", entry="main").summary
+    assert submit("aclgraph_decode_block.py", entry="main", ignore=["postponed_annotations"]).verdict == "passed"
 
 
 def test_prenorm_sketch_from_missing_module_to_missing_output(submit, tmp_path):
