@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -12,58 +12,55 @@ from tilelang.jit.adapter import BaseKernelAdapter
 
 from npuq_base import capacity, diagnostics
 from npuq_base.findings import Finding, SourceLocation
-from npuq_base.schedule import Schedule
 from npuq_emulator import arguments
 from npuq_emulator.debugging import postmortem
 from npuq_emulator.debugging.dumps import Dump
 from npuq_emulator.debugging.replay import Replay
 from npuq_emulator.device import capture, runtime, tensor
-from npuq_emulator.interpreter import dtypes, ir, launch, reader
+from npuq_emulator.interpreter import dtypes, ir, launch
 from npuq_emulator.interpreter.core import Dialect, Launch
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.progress import Progress
+from npuq_emulator.second_look import SecondLook
 from npuq_emulator.timeline import Timeline
+from npuq_emulator.timeline.costs import Costs, Task
 
 records_timelines = False
 dumps: list[Dump] = []
 
 
+@dataclass(frozen=True)
+class Build:
+    program: ir.Program
+    source: str
+    memory: capacity.Usage
+    reached: str = "traced"
+    elements: dict[str, int] = field(default_factory=dict)
+    """Of each buffer, over all its versions."""
+    tasks: Sequence[Task] = ()
+    cached: bool = False
+
+
 class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
     def __init__(
-        self,
-        func: Any,
-        out_idx: list[int] | int | None,
-        dialect: Dialect,
-        *,
-        reached: str = "traced",
-        source: str = "",
-        memory: capacity.Usage | None = None,
-        schedule: Schedule | None = None,
-        cached: bool = False,
-        workspace_idx: Sequence[int] = (),
+        self, func: Any, out_idx: list[int] | int | None, dialect: Dialect, build: Build, workspaces: Sequence[int] = ()
     ) -> None:
         """Workspaces are allocated like outputs, but are not returned and may stay unwritten."""
         self.prim_func = func
         self.dialect = dialect
+        self.build = build
+        self.program, self.reached = build.program, build.reached
         self.synchronisation = "checked" if dialect.checks_pipes else "automatic"
         self.written: dict[str, int] = {}
-        self.reached = reached
-        self.source = source
-        self.memory = memory or {}
-        self.schedule = schedule or {}
         self.timelines: list[Timeline] = []
         """With `--profile`, that of the first launch."""
-        self.cached = cached
         self._printed: Counter[SourceLocation | None] = Counter()
-        self.workspace_idx = [index % len(func.params) for index in workspace_idx]
+        self._second_look = SecondLook()
+        self.workspace_idx = [index % len(func.params) for index in workspaces]
         super().__init__(None, extrac_params(func), out_idx)
 
-    @cached_property
-    def program(self) -> ir.Program:
-        return reader.read(self.prim_func)
-
     def get_kernel_source(self, kernel_only: bool = True) -> str:
-        return self.source
+        return self.build.source
 
     def get_host_source(self) -> str:
         return ""
@@ -114,8 +111,11 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         if replay:
             postmortem.recent.append((replay, time.monotonic() - began))
         self.written.update(call.written)
+        costs = Costs(runtime.soc_name, self.build.tasks)
+        if replay and self.dialect.is_checked:
+            findings = _with_hazards(findings, self._second_look.take(replay, call, costs))
         if call.instructions:
-            self.timelines.append(Timeline(call, runtime.soc_name, self.schedule))
+            self.timelines.append(Timeline(call, runtime.soc_name, costs))
         for finding in findings:
             diagnostics.report(finding)
 
@@ -126,3 +126,13 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
     def _fail(fault: Fault) -> NoReturn:
         fault.__traceback__ = None
         diagnostics.fail(fault.finding())
+
+
+def _with_hazards(findings: list[Finding], hazards: list[Finding]) -> list[Finding]:
+    """An error takes the place of the warning about the same two lines."""
+
+    def lines(finding: Finding) -> Any:
+        return finding.hazard and (finding.hazard.earlier.location, finding.location)
+
+    errors = {lines(each) for each in hazards if each.severity == "error"}
+    return [each for each in [*findings, *hazards] if each.severity == "error" or lines(each) not in errors]

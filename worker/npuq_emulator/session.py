@@ -29,9 +29,10 @@ def install() -> None:
     install_device()
     from tilelang.jit.kernel import JITKernel
 
-    for module in ("a2", "ascend950", "kernel", "lowering", "timers"):
+    for module in ("a2", "ascend950.lowering", "timers"):
         importlib.import_module(f"npuq_emulator.{module}")
     schedule.install()
+    importlib.import_module("npuq_emulator.ascend950.passes").install()
     patching.wrap(JITKernel, "_compile_and_create_adapter", _emulate)
     patching.wrap(importlib.import_module("tilelang.language.eager.builder").Builder, "set_fileline", _at_the_call)
     caches = importlib.import_module("tilelang.cache")
@@ -89,7 +90,8 @@ class _NoKernelCache:
 def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, out_idx: Any) -> Any:
     from tilelang.jit.abi import prepare_tvm_ffi_callee_allocated_outputs
 
-    from npuq_emulator import a2, ascend950, lowering
+    from npuq_emulator import a2, ascend950
+    from npuq_emulator.ascend950 import lowering
     from npuq_emulator.kernel import EmulatedKernel
 
     if jit_kernel.target.kind.name != "ascend":
@@ -98,8 +100,7 @@ def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, o
         return a2.Kernel(func, out_idx)
     pass_configs = dict(jit_kernel.pass_configs or {})
     func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
-    lowered = lowering.lower(func, jit_kernel.backend_context, pass_configs, _lowering_cache)
-    if finding := capacity.overflow(func, lowered.memory):
-        diagnostics.fail(finding, lowered.memory)
-    dialect = ascend950.dialect(pass_configs)
-    return EmulatedKernel(func, out_idx, dialect, reached="lowered", **vars(lowered))
+    build = lowering.lower(func, jit_kernel.backend_context, pass_configs, _lowering_cache)
+    if finding := capacity.overflow(func, build.memory):
+        diagnostics.fail(finding, build.memory)
+    return EmulatedKernel(func, out_idx, ascend950.dialect(pass_configs), build)

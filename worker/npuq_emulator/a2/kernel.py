@@ -17,14 +17,13 @@ from npuq_emulator.interpreter import ir, product_loop, reader, scalars
 from npuq_emulator.interpreter.core import Dialect
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.operations import Table
-from npuq_emulator.kernel import EmulatedKernel
+from npuq_emulator.kernel import Build, EmulatedKernel
 
 DIALECT = Dialect(
     Table(scalars.OPERATIONS | product_loop.OPERATIONS | OPERATIONS),
     plan.plan,
     flags.remedy,
     shared_scopes=(Memory.HANDOVER.value,),
-    orders_whole_buffers=True,
     orders_scalar_pipe=True,
 )
 
@@ -59,8 +58,7 @@ class Kernel(EmulatedKernel):
             checks_pipes=not settings.synchronises_pipes,
             checks_cross_flags=sets_cross_flags,
         )
-        super().__init__(func, out_idx, dialect, source=_SOURCE, memory=usage, workspace_idx=settings.workspaces)
-        self.program = program
+        super().__init__(func, out_idx, dialect, Build(program, _SOURCE, usage), settings.workspaces)
         self._variants = {short: self}
 
     def _launch(self, *given: Any, **options: Any) -> Any:

@@ -68,15 +68,15 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     if settings.synchronises_cores:
         cube, vector = cross_core_copies.synchronise(cube, vector)
     kernel.body = Cores(
-        kernel.location, cube if cube is tree.NOTHING else fuse(_routed(cube), classify), _routed(vector), vid
+        kernel.location, cube if cube is ir.NOTHING else fuse(_routed(cube), classify), _routed(vector), vid
     )
     return use, doubts
 
 
 def plan(block: Block, body: ir.Stmt) -> list[tuple[Core, ir.Stmt]]:
     assert isinstance(body, Cores)
-    cores = [(block.add_cube(), body.cube)] if body.cube is not tree.NOTHING else []
-    if body.vector is not tree.NOTHING:
+    cores = [(block.add_cube(), body.cube)] if body.cube is not ir.NOTHING else []
+    if body.vector is not ir.NOTHING:
         cores += [(block.add_vector(), body.vector) for _ in range(2 if body.vid else 1)]
     for core, _ in cores:
         if body.vid:
@@ -97,7 +97,7 @@ def _require_halvable(body: ir.Stmt) -> None:
 def _routed(stmt: ir.Stmt) -> ir.Stmt:
     name = tree.name_of(stmt)
     if not isinstance(stmt, ir.Evaluate) or name not in ("copy", "atomic_add"):
-        return tree.pruned(stmt, _routed)
+        return ir.pruned(stmt, _routed)
     route = route_name(name, *(tree.memory_of(each.buffer) for each in tree.regions(stmt)))
     if PREFIX + route not in OPERATIONS:
         raise Invalid(f"A2 and A3 have no {route}.", stmt.location)

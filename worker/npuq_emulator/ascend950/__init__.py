@@ -16,12 +16,15 @@ DIALECT = Dialect(
     sync.remedy,
     shared_scopes=(*cores.CUBE_SCOPES, cores.SHARED_SCALARS),
     guards_global=True,
+    checks_pipes=True,
 )
 
 
 def dialect(pass_configs: dict[str, Any]) -> Dialect:
+    is_scheduled = bool(pass_configs.get("tl.enable_auto_schedule", True))
     return replace(
         DIALECT,
         guards_global=not pass_configs.get("tl.disable_safe_memory_legalize"),
-        checks_pipes=not pass_configs.get("tl.enable_auto_schedule", True),
+        remedy=sync.blame_the_scheduler if is_scheduled else sync.remedy,
+        is_scheduled=is_scheduled,
     )

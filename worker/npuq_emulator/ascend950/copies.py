@@ -3,23 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from npuq_base.findings import Code
-from npuq_emulator.interpreter import access, dtypes, ir, registers
+from npuq_emulator.interpreter import access, dtypes, ir, lanes, registers
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.expressions import convert
 from npuq_emulator.interpreter.faults import Fault, Unsupported
-from npuq_emulator.interpreter.memory import BLOCK, Tile
+from npuq_emulator.interpreter.memory import BLOCK, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
 
 OPERATIONS = Table()
 
-BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
 COPIES = ("tl.tileop.ascend_copy", "tl.tileop.copy", "tl.tileop.async_copy")
 HINTS = {"coalesced_width", "l0_pitch", "l2_cache_ctrl", "parallel_loop_layout", "unit_flag_ctrl"}
-_KNOWN = HINTS | {"data_select", "double", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
-_SCALE_PAIR = 64
+_KNOWN = HINTS | {"data_select", "dual_dst_ctl", "pad_value", "sub_blockid", "transpose"}
 _UB = ("shared", "shared.dyn")
 _PIPES = {"global": "MTE2", "shared.l1": "MTE1", "shared.l0c": "FIX"}
 """By the memory that a copy reads."""
@@ -29,7 +27,7 @@ _PIPES = {"global": "MTE2", "shared.l1": "MTE1", "shared.l0c": "FIX"}
 class _Side:
     tile: Tile
     axes: list[int]
-    """Those whose extent is not a literal 1. They pair up with the other side's."""
+    """Those whose extent can be above 1. They pair up with the other side's."""
 
     @property
     def scope(self) -> str:
@@ -48,8 +46,14 @@ class _Side:
 def _side(core: Core, region: ir.Region) -> _Side:
     tile = core.tile(region)
     skipped = len(tile.extents) - len(region.extents)
-    sized = [not (isinstance(extent, ir.Const) and extent.value == 1) for extent in region.extents]
-    return _Side(tile, [skipped + axis for axis, is_sized in enumerate(sized) if is_sized])
+    return _Side(tile, [skipped + axis for axis, extent in enumerate(region.extents) if not _is_at_most_one(extent)])
+
+
+def _is_at_most_one(extent: ir.Expr) -> bool:
+    """Where an index may lie outside its tensor, the compiler gives its axis an extent of 0 or 1."""
+    if isinstance(extent, ir.Binary) and extent.operator in ("Min", "Max"):
+        return (any if extent.operator == "Min" else all)(map(_is_at_most_one, (extent.left, extent.right)))
+    return isinstance(extent, ir.Const) and extent.value <= 1
 
 
 def _physical(side: _Side) -> _Side:
@@ -91,6 +95,8 @@ def _copy(core: Core, call: ir.Call) -> None:
     core.pipes.issue(pipe := _pipe(source.scope, target.scope))
     if pipe == "FIX":
         follow_unit_flag(core, call, "M", "FIX")
+    if min(*source.tile.extents, *target.tile.extents) <= 0:
+        return
     if source.scope.startswith("shared.l0c") and target.scope in _UB:
         for vector in core.block.vectors if split else [core.block.vectors[_option(core, call, "sub_blockid")]]:
             vector.env |= {var: value for var, value in core.env.items() if var not in vector.env}
@@ -98,12 +104,6 @@ def _copy(core: Core, call: ir.Call) -> None:
             half = _half(source, source.tile.extents[split - 3] // 2, split, vector.sid) if split else source
             _transfer(core, call, half, _Side(tile, target.axes))
         return
-    if split:
-        axis = split - 3 if len(source.tile.extents) > 1 else -1
-        if "double" in call.annotations:
-            target = _half(target, source.tile.extents[axis], split, core.sid)
-        else:
-            source = _half(source, target.tile.extents[axis], split, core.sid)
     _transfer(core, call, source, target)
 
 
@@ -115,8 +115,7 @@ def _copy_elements(core: Core, source: ir.Region, target: ir.Region) -> None:
 
 def _half(whole: _Side, extent: int, split: int, sid: int) -> _Side:
     """A vector core's share: rows if `split` is 1, columns if it is 2."""
-    axis = split - 3 if len(whole.tile.extents) > 1 else -1
-    return _Side(whole.tile.part(axis, sid * extent, extent), whole.axes)
+    return _Side(whole.tile.part(split - 3, sid * extent, extent), whole.axes)
 
 
 def _transfer(core: Core, call: ir.Call, source: _Side, target: _Side) -> None:
@@ -173,12 +172,7 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
     per_block = dtypes.count_in(BLOCK, tile.view.dtype)
     rounded = filled.resized((*filled.extents[:-1], -(-filled.extents[-1] // per_block) * per_block))
     if target.scope.startswith("shared.l1"):
-        if BLOCK_SCALED in core.launch.calls and tile.view.dtype.name.startswith(("float8", "float4")):
-            _pad_to_scale_pairs(core, filled)
-        if cut and len(tile.extents) > 1:
-            value = core.eval(call.annotations["pad_value"]) if "pad_value" in call.annotations else 0
-            core.write(tile.resized((*filled.extents[:-2], *tile.valid()[-2:])).window(), value)
-        elif rounded.extents != filled.extents:
+        if rounded.extents != filled.extents:
             core.write(rounded.resized(rounded.valid()).window(), 0)
     elif target.scope.startswith("local") and cut:
         core.write(tile.resized(tile.valid()).window(), 0)
@@ -195,15 +189,6 @@ def _pad(core: Core, call: ir.Call, source: _Side, target: _Side, shape: list[in
         core.write(padded, core.modes.pad)
 
 
-def _pad_to_scale_pairs(core: Core, filled: Tile) -> None:
-    """TileLang zeroes a block-scaled operand's K up to a whole pair of scales. Either axis of the matrix may be K."""
-    extents = list(filled.extents)
-    for axis in range(len(extents))[-2:]:
-        if filled.starts[axis] == 0:
-            extents[axis] += -extents[axis] % _SCALE_PAIR
-    core.write(filled.resized(filled.resized(extents).valid()).window(), 0)
-
-
 def _write(core: Core, tile: Tile, values: Any) -> None:
     atomic = None
     if tile.view.buffer.scope == "global" and core.modes.atomic and not core.inner_axes:
@@ -214,15 +199,29 @@ def _write(core: Core, tile: Tile, values: Any) -> None:
     core.write(tile.window(), values, atomic)
 
 
-@OPERATIONS.register("tl.ascend_nd2nz_post_copy", pipe="MTE3")
+def _packed(core: Core, call: ir.Call) -> Window:
+    """A matrix in UB. Its rows' first blocks of 32 bytes follow each other; a pitch further on come their second."""
+    pointer, (rows, columns, pitch) = core.eval(call.args[1]), map(core.integer, call.args[2:5])
+    width = dtypes.count_in(BLOCK, pointer.view.dtype)
+    start = lanes.uniform(core.by_block(pointer.address))
+    return cast(View, pointer.view).window(start, (rows, columns // width, width), (width, pitch * width, 1))
+
+
+@OPERATIONS.register("tl.ascend_nd2nz_scatter", blockwise=True, pipe="V")
+def _pack(core: Core, call: ir.Call) -> None:
+    source, packed = core.eval(call.args[0]), _packed(core, call)
+    core.write(packed, core.read(source.view.window(lanes.uniform(core.by_block(source.address)), packed.shape)))
+
+
+@OPERATIONS.register("tl.ascend_nd2nz_post_copy", blockwise=True, pipe="MTE3")
 def _copy_packed(core: Core, call: ir.Call) -> None:
-    """In UB, the rows' first blocks of 32 bytes follow each other; a pitch further on come their second."""
-    corner, source = call.args[0].args[0], core.eval(call.args[1])
-    rows, columns, pitch, target_pitch = map(core.integer, call.args[2:6])
+    corner, packed = call.args[0].args[0], _packed(core, call)
     target = core.view(corner.buffer)
-    if target_pitch != target.shape[-2] or source.view.dtype != target.dtype:
+    if core.integer(call.args[5]) != target.shape[-2] or packed.view.dtype != target.dtype:
         raise Unsupported("T.ascend_nd2nz_post_copy with another pitch or type than its L1 buffer's")
-    width = dtypes.count_in(BLOCK, target.dtype)
-    values = core.read(source.view.window(source.address, (rows, columns // width, width), (width, pitch * width, 1)))
-    tile = Tile(target, tuple(map(core.integer, corner.indices)), (1,) * (len(target.shape) - 2) + (rows, columns))
-    core.write(tile.window(), values.reshape(tile.extents))
+    extents = (1,) * (len(target.shape) - 2) + tuple(map(core.integer, call.args[2:4]))
+    values = core.read(packed)
+    core.write(
+        Tile(target, tuple(map(core.integer, corner.indices)), extents).window(),
+        values.reshape(values.shape[:-3] + extents),
+    )

@@ -3,22 +3,26 @@
 import numpy as np
 
 from npuq_base.findings import Code
-from npuq_emulator.ascend950.copies import BLOCK_SCALED, COPIES, HINTS, follow_unit_flag
+from npuq_emulator.ascend950.copies import COPIES, HINTS, follow_unit_flag
+from npuq_emulator.ascend950.sync import BETWEEN_PIPES
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.core import Core
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.matmul import matrix, multiply, transposed
 from npuq_emulator.interpreter.operations import Table
-from npuq_emulator.interpreter.product_loop import Load, Product
+from npuq_emulator.interpreter.product_loop import Load, Product, Sync
 
 OPERATIONS = Table()
 
+BLOCK_SCALED = "tl.tileop.gemm_blockscaled"
 _SCALED_TOGETHER = 32
 """Elements along K that share one scale."""
 
 
-def classify(call: ir.Call) -> Load | Product | None:
+def classify(call: ir.Call) -> Load | Product | Sync | None:
+    if call.name in BETWEEN_PIPES:
+        return Sync(is_barrier=False)
     if call.name in COPIES and call.annotations.keys() <= HINTS and call.args[0].buffer.scope == "global":
         return Load(*call.args[:2])
     return Product._make((*call.args[:5], call.args[9])) if call.name == "tl.tileop.gemm" else None
@@ -39,7 +43,7 @@ def _gemm(core: Core, call: ir.Call) -> None:
         pipes.hold("M", pipes.completed("MTE1"))
         pipes.issue("M")
     follow_unit_flag(core, call, "FIX", "M")
-    multiply(left, right, matrix(core, call.args[2], ir.WRITE if clear else ir.READ | ir.WRITE), bool(clear))
+    multiply(core, left, right, matrix(core, call.args[2], ir.WRITE if clear else ir.READ | ir.WRITE), bool(clear))
 
 
 def _scaled(rows: Array, scales: Array) -> Array:

@@ -14,6 +14,7 @@ from npuq_emulator.interpreter.sync.pipes import ALL, PIPES, Flag
 OPERATIONS = Table()
 OPERATIONS.ignore("tl.ascend_set_mmad_direction", "tl.ascend_threadfence", "tl.conflict_hint", "tl.sync_warp")
 
+BETWEEN_PIPES = {f"tl.ascend_{name}" for name in ("set_flag", "wait_flag", "pipe_barrier", "get_buf", "rls_buf")}
 _LOCKS = 32
 
 
@@ -22,6 +23,13 @@ def remedy(source: str, target: str) -> str:
         return f'Put `T.ascend_pipe_barrier("PIPE_{source}")` between them.'
     flag = f'flag("{source}_{target}", id)'
     return f"Put `T.ascend_set_{flag}` after the earlier, and `T.ascend_wait_{flag}` before the later."
+
+
+def blame_the_scheduler(source: str, target: str) -> str:
+    return (
+        "TileLang's scheduler places this kernel's flags, so the fault is the compiler's, unless a "
+        "`T.assume_no_conflict` misled it. `T.assume_conflict` on the two accesses makes it order them."
+    )
 
 
 def _pipe(name: str) -> str:
@@ -54,12 +62,12 @@ def _unlock(core: Core, call: ir.Call) -> None:
     core.pipes.unlock(_pipe(core.eval(call.args[0])), core.integer(call.args[1]))
 
 
-@OPERATIONS.register("tl.ascend_cross_core_set_flag", blockwise=True)
+@OPERATIONS.register("tl.ascend_cross_core_set_flag", lanewise=True, repeatable=False, blockwise=True)
 def _set_cross_flag(core: Core, call: ir.Call) -> None:
     cross_core.set_flag(core, core.integer(call.args[0]), _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 
 
-@OPERATIONS.register("tl.ascend_cross_core_wait_flag", blockwise=True)
+@OPERATIONS.register("tl.ascend_cross_core_wait_flag", lanewise=True, repeatable=False, blockwise=True)
 def _wait_cross_flag(core: Core, call: ir.Call) -> Steps:
     return cross_core.wait_flag(core, _pipe(core.eval(call.args[1])), core.integer(call.args[2]))
 

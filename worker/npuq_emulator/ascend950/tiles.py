@@ -23,6 +23,8 @@ COMBINE: dict[str, np.ufunc] = {
     "bitor": np.bitwise_or,
     "bitxor": np.bitwise_xor,
 }
+_REDUCERS = ("sum", "max", "min", "bitand", "bitor", "bitxor")
+"""By TileLang's numbers."""
 
 
 def _window(core: Core, region: ir.Region) -> Window:
@@ -31,9 +33,9 @@ def _window(core: Core, region: ir.Region) -> Window:
     return core.tile(region).window()
 
 
-def identity(kind: str | None, dtype: dtypes.DType) -> Any:
+def identity(kind: str, dtype: dtypes.DType) -> Any:
     low, high = (-np.inf, np.inf) if dtypes.is_float(dtype) else dtypes.limits(dtype)
-    return {"max": low, "min": high, "bitand": -1}.get(kind or "", 0)
+    return {"max": low, "min": high}.get(kind, 0)
 
 
 @OPERATIONS.register("tl.tileop.fill", blockwise=True)
@@ -58,32 +60,21 @@ def _reduce(core: Core, call: ir.Call) -> None:
     core.write(target, result if clear else COMBINE[kind](dtypes.widen(core.read(target)), result))
 
 
-@OPERATIONS.register("tl.tileop.reducer_init", blockwise=True, pipe="V")
-def _reducer_init(core: Core, call: ir.Call) -> None:
-    window = _window(core, call.args[0])
-    start = array(core, call.args[1]) if call.args[1:] else identity(window.view.buffer.reducer, window.view.dtype)
-    core.write(window, lanes.followed_by(start, len(window.shape)))
-
-
-@OPERATIONS.register("tl.reducer_update", lanewise=True, repeatable=False, blockwise=True)
+@OPERATIONS.register("npuq.reducer_update", lanewise=True, repeatable=False, blockwise=True)
 def _reducer_update(core: Core, call: ir.Call) -> None:
-    target: ir.Load = call.args[0]
+    target, value, kind = call.args
     window, mask, _ = access.locate(core, target.buffer, target.indices)
     # Outside T.Parallel every thread comes here, but the update counts once.
     axes = core.axes
     core.axes = loops.as_one_thread(axes)
-    access.accumulate(core, window, array(core, call.args[1]), mask, COMBINE[str(target.buffer.reducer)], None)
+    access.accumulate(core, window, array(core, value), mask, COMBINE[kind.value], None)
     core.axes = axes
 
 
-@OPERATIONS.register("tl.tileop.finalize_reducer_v2", blockwise=True, pipe="V")
+@OPERATIONS.register("tl.tileop.finalize_reducer", blockwise=True, pipe="V")
 def _finalize_reducer(core: Core, call: ir.Call) -> None:
-    core.write(_window(core, call.args[1]), core.read(_window(core, call.args[0])))
-
-
-@OPERATIONS.register("npuq.next_version")
-def _next_version(core: Core, call: ir.Call) -> None:
-    storage = core.view(call.args[0].buffer).storage
-    storage.other_versions.append(storage.data.copy())
-    if len(storage.other_versions) == core.integer(call.args[1]):
-        storage.data[:] = storage.other_versions.pop(0)
+    """Its threads' parts are one already, so only the starting value is left to add."""
+    if seed := call.annotations.get("seed"):
+        window, combine = _window(core, call.args[0]), COMBINE[_REDUCERS[core.integer(call.args[1])]]
+        values = np.broadcast_to(dtypes.widen(array(core, seed)), core.shape)[(0,) * len(core.inner_axes)]
+        core.write(window, combine(dtypes.widen(core.read(window)), lanes.followed_by(values, len(window.shape))))

@@ -9,7 +9,7 @@ import numpy as np
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.debugging.nans import NanTracer
 from npuq_emulator.debugging.replay import OutOfTime, Replay
-from npuq_emulator.interpreter import ir, lanes
+from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Core, Watch
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.launch import describe_part
@@ -29,7 +29,7 @@ def investigate(program: ir.Program, seconds: float) -> list[Finding]:
     recent.extend(others)
     if not kept or kept[-1][1] > seconds:
         return []
-    kept[-1][0].run(watch := _Postmortem(time.monotonic() + seconds))
+    kept[-1][0].run(watch=(watch := _Postmortem(time.monotonic() + seconds)))
     return watch.findings()
 
 
@@ -87,13 +87,17 @@ class _Postmortem(Watch):
         return misses + self._of_tensors
 
     def _place(self, core: Core, region: ir.Region) -> None:
-        tile, key = core.tile(region), (core.location, region.buffer)
+        view, key = core.view(region.buffer), (core.location, region.buffer)
         active: Any = np.broadcast_to(True if core.mask is None else core.mask, core.block.count)
-        starts = [np.broadcast_to(lanes.wide(start), active.shape) for start in tile.starts]
-        axes = zip(starts, tile.extents, tile.view.shape, strict=False)
-        outside = active & np.any([(start >= size) | (start + extent <= 0) for start, extent, size in axes], axis=0)
+        starts, extents = (
+            [np.broadcast_to(core.by_block(core.eval(each)), active.shape) for each in exprs]
+            for exprs in (region.starts, region.extents)
+        )
+        # The 950's compiler has cut the extents at the far edges.
+        axes = zip(starts[::-1], extents[::-1], view.shape[::-1], strict=False)
+        outside = active & np.any([(start >= size) | (start < 0) & (start + n <= 0) for start, n, size in axes], axis=0)
         self._copies[key] += int(active.sum())
-        if min(tile.extents, default=1) > 0 and outside.any():
+        if outside.any():
             corner = [int(start[outside][0]) for start in starts]
-            count, first = self._misses.get(key, (0, f"{tile.view.describe()}, from {corner} on"))
+            count, first = self._misses.get(key, (0, f"{view.describe()}, from {corner} on"))
             self._misses[key] = count + int(outside.sum()), first

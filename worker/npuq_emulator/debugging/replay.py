@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from npuq_emulator.interpreter import ir, launch
-from npuq_emulator.interpreter.core import Dialect, Launch, Watch
+from npuq_emulator.interpreter.core import Dialect, Launch
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Fault
 
@@ -44,11 +44,13 @@ class Replay:
             return None
         return cls(program, call.dialect, call.cube_cores, dict(scalars), _with_copies(arrays), workspaces)
 
-    def run(self, watch: Watch) -> None:
-        call = Launch(self.dialect, self.program.calls, self.cube_cores, watch=watch)
+    def run(self, **settings: Any) -> Launch:
+        """With these fields of `Launch`, as far as it gets."""
+        call = Launch(self.dialect, self.program.calls, self.cube_cores, **settings)
         quiet = redirect_stdout(io.StringIO())
         with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False), quiet, suppress(Fault, OutOfTime):
             launch.run(self.program, call, dict(self.scalars), _with_copies(self.arrays), (), self.workspaces)
+        return call
 
 
 def _with_copies(arrays: dict[ir.Buffer, Array]) -> dict[ir.Buffer, Array]:

@@ -1,11 +1,11 @@
 """Loads and stores of single elements or registers, in every active lane at once."""
 
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from npuq_base.findings import Code
+from npuq_base.findings import Code, SourceLocation
 from npuq_emulator.interpreter import dtypes, ir, lanes, registers
 from npuq_emulator.interpreter.dtypes import Array, DType
 from npuq_emulator.interpreter.faults import OutOfBounds, Unsupported
@@ -14,6 +14,14 @@ from npuq_emulator.interpreter.memory import View, Window
 
 if TYPE_CHECKING:
     from npuq_emulator.interpreter.core import Core
+
+
+class Scatter(NamedTuple):
+    window: Window
+    values: Array
+    mask: Any
+    depth: int
+    location: SourceLocation | None
 
 
 def typed(value: Any, dtype: DType) -> Any:
@@ -118,6 +126,9 @@ def gather(core: "Core", window: Window, mask: Any = None, depth: int = 0, overh
 
 
 def scatter(core: "Core", window: Window, values: Any, mask: Any = None, depth: int = 0) -> None:
+    if core.put_off is not None and window.view.storage.shadow:
+        core.put_off.append(Scatter(window, np.array(values), mask, depth, core.location))
+        return
     window, remaining = _reach(core, window, mask, depth, 0, writes=True)
     if remaining is not mask:
         values = np.where(mask, values, window.get())

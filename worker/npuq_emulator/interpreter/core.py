@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -19,7 +20,8 @@ from npuq_emulator.interpreter.lanes import Affine, Axis
 from npuq_emulator.interpreter.memory import Storage, Tile, View, Window
 from npuq_emulator.interpreter.operations import Table
 from npuq_emulator.interpreter.progress import Progress
-from npuq_emulator.interpreter.sync.hazards import Access, History
+from npuq_emulator.interpreter.sync.hazards import Access, History, Overwrite
+from npuq_emulator.interpreter.sync.paths import Path
 from npuq_emulator.interpreter.sync.pipes import Pipes
 from npuq_emulator.interpreter.sync.shadow import ShadowMemory
 from npuq_emulator.interpreter.sync.vector_clock import Clock
@@ -37,8 +39,6 @@ class Wait:
     ready: Callable[[], bool]
     what: str
     """Completes "... waits for"."""
-    implicit: bool = False
-    """The kernel does not ask for this wait, so a report of a deadlock leaves it out."""
 
 
 Steps = Generator[Wait, None, None]
@@ -51,6 +51,8 @@ class Signal(NamedTuple):
     """All that the senders had issued."""
     pipes: Clock
     """What of that is complete."""
+    blocks: Any = None
+    """Those of a group in which it is still to be taken; `None` is all."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,17 @@ class Dialect:
     is_pto: bool = False
     """An A2/A3 kernel is built for `target="pto"`, whose tiles know their buffer's shape."""
     checks_pipes: bool = False
-    """The kernel orders its pipes itself. Otherwise the compiler's flags do, which the emulator does not see."""
+    """Otherwise the A2/A3 compiler's flags order them, which the emulator does not see."""
+    is_scheduled: bool = False
+    """The flags that are checked are the compiler's."""
     checks_cross_flags: bool = False
     """The compiler orders each core's pipes, but the kernel chooses those of its cross-core flags."""
-    orders_whole_buffers: bool = False
-    """The compiler's flags order two accesses to a buffer, even if they are to different parts of it."""
     orders_scalar_pipe: bool = False
     """On a vector core, the device compiler orders the scalar pipe against the others."""
+
+    @property
+    def is_checked(self) -> bool:
+        return self.checks_pipes or self.checks_cross_flags
 
 
 @dataclass(slots=True)
@@ -121,11 +127,24 @@ class Launch:
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
     pointed_to: list[Storage] = field(default_factory=list)
     block_count: int = 0
+    sample: Collection[int] = ()
+    """The blocks whose pipes are checked. Checking all would take three times as long."""
+    sampled: set[tuple[int, int]] = field(default_factory=set)
+    """Those of all grids so far, by grid and block."""
+    chosen: Mapping[int, Collection[int]] | None = None
+    """In a second look, the sample of each grid."""
+    has_barrier: bool = False
+    """Whether its blocks wait for each other."""
+    paths: dict[tuple[int, int], frozenset[Hashable]] = field(default_factory=dict)
+    """By grid and block. Of a group's blocks that take the same turns, only the first is here."""
+    overwrites: list[Overwrite] = field(default_factory=list)
     blocks: list["Block"] = field(default_factory=list)
     """Those that are running."""
     grid: int = 0
     """Counts the `T.Kernel`s that have started. Each ends before the next begins."""
     loops: dict[tuple[ir.For, int], "LoopNotes"] = field(default_factory=dict)
+    dependent_loops: set[ir.For] = field(default_factory=set)
+    """Those that could not be spread."""
     signals: dict[Hashable, defaultdict["Core", deque[Signal]]] = field(default_factory=dict)
     """For each cross-core flag, the sets that still wait for those of the other senders."""
     instructions: list[Instruction] | None = None
@@ -140,9 +159,10 @@ class Launch:
     watch: Watch | None = None
 
     def begin_grid(self, block_count: int) -> None:
-        self.grid += 1
         self.block_count, self.history = block_count, History()
-        if self.instructions:
+        self.sample = (0, block_count - 1) if self.chosen is None else self.chosen.get(self.grid, ())
+        self.sampled |= {(self.grid, index) for index in self.sample}
+        if self.instructions and self.chosen is None:
             self.instructions = None  # A timeline is of one grid.
         self.progress.begin(block_count)
 
@@ -174,13 +194,16 @@ class Block:
     memory: dict[ir.Buffer, Storage] = field(default_factory=dict)
     is_one_vector_core: bool = False
     """Any other block takes up a cube core and both of its vector cores."""
-    arrived: int = 0
-    """How often a vector core has come to an `OnCube`."""
-    served: int = 0
-    """How many of those arrivals the cube has dealt with."""
+
+    def __post_init__(self) -> None:
+        self.path = Path(self.count)
 
     def __str__(self) -> str:
         return f"block {self.index}" if self.count == 1 else f"blocks {self.index} to {self.index + self.count - 1}"
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.index in self.launch.sample
 
     def add_cube(self) -> "Core":
         self.cube = Core(self, "cube", 0, f"the cube core of {self}")
@@ -213,10 +236,8 @@ class Core:
         self.location: SourceLocation | None = None
         self.clock: Clock = {name: 1}
         self.flags: defaultdict[Any, deque[Signal]] = defaultdict(deque)
-        # Blocks differ in their data, and the last in its tails. Checking all would take three times as long.
-        is_sampled = kind != "host" and block.index in (0, self.launch.block_count - 1)
-        dialect = self.launch.dialect
-        self.pipes = Pipes(self, is_sampled and (dialect.checks_pipes or dialect.checks_cross_flags))
+        is_sampled = kind != "host" and block.is_sampled
+        self.pipes = Pipes(self, is_sampled and self.launch.dialect.is_checked)
         self.recorder = Recorder(self) if is_sampled and self.launch.instructions is not None else None
         self.watch = self.launch.watch
         self.operation = ""
@@ -232,8 +253,10 @@ class Core:
         self.broken_out: Any = False
         """Those of them that have left the loop."""
         self.undo_logs: list[UndoLog] = []
-        self.stand_in: Core | None = None
-        """The cube, while it runs an `OnCube` in this core's coroutine."""
+        self.put_off: list[access.Scatter] | None = None
+        """In a loop that is spread, its writes to tensors."""
+        self.skips: Literal["products", "data", None] = None
+        """What it only goes through the motions of, in a loop whose result is had in another way."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -305,11 +328,27 @@ class Core:
         if by_element and not pipes.in_vector_block:
             pipes.issued[pipe := "S"] += 1
         when = pipes.issued[pipe], self.clock[self.name]
-        self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when))
+        recorded = self.recorder.latest if self.recorder else None
+        self.launch.history.add(Access(self, pipe, window, direction, is_atomic, self.location, *when, recorded))
+
+    def note_path(self, turn: Hashable, condition: Any) -> None:
+        """The active lanes in which the condition holds take this turn."""
+        if self.launch.dialect.is_checked and not self.pipes.in_vector_block:
+            self.block.path.note((turn, self.sid), lanes.both(self.mask, condition))
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """For accesses that are no instruction of any pipe."""
+        observers = self.pipes.is_checked, self.recorder
+        self.pipes.is_checked, self.recorder = False, None
+        try:
+            yield
+        finally:
+            self.pipes.is_checked, self.recorder = observers
 
     def claim(self, window: Window, mask: Any, depth: int) -> None:
         shadow = window.view.storage.shadow
-        if self.block.count > 1 and shadow and window.view.buffer.owner.is_written:
+        if self.block.count > 1 and self.put_off is None and shadow and window.view.buffer.owner.is_written:
             shadow.claim(self, window, mask, depth)
 
     def borrow(self, window: Window, direction: int) -> Array:
@@ -320,6 +359,8 @@ class Core:
     def read(self, window: Window, by_element: bool = False) -> Array:
         """The elements; a strided window's are not copied."""
         self.touch(window, ir.READ, by_element)
+        if self.skips == "data":
+            return np.broadcast_to(np.zeros((), window.view.dtype), window.extents)
         shadow = window.view.storage.shadow
         if self.block.count > 1 and not by_element:
             self.claim(window, lanes.followed_by(self.mask, len(window.strides)), len(window.strides))
@@ -329,6 +370,8 @@ class Core:
     def write(self, window: Window, values: Any, atomic: str | None = None, by_element: bool = False) -> None:
         """Store the values, converted to the window's type. `atomic` combines them with what is there."""
         self.touch(window, ir.WRITE, by_element, bool(atomic))
+        if self.skips == "data":
+            return
         dtype = window.view.dtype
         values = dtypes.cast(values, dtype)
         if self.block.count > 1 and not by_element:
@@ -383,6 +426,7 @@ class Core:
             dtype = dtypes.numpy(buffer.dtype)
             copies = 1 if buffer.scope == "global" else self.block.count
             home[buffer] = storage = memory.allocate(dtype, self._elements(buffer), self.launch.tag(buffer), copies)
+            storage.neighbours = home
             if buffer.scope == "global":
                 storage.shadow = ShadowMemory(storage.size, dtype.itemsize)
         return home[buffer]

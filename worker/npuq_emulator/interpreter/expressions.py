@@ -142,6 +142,9 @@ def _affine(name: str, left: Any, right: Any) -> Any:
         return lanes.add(left, right)
     if name == "Mul":
         return lanes.multiply(left, right) if isinstance(left, int) or isinstance(right, int) else None
+    if name in ("FloorDiv", "FloorMod"):
+        parts = left.divided(right) if isinstance(right, int) and right > 0 else None
+        return parts and parts[name == "FloorMod"]
     if name not in ("Sub", "LT", "LE", "GT", "GE"):
         return None
     difference = lanes.add(left, lanes.multiply(right, -1))

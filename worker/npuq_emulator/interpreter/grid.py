@@ -35,10 +35,15 @@ def run(host: Core, nest: list[ir.Thread], run_statement: Run) -> None:
         launch.blocks = [Block(launch, g.start, host.env | indices(nest, extents, g), len(g)) for g in groups]
         programs = [each for block in launch.blocks for each in launch.dialect.plan(block, body)]
         scheduler.run({core: run_statement(core, program) for core, program in programs})
+        for block in launch.blocks:
+            launch.paths |= {(launch.grid, block.index + at): path for at, path in block.path.distinct().items()}
 
+    launch.grid += 1
     launch.begin_grid(count)
     order = list(range(count))
-    if (size := min(_largest_group(launch, body), count - 2)) >= _SMALLEST_GROUP:
+    if launch.chosen is not None:
+        order = order if launch.has_barrier else sorted(launch.sample)
+    elif (size := min(_largest_group(launch, body), count - 2)) >= _SMALLEST_GROUP:
         failed = _run_in_groups(launch, _groups(count, size), run_together)
         if not failed:
             return
@@ -64,15 +69,13 @@ def sparing_idle_blocks(core: Core, call: ir.Call) -> Iterator[None]:
     """A tile operation works in every block's on-chip memory. Those that are masked get their contents back."""
     kept = []
     if core.mask is not None:
-        if not (regions := [each for each in call.args if isinstance(each, ir.Region)]):
+        if not (operands := _operands(call)):
             raise Unsupported(f"{call.name} in some blocks of a group only")
-        for region in regions:
-            if region.direction & ir.WRITE:
-                is_for_vectors = core.kind == "cube" and region.buffer.scope in ("shared", "shared.dyn")
-                owners = core.block.vectors if is_for_vectors else [core]
-                for storage in {each.view(region.buffer).storage for each in owners}:
-                    copies = storage.data.reshape(storage.copies, -1)
-                    kept += [(copies, copies[~core.mask])] if storage.copies > 1 else []
+        for buffer in (buffer for buffer, direction in operands if direction & ir.WRITE):
+            is_for_vectors = core.kind == "cube" and buffer.scope in ("shared", "shared.dyn")
+            for storage in {each.view(buffer).storage for each in (core.block.vectors if is_for_vectors else [core])}:
+                copies = storage.data.reshape(storage.copies, -1)
+                kept += [(copies, copies[~core.mask])] if storage.copies > 1 else []
     try:
         yield
     finally:
@@ -80,8 +83,14 @@ def sparing_idle_blocks(core: Core, call: ir.Call) -> Iterator[None]:
             copies[~core.mask] = contents
 
 
+def _operands(call: ir.Call) -> list[tuple[ir.Buffer, int]]:
+    pointers = [each.args for each in call.args if isinstance(each, ir.Call) and each.name == "tl.access_ptr"]
+    regions = [(each.buffer, each.direction) for each in call.args if isinstance(each, ir.Region)]
+    return regions + [(element.buffer, direction.value) for element, _, direction in pointers]
+
+
 def _groups(count: int, size: int) -> list[range]:
-    """The first block and the last run alone: they are the ones whose pipes are checked."""
+    """The first block and the last run alone: they are the sample."""
     middle = np.array_split(np.arange(1, count - 1), -(-(count - 2) // size))
     return [range(1), *(range(int(each[0]), int(each[-1]) + 1) for each in middle), range(count - 1, count)]
 

@@ -1,4 +1,4 @@
-"""What the first and the last block gave each pipe to do, for a timeline."""
+"""What the sampled blocks gave each pipe to do, for a timeline."""
 
 import math
 from dataclasses import dataclass, field
@@ -55,13 +55,13 @@ class Instruction:
 class Recorder:
     def __init__(self, core: "Core") -> None:
         self._core = core
-        self._latest: Instruction | None = None
+        self.latest: Instruction | None = None
 
     def issue(self, pipe: str) -> None:
-        self._latest = self._add(pipe, self._core.operation)
+        self.latest = self._add(pipe, self._core.operation)
 
     def access(self, window: Window, direction: int, is_scalar: bool) -> None:
-        core, latest = self._core, self._latest
+        core, latest = self._core, self.latest
         if not is_scalar and latest:
             latest.operands.append(Operand.of(window, direction))
         elif is_scalar and (scalar := self._add("S", "scalar access")):

@@ -40,8 +40,10 @@ class Buffer:
     """The buffer whose memory this one views."""
     layout: Any = None
     """The element offset of every index, where the layout is not a matter of strides."""
-    reducer: str | None = None
-    """What a reducer's updates do: `sum`, `max` and so on."""
+    declared: tuple[int, ...] = ()
+    """Its shape in the kernel's source. The compiler may pad that, and put an axis of versions before it."""
+    overlays: tuple["Buffer", ...] = field(default=(), repr=False)
+    """The compiler is free to give these the same bytes."""
     address: Expr | None = None
     """Of a tensor that is made from a pointer."""
     is_written: bool = False
@@ -158,13 +160,6 @@ class Scope(Stmt):
     value: Expr | None = None
 
 
-@dataclass(eq=False, slots=True)
-class OnCube(Stmt):
-    """Cube work amid the vector cores' program: once they have all come this far, the cube runs it."""
-
-    body: Stmt
-
-
 @dataclass(eq=False)
 class Program:
     name: str
@@ -178,6 +173,9 @@ class Program:
     @cached_property
     def uses_pointers(self) -> bool:
         return any(buffer.owner.address for buffer in buffers(self.body))
+
+
+NOTHING = Seq(None, ())
 
 
 def children(node: Expr | Stmt) -> Iterator[Expr | Stmt]:
@@ -205,14 +203,44 @@ def rebuilt(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
         return replace(stmt, body=tuple(map(change, stmt.body)))
     if isinstance(stmt, If):
         return replace(stmt, then=change(stmt.then), otherwise=stmt.otherwise and change(stmt.otherwise))
-    if isinstance(stmt, For | While | Thread | Scope | OnCube):
+    if isinstance(stmt, For | While | Thread | Scope):
         return replace(stmt, body=change(stmt.body))
+    return stmt
+
+
+def sequence(*statements: Stmt) -> Stmt:
+    flat = tuple(each for stmt in statements for each in (stmt.body if isinstance(stmt, Seq) else (stmt,)))
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else Seq(flat[0].location, flat)
+
+
+def pruned(stmt: Stmt, visit: Callable[[Stmt], Stmt]) -> Stmt:
+    """`stmt`, with each statement directly inside it visited in order. One that is left empty is dropped."""
+    match stmt:
+        case Seq():
+            return sequence(*map(visit, stmt.body))
+        case If():
+            then, otherwise = visit(stmt.then), visit(stmt.otherwise) if stmt.otherwise else NOTHING
+            return NOTHING if then is otherwise is NOTHING else replace(stmt, then=then, otherwise=otherwise)
+        case For() | While() | Scope() | Thread():
+            body = visit(stmt.body)
+            return NOTHING if body is NOTHING else replace(stmt, body=body)
     return stmt
 
 
 def buffers(node: Expr | Stmt) -> list[Buffer]:
     """The buffers that are accessed anywhere in the node."""
     return [each.buffer for each in walk(node) if isinstance(each, Load | Store | Region)]
+
+
+def are_same(some: tuple[Expr, ...], others: tuple[Expr, ...]) -> bool:
+    """Whether they are spelt alike, with the same variables and buffers."""
+
+    def spelling(node: Any) -> Any:
+        own = [getattr(node, name, None) for name in ("operator", "name", "buffer")]
+        return node if isinstance(node, Var) else (type(node), node.value if isinstance(node, Const) else own)
+
+    first, second = ([spelling(node) for expr in each for node in walk(expr)] for each in (some, others))
+    return first == second
 
 
 def constants(exprs: tuple[Expr, ...]) -> list[Any] | None:

@@ -49,6 +49,16 @@ class Affine:
         terms = {axis: (stride * factor, extent) for axis, (stride, extent) in self.terms.items()}
         return Affine(self.base * factor, terms)
 
+    def divided(self, divisor: int) -> "tuple[int | Affine, int | Affine] | None":
+        """The quotient and the remainder, if each axis counts towards only one of them."""
+        whole = {axis: (stride // divisor, n) for axis, (stride, n) in self.terms.items() if not stride % divisor}
+        rest = {axis: term for axis, term in self.terms.items() if axis not in whole}
+        quotient, remainder = divmod(self.base, divisor)
+        low, high = bounds(Affine(remainder, rest))
+        if low < 0 or high >= divisor:
+            return None
+        return Affine(quotient, whole) if whole else quotient, Affine(remainder, rest) if rest else remainder
+
     def geometry(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape and the strides."""
         axes = [self.terms.get(axis, (0, 1)) for axis in range(max(self.terms), -1, -1)]

@@ -1,5 +1,6 @@
 """Loops: as lanes where that gives the same result, else one iteration after another."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -8,12 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from npuq_emulator.interpreter import ir, lanes, registers
+from npuq_emulator.interpreter import ir, lanes, registers, spreading
 from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.lanes import Affine, Axis, Diverges
 from npuq_emulator.interpreter.memory import Pointer
 from npuq_emulator.interpreter.registers import Key
+from npuq_emulator.interpreter.sync.paths import LONG_LOOP
 from npuq_emulator.interpreter.undo_log import Carried, UndoLog
 
 Run = Callable[[Core, ir.Stmt], Steps]
@@ -81,7 +83,11 @@ def _iterate(core: Core, iterations: Iterator[Steps]) -> Steps:
 def run_while(core: Core, loop: ir.While, run: Run) -> Steps:
     def iterations() -> Iterator[Steps]:
         active: Any = True
-        while np.any(active := lanes.both(core.mask, active & core.eval(loop.condition))):
+        for index in itertools.count():
+            condition = core.eval(loop.condition)
+            core.note_path((loop.condition, min(index, LONG_LOOP)), active & np.logical_not(condition))
+            if not np.any(active := lanes.both(core.mask, active & condition)):
+                return
             yield masked(core, active, run(core, loop.body)) if np.ndim(active) else run(core, loop.body)
 
     return _iterate(core, iterations())
@@ -102,8 +108,13 @@ def run_for(core: Core, loop: ir.For, run: Run) -> Steps:
         for part in Diverges(count).parts:
             yield from masked(core, part, run_for(core, loop, run))
         return
+    for length in () if type(loop.extent) is ir.Const else range(LONG_LOOP + 1):
+        core.note_path((loop.var, length), np.clip(count, 0, LONG_LOOP) == length)
     if isinstance(count, int) and count > 1 and count * math.prod(core.shape) <= MAX_LANES:
         first = yield from _try_as_lanes(core, loop, run, start, count, step)
+    if isinstance(count, int) and isinstance(start, int) and not first:
+        counters = range(start, start + count * step, step)
+        first = yield from spreading.run(core, loop, counters, lambda each: run(each, loop.body))
 
     def iterations() -> Iterator[Steps]:
         """Each lane may have its own number of them."""
@@ -214,7 +225,7 @@ def _distance(before: Any, after: Any) -> int | None:
 
 def _is_lanewise(core: Core, body: ir.Stmt) -> bool:
     for node in ir.walk(body):
-        if isinstance(node, ir.While | ir.Thread | ir.OnCube) or (isinstance(node, ir.Scope) and node.buffers):
+        if isinstance(node, ir.While | ir.Thread) or (isinstance(node, ir.Scope) and node.buffers):
             return False
         if isinstance(node, ir.Call):
             operation = core.operations[node.name]

@@ -21,11 +21,13 @@ def transposed(matrices: Array, wanted: Any = True) -> Array:
     return matrices.swapaxes(-1, -2) if wanted else matrices
 
 
-def multiply(left: Array, right: Array, result: Array, clear: bool) -> None:
+def multiply(core: Core, left: Array, right: Array, result: Array, clear: bool) -> None:
     """Add `left @ right` to `result` in place: in float32 or exactly in integers. Each may be a batch."""
     if left.shape[-1] != right.shape[-2] or result.shape[-2:] != (left.shape[-2], right.shape[-1]):
         shapes = f"{list(left.shape)} by {list(right.shape)} into {list(result.shape)}"
         raise Fault(Code.GEMM_SHAPES, f"A matrix product's tiles do not fit: {shapes}.")
+    if core.skips:
+        return
     a, b = dtypes.to_torch(left), dtypes.to_torch(right)
     if result.dtype == dtypes.FLOAT32:
         total, (a, b) = dtypes.to_torch(result), (each.float().expand(*result.shape[:-2], -1, -1) for each in (a, b))

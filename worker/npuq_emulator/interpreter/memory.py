@@ -32,7 +32,8 @@ class Storage:
     copies: int = 1
     """Each block of a group has its own, one after another. Addresses and bounds are those of the first."""
     views: dict[ir.Buffer, "View"] = field(default_factory=dict)
-    other_versions: list[Array] = field(default_factory=list)
+    neighbours: dict[ir.Buffer, "Storage"] = field(default_factory=dict)
+    """All of the same core's, or block's."""
 
 
 def allocate(dtype: DType, count: int, tag: int, copies: int = 1) -> Storage:

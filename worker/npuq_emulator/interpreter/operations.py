@@ -10,6 +10,8 @@ from npuq_emulator.interpreter.faults import Unsupported
 if TYPE_CHECKING:
     from npuq_emulator.interpreter.core import Core
 
+LEAVING = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
+
 Handler = Callable[["Core", ir.Call], Any]
 """Returns the call's value. A statement's handler may be a generator that yields a `Wait` whenever it is blocked."""
 H = TypeVar("H", bound=Handler)

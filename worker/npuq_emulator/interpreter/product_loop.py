@@ -39,23 +39,25 @@ class Product(NamedTuple):
     clear: ir.Expr
 
 
-class Barrier:
-    pass
+class Sync(NamedTuple):
+    is_barrier: bool
 
 
-Classify = Callable[[ir.Call], Load | Product | Barrier | None]
+Classify = Callable[[ir.Call], Load | Product | Sync | None]
 """A dialect's reading of a call, if it is a plain one of these. A load is from global memory."""
 
 
 @dataclass(frozen=True)
 class _Fused:
     loop: ir.For
-    steps: tuple[ir.Stmt, ...]
+    bindings: list[ir.Bind]
     sources: dict[ir.Buffer, ir.Region]
     """Where each tile is loaded from."""
     products: list[Product]
     keeps_tiles: bool
-    """The rest of the kernel uses the tiles too, so the last step's must stay in L1."""
+    """The rest of the kernel uses the tiles too, so they must be loaded."""
+    has_state: bool
+    """It works flags, or the variables that count its tiles' versions."""
 
 
 class _Planned(NamedTuple):
@@ -79,63 +81,77 @@ def fuse(program: ir.Stmt, classify: Classify) -> ir.Stmt:
 
 
 def _recognise(loop: ir.For, classify: Classify, uses: Counter[ir.Buffer]) -> _Fused | None:
-    steps = loop.body.body if isinstance(loop.body, ir.Seq) else ()
-    sources: dict[ir.Buffer, ir.Region] = {}
+    loads: dict[ir.Buffer, Load] = {}
     products: list[Product] = []
-    for stmt in steps:
+    bindings: list[ir.Bind] = []
+    has_state = False
+    for stmt in loop.body.body if isinstance(loop.body, ir.Seq) else ():
         match classify(stmt.call) if isinstance(stmt, ir.Evaluate) else stmt:
-            case Load(source, tile) if _is_whole(tile) and tile.buffer not in sources:
-                sources[tile.buffer] = source
-            case Product(left, right) as product if all(e.buffer in sources and _is_whole(e) for e in (left, right)):
+            case Load(_, tile) as load if _is_whole(tile) and tile.buffer not in loads:
+                loads[tile.buffer] = load
+            case Product(left, right) as product if all(_is_loaded(each, loads) for each in (left, right)):
                 products.append(product)
-            case ir.Bind() | Barrier():
+            case ir.Bind() as binding if not ir.buffers(binding):
+                bindings.append(binding)
+            case Sync(is_barrier=True):
                 pass
+            case _ if _is_bookkeeping(stmt, classify) and (not loads or products or not _assigns(stmt)):
+                has_state = True
             case _:
                 return None
     totals = {product.total.buffer.owner for product in products}
     operands = {each.buffer for product in products for each in (product.left, product.right)}
-    reads_elements = any(isinstance(node, ir.Load) for node in ir.walk(loop.body))
-    if not products or reads_elements or len(totals) < len(products) or operands != sources.keys():
+    planned = [*(load.source for load in loads.values()), *(each for product in products for each in product[2:])]
+    reads_elements = any(isinstance(node, ir.Load) for each in planned for node in ir.walk(each))
+    if not products or reads_elements or len(totals) < len(products) or operands != loads.keys():
         return None
-    here = Counter(ir.buffers(loop))
-    return _Fused(loop, steps, sources, products, any(uses[tile] > here[tile] for tile in sources))
+    here, sources = Counter(ir.buffers(loop)), {tile: load.source for tile, load in loads.items()}
+    return _Fused(loop, bindings, sources, products, any(uses[tile] > here[tile] for tile in loads), has_state)
 
 
 def _is_whole(region: ir.Region) -> bool:
-    shape = ir.constants(region.buffer.shape)
-    return region.buffer.base is None and ir.constants(region.starts + region.extents) == [0, 0, *(shape or [])]
+    """Whether it is all of its buffer, or of one version."""
+    shape = ir.constants(region.buffer.shape[-2:]) or []
+    extents = [1] * (len(region.extents) - 2) + shape
+    return region.buffer.base is None and ir.constants(region.starts[-2:] + region.extents) == [0, 0, *extents]
+
+
+def _is_loaded(operand: ir.Region, loads: dict[ir.Buffer, Load]) -> bool:
+    load = loads.get(operand.buffer)
+    return load is not None and _is_whole(operand) and ir.are_same(load.tile.starts, operand.starts)
+
+
+def _is_bookkeeping(stmt: ir.Stmt, classify: Classify) -> bool:
+    nodes = list(ir.walk(stmt))
+    return all(buffer.scope == "local.var" for buffer in ir.buffers(stmt)) and all(
+        isinstance(classify(node.call), Sync) for node in nodes if isinstance(node, ir.Evaluate)
+    )
+
+
+def _assigns(stmt: ir.Stmt) -> bool:
+    return any(isinstance(node, ir.Store) for node in ir.walk(stmt))
 
 
 @OPERATIONS.register(_NAME, lanewise=True, repeatable=False, blockwise=True)
 def _run(core: Core, call: ir.Call) -> Steps:
     loop, fused = call.args
     start, count = (core.by_block(core.eval(each)) for each in (loop.start, loop.extent))
-    is_plain = (
-        core.mask is None
-        and not (core.recorder or core.watch)
-        and type(start) is type(count) is int
-        and count > 1
-        and core.integer(loop.step) == 1
-    )
-    if not (is_plain and (products := _plan(core, fused, start, count))):
+    is_plain = core.mask is None and not core.watch and type(start) is type(count) is int and count > 1
+    if not (is_plain and core.integer(loop.step) == 1 and (products := _plan(core, fused, start, count))):
         yield from statements.run(core, loop)
         return
-    # The first step and the last show every hazard, in a step and from one step to the next.
-    if core.pipes.is_checked:
-        yield from _step_without_effect(core, loop, start, products)
+    if core.pipes.is_checked or core.recorder or fused.keeps_tiles or fused.has_state:
+        core.skips = "products" if fused.keeps_tiles else "data"
+        yield from statements.run(core, loop)
+        core.skips = None
     core.location = loop.location
-    core.pipes.issue("MTE2")
-    for product in products:
-        totals = product.total if core.shape else [product.total]
-        for left, right, total in zip(*(_of_each_block(core, strip) for strip in product.strips), totals, strict=True):
-            multiply(
-                transposed(left, product.downwards[0]),
-                transposed(right, not product.downwards[1]),
-                total,
-                product.clear,
-            )
-    if core.pipes.is_checked or fused.keeps_tiles:
-        yield from _step_without_effect(core, loop, start + count - 1, products)
+    with core.unobserved():
+        for product in products:
+            totals = product.total if core.shape else [product.total]
+            strips = (_of_each_block(core, strip) for strip in product.strips)
+            for left, right, total in zip(*strips, totals, strict=True):
+                left, right = transposed(left, product.downwards[0]), transposed(right, not product.downwards[1])
+                multiply(core, left, right, total, product.clear)
 
 
 def _of_each_block(core: Core, strip: Window) -> Iterable[Array]:
@@ -146,22 +162,13 @@ def _of_each_block(core: Core, strip: Window) -> Iterable[Array]:
     return values if strip.is_gathered else [values] * core.block.count
 
 
-def _step_without_effect(core: Core, loop: ir.For, counter: int, products: list[_Planned]) -> Steps:
-    totals = [product.total.copy() for product in products]
-    core.env[loop.var] = counter
-    yield from statements.run(core, loop.body)
-    for product, total in zip(products, totals, strict=True):
-        product.total[...] = total
-
-
 def _plan(core: Core, fused: _Fused, start: int, count: int) -> list[_Planned]:
     """Evaluates the loop's indices for all steps at once. Empty unless they are those of whole products."""
     core.env[fused.loop.var] = Affine(start, {len(core.axes): (1, count)})
     planned = []
     try:
-        for stmt in fused.steps:
-            if isinstance(stmt, ir.Bind):
-                core.env[stmt.var] = core.eval(stmt.value)
+        for binding in fused.bindings:
+            core.env[binding.var] = core.eval(binding.value)
         for product in fused.products:
             downwards = bool(core.integer(product.transpose_left)), not core.integer(product.transpose_right)
             tiles = product.left.buffer, product.right.buffer
@@ -186,7 +193,7 @@ def _strip(core: Core, source: ir.Region, tile: ir.Buffer, count: int, downwards
     starts = [_by_step(core, each, count) for each in source.starts]
     extents = [1] * (len(starts) - len(source.extents)) + [core.integer(each) for each in source.extents]
     axes = [axis for axis, extent in enumerate(extents) if extent != 1]
-    is_matrix = [extents[axis] for axis in axes] == ir.constants(tile.shape) and extents[-1] != 1
+    is_matrix = [extents[axis] for axis in axes] == ir.constants(tile.shape[-2:]) and extents[-1] != 1
     if not is_matrix or source.buffer.dtype != tile.dtype:
         return None
     moving = axes[0 if downwards else 1]

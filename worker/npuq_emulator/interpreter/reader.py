@@ -1,4 +1,4 @@
-"""Reads a traced `PrimFunc` into `ir`."""
+"""Reads a `PrimFunc` into `ir`."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
 from npuq_base.findings import SourceLocation
+from npuq_base.schedule import own_name
 from npuq_emulator.interpreter import dtypes, ir
 from npuq_emulator.interpreter.expressions import OPERATORS
 from npuq_emulator.interpreter.faults import Unsupported
@@ -26,11 +27,7 @@ def read(func: Any) -> ir.Program:
     return ir.Program(str(func.attrs["global_symbol"]), params, reader.stmt(func.body))
 
 
-def _stage(stmt: Any) -> int:
-    return int(stmt.node) if getattr(stmt, "attr_key", None) == "tl.ascend_stage" else 0
-
-
-def _location(span: Any) -> SourceLocation | None:
+def location_of(span: Any) -> SourceLocation | None:
     return SourceLocation(str(span.source_name.name), int(span.line)) if span else None
 
 
@@ -41,9 +38,6 @@ class _Reader:
         self.buffers: dict[Any, ir.Buffer] = {}
         self.owners: dict[Any, ir.Buffer] = {}
         self.layouts: dict[Any, Any] = {}
-        self.versions: dict[Any, Any] = {}
-        self.scales_of: dict[Any, Any] = {}
-        self.reducers: dict[Any, str] = {}
         self.location: SourceLocation | None = None
 
     def tensor(self, node: Any) -> ir.Buffer:
@@ -59,16 +53,15 @@ class _Reader:
     def buffer(self, node: Any) -> ir.Buffer:
         if node not in self.buffers:
             self.buffers[node] = ir.Buffer(
-                str(node.name),
+                own_name(node.name),
                 str(node.dtype),
                 str(node.scope()),
                 self.exprs(node.shape),
                 self.exprs(node.strides),
                 self.expr(node.elem_offset),
-                _location(get_buffer_span(node)) or self.location,
+                location_of(get_buffer_span(node)) or self.location,
                 base=self.owners.get(node.data),
                 layout=self.layout(node),
-                reducer=self.reducers.get(node.data),
                 address=None if node.data in self.owners else self.vars.get(node.data),
             )
             self.owners.setdefault(node.data, self.buffers[node])
@@ -89,7 +82,7 @@ class _Reader:
             case "StringImm":
                 return ir.Const("handle", str(node.value))
             case "Var" | "SizeVar":
-                return self.vars.setdefault(node, ir.Var(dtype, str(node.name)))
+                return self.vars.setdefault(node, ir.Var(dtype, own_name(node.name)))
             case "Cast":
                 return ir.Cast(dtype, self.expr(node.value))
             case "BufferLoad":
@@ -146,7 +139,7 @@ class _Reader:
 
     def stmt(self, node: Any) -> ir.Stmt:
         outer = self.location
-        self.location = _location(get_stmt_span(node)) or outer
+        self.location = location_of(get_stmt_span(node)) or outer
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise Unsupported(type(node).__name__, self.location)
@@ -156,29 +149,21 @@ class _Reader:
 
     def _SeqStmt(self, node: Any) -> ir.Stmt:
         body: list[ir.Stmt] = []
-        # A pipeline's statements are written in the order of issue. One iteration goes through them by stage.
-        for child in map(self.stmt, sorted(node.seq, key=_stage)):
+        for child in map(self.stmt, node.seq):
             body.extend(child.body if isinstance(child, ir.Seq) else [child])
         return body[0] if len(body) == 1 else ir.Seq(self.location, tuple(body))
 
     def _Bind(self, node: Any) -> ir.Stmt | None:
         value = self.expr(node.value)
-        # Outside a VF block these are placeholders: an Ascend launch has no threads.
-        if isinstance(value, ir.Call) and value.name == "tl.launch_thread_idx":
-            self.vars[node.var] = ir.Const("int32", 0)
         # `T.Persistent` names its tile before the loop that the tile depends on.
-        elif any(isinstance(each, ir.Var) and each not in self.bound for each in ir.walk(value)):
+        if any(isinstance(each, ir.Var) and each not in self.bound for each in ir.walk(value)):
             self.vars[node.var] = value
-        else:
-            return ir.Bind(self.location, self.binding(node.var), value)
-        return None
+            return None
+        return ir.Bind(self.location, self.binding(node.var), value)
 
     def _BufferStore(self, node: Any) -> ir.Stmt:
         element, value = self.element(node), self.expr(node.value)
         element[0].owner.is_written = True
-        # A vector instruction in merging mode also reads the register that it is assigned to.
-        if isinstance(value, ir.Call) and any(getattr(arg, "value", None) == "MODE_MERGING" for arg in value.args):
-            value.annotations["destination"] = ir.Load(value.dtype, *element)
         return ir.Store(self.location, *element, value)
 
     def _Evaluate(self, node: Any) -> ir.Stmt | None:
@@ -202,23 +187,17 @@ class _Reader:
         step = _ONE if node.step is None else self.expr(node.step)
         parallel = int(node.kind) == int(tirx.ForKind.PARALLEL)
         start, body = self.expr(node.min), self.stmt(node.body)
-        if turns := [self.next_version(each) for each in (node.annotations or {}).get("multi_buffer_eligible", ())]:
-            body = ir.Seq(body.location, (body, *filter(None, turns)))
         return ir.For(self.location, var, start, extent, step, "parallel" if parallel else "serial", body)
-
-    def next_version(self, node: Any) -> ir.Stmt | None:
-        """A kernel that names both the versions of a buffer and the loop that turns them may count on older ones."""
-        data = getattr(node, "data", node)
-        buffer, versions = self.owners[data], self.versions.get(self.scales_of.get(data, data), 1)
-        region = ir.Region("handle", buffer, (), (), ir.WRITE)
-        call = ir.Call("void", "npuq.next_version", (region, ir.Const("int32", int(versions))))
-        return ir.Evaluate(self.location, call) if int(versions) > 1 else None
 
     def _AttrStmt(self, node: Any) -> ir.Stmt:
         value = self.expr(node.value)
         if node.attr_key == "thread_extent":
             var = self.binding(node.node.var)
             return ir.Thread(self.location, str(node.node.thread_tag), var, value, self.stmt(node.body))
+        for data, others in node.node.items() if node.attr_key == "tl.buffer_alias_map" else ():
+            if buffer := self.owners.get(data):
+                found = filter(None, map(self.owners.get, others))
+                buffer.overlays = tuple(other for other in found if other.scope == buffer.scope)
         return ir.Scope(self.location, str(node.attr_key), self.stmt(node.body), value=value)
 
     def _SBlockRealize(self, node: Any) -> ir.Stmt:
@@ -227,12 +206,7 @@ class _Reader:
     def _SBlock(self, node: Any) -> ir.Stmt:
         if node.match_buffers or node.iter_vars:
             raise Unsupported("a block with its own axes or matched buffers", self.location)
-        annotations = node.annotations or {}
-        self.layouts.update(annotations.get("layout_map", {}).items())
-        self.versions.update(annotations.get("tl.buffer_versions_map", {}).items())
-        self.scales_of.update(annotations.get("tl.l0_sf_bindings", {}).items())
-        for data, reducer in {**annotations.get("reducer_info", {}), **annotations.get("reducer_info_v2", {})}.items():
-            self.reducers[data] = str(self.expr(reducer["op"]).value)
+        self.layouts.update((node.annotations or {}).get("layout_map", {}).items())
         allocated = tuple(self.buffer(each) for each in node.alloc_buffers)
         return ir.Scope(self.location, str(node.name_hint), self.stmt(node.body), allocated)
 

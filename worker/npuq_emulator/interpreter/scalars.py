@@ -12,7 +12,7 @@ from npuq_emulator.interpreter.expressions import array, under
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.interpreter.loops import leave
 from npuq_emulator.interpreter.memory import Pointer
-from npuq_emulator.interpreter.operations import Table
+from npuq_emulator.interpreter.operations import LEAVING, Table
 
 OPERATIONS = Table()
 OPERATIONS.ignore("tirx.assume", "tirx.tvm_storage_sync", "tirx.prefetch")
@@ -130,9 +130,7 @@ def _pointer(core: Core, call: ir.Call) -> Pointer:
     return Pointer(view, view.address([core.eval(index) for index in element.indices]))
 
 
-@OPERATIONS.register(
-    "tl.loop_break", "tirx.break_loop", "tirx.continue_loop", lanewise=True, repeatable=False, blockwise=True
-)
+@OPERATIONS.register(*LEAVING, lanewise=True, repeatable=False, blockwise=True)
 def _leave(core: Core, call: ir.Call) -> None:
     leave(core, for_good=call.name != "tirx.continue_loop")
 

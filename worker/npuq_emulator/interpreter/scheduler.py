@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from npuq_base.findings import Code
 from npuq_emulator.interpreter.core import Core, Steps, Wait
-from npuq_emulator.interpreter.faults import Fault, Unsupported
+from npuq_emulator.interpreter.faults import Fault
 
 _NAMED = 3
 
@@ -40,21 +40,18 @@ def _advance(cores: dict[Core, Wait | None], programs: dict[Core, Steps]) -> boo
                     core.block.free()
                     core.launch.progress.finish(core.block.count)
         except Fault as fault:
-            fault.location = fault.location or (core.stand_in or core).location
+            fault.location = fault.location or core.location
             raise
     return progressed
 
 
 def _deadlock(waits: dict[Core, Wait]) -> Fault:
-    explicit = {core.stand_in or core: wait for core, wait in waits.items() if not wait.implicit}
-    if not explicit:
-        return Unsupported("cube work that only one of the vector cores comes to", next(iter(waits)).location)
     groups: defaultdict[str, list[str]] = defaultdict(list)
-    for core, wait in explicit.items():
+    for core, wait in waits.items():
         groups[wait.what + (f" at line {core.location.line}" if core.location else "")].append(core.name)
     clauses = []
     for what, names in groups.items():
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         clauses.append(f"{', '.join(names[:_NAMED])}{more} {'waits' if len(names) == 1 else 'wait'} for {what}")
     message = f"Deadlock: {'; '.join(clauses)}. No core is left to set it."
-    return Fault(Code.DEADLOCK, message, "mismatch", next(iter(explicit)).location)
+    return Fault(Code.DEADLOCK, message, "mismatch", next(iter(waits)).location)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npuq_emulator.interpreter import access, grid, ir, lanes, loops, registers
-from npuq_emulator.interpreter.core import Core, Steps, Wait
+from npuq_emulator.interpreter import access, grid, ir, loops, registers
+from npuq_emulator.interpreter.core import Core, Steps
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.lanes import Axis, Diverges
-from npuq_emulator.interpreter.sync.vector_clock import join
 
 VECTOR_BLOCKS = ("SIMD_VF", "SIMT_VF")
 
@@ -60,12 +59,14 @@ def _collective(core: Core, call: ir.Call) -> Steps:
 def _if(core: Core, stmt: ir.If) -> Steps:
     condition = core.eval(stmt.condition)
     if not isinstance(condition, np.ndarray):
+        core.note_path((stmt.condition, bool(condition)), True)
         if branch := stmt.then if condition else stmt.otherwise:
             yield from run(core, branch)
         return
-    yield from loops.masked(core, condition.astype(bool), run(core, stmt.then))
-    if stmt.otherwise:
-        yield from loops.masked(core, ~condition.astype(bool), run(core, stmt.otherwise))
+    for holds, branch in ((True, stmt.then), (False, stmt.otherwise)):
+        core.note_path((stmt.condition, holds), taking := condition.astype(bool) == holds)
+        if branch:
+            yield from loops.masked(core, taking, run(core, branch))
 
 
 def _scope(core: Core, stmt: ir.Scope) -> Steps:
@@ -112,31 +113,6 @@ def _run_threads(core: Core, nest: list[ir.Thread]) -> Steps:
     core.axes = outer
 
 
-def _on_cube(core: Core, stmt: ir.OnCube) -> Steps:
-    block, cube = core.block, core.block.cube
-    assert cube is not None
-    block.arrived += 1
-    if (block.arrived - 1) % len(block.vectors) and not (
-        lanes.covers(cube.mask, core.mask) and lanes.covers(core.mask, cube.mask)
-    ):
-        raise Unsupported("cube work that the vector cores come to in different blocks of a group")
-    cube.mask = core.mask
-    if block.arrived % len(block.vectors):
-        ticket = block.arrived
-        yield Wait(lambda: block.served >= ticket, "the cube core", implicit=True)
-        return
-    for vector in block.vectors:
-        join(cube.clock, vector.release())
-    cube.env, cube.registers, cube.modes = core.env, core.registers, core.modes
-    core.stand_in = cube
-    yield from run(cube, stmt.body)
-    core.stand_in = None
-    done = cube.release()
-    for vector in block.vectors:
-        join(vector.clock, done)
-    block.served = block.arrived
-
-
 _COMPOUND: dict[type, Callable[[Core, Any], Steps]] = {
     ir.Seq: run,
     ir.If: _if,
@@ -144,5 +120,4 @@ _COMPOUND: dict[type, Callable[[Core, Any], Steps]] = {
     ir.While: lambda core, stmt: loops.run_while(core, stmt, run),
     ir.Scope: _scope,
     ir.Thread: _thread,
-    ir.OnCube: _on_cube,
 }

@@ -5,7 +5,7 @@ takes the trial back.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +46,19 @@ class UndoLog:
         self._findings = len(core.launch.findings)
         self._accesses: defaultdict[Storage, list[_Access]] = defaultdict(list)
         self._saved: list[tuple[Window, Array, Array | None]] = []
-        self._inherited: set[Key] = set()
+        self.inherited: set[Key] = set()
         self._replaced: dict[Key, Any] = {}
         self._defined: dict[Key, Any] = {}
         """For a variable that only some iterations have set, the mask of those."""
+
+    @property
+    def assigned(self) -> Iterable[Key]:
+        return self._replaced.keys()
+
+    @property
+    def leaves_variables_open(self) -> bool:
+        """Whether some iterations set a variable and others did not."""
+        return bool(self._defined)
 
     def note(self, window: Window, mask: Any, depth: int, writes: bool) -> None:
         if self.on_trial:
@@ -62,14 +71,14 @@ class UndoLog:
 
     def note_register_read(self, core: "Core", key: Key) -> None:
         if key not in self._replaced:
-            self._inherited.add(key)
+            self.inherited.add(key)
         elif not lanes.covers(self._defined.get(key), core.mask):
             raise Carried(key)
 
     def note_register_write(self, core: "Core", key: Key) -> None:
         is_partial = not lanes.covers(core.mask, self._mask)
         # After a serial loop the variable holds what the last iteration left, and that one may have set nothing.
-        if key in self._inherited or (is_partial and self.on_trial):
+        if key in self.inherited or (is_partial and self.on_trial):
             raise Carried(key)
         if not is_partial:
             self._defined.pop(key, None)

@@ -1,10 +1,11 @@
 """How many cycles an instruction takes. docs/tuning.md gives the source of each figure."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from npuq_base import chips
-from npuq_base.schedule import Schedule
+from npuq_base.findings import SourceLocation
 from npuq_emulator.interpreter.instructions import Instruction, Operand
 
 _BYTES_PER_CYCLE = {
@@ -28,11 +29,20 @@ class Cost(NamedTuple):
     """Until its result is there."""
 
 
+class Task(NamedTuple):
+    """A copy, a product or a vector block of a 950 kernel, with TileLang's estimate of it."""
+
+    location: SourceLocation | None
+    buffers: frozenset[str]
+    busy: int
+    latency: int
+
+
 class Costs:
-    def __init__(self, soc: str, schedule: Schedule) -> None:
+    def __init__(self, soc: str, tasks: Sequence[Task]) -> None:
         self._rates = _BYTES_PER_CYCLE["950" if chips.family_of(soc) is chips.ASCEND_950 else "a2"]
-        self._tasks = schedule.get("tasks", [])
-        self._estimated: dict[tuple[int | None, frozenset[str]], Cost | None] = {}
+        self._tasks = tasks
+        self._estimated: dict[tuple[SourceLocation | None, frozenset[str]], Cost | None] = {}
 
     def of(self, instruction: Instruction, operands: list[Operand]) -> Cost:
         """`operands` are those of its whole statement."""
@@ -58,14 +68,9 @@ class Costs:
         return Cost(cycles, cycles + _TRANSFER_START * (pipe != "MTE1"))
 
     def _by_tilelang(self, instruction: Instruction, operands: list[Operand]) -> Cost | None:
-        """The task at the same line. A pass that rewrites a copy drops its line, and then its buffers must tell."""
-        line, names = (
-            instruction.location and instruction.location.line,
-            frozenset(each.buffer.name for each in operands),
-        )
-        if (line, names) not in self._estimated:
-            fitting = [task for task in self._tasks if task["line"] == line]
-            fitting = fitting or [task for task in self._tasks if not task["line"] and names == set(task["buffers"])]
-            best = max(fitting, key=lambda task: len(names.intersection(task["buffers"])), default=None)
-            self._estimated[line, names] = best and Cost(best["busy"], best["latency"])
-        return self._estimated[line, names]
+        key = location, names = instruction.location, frozenset(each.buffer.name for each in operands)
+        if key not in self._estimated:
+            fitting = [task for task in self._tasks if task.location == location]
+            best = max(fitting, key=lambda task: len(names & task.buffers), default=None)
+            self._estimated[key] = best and Cost(best.busy, best.latency)
+        return self._estimated[key]

@@ -7,11 +7,10 @@ from typing import Any
 
 from npuq_base import chips
 from npuq_base.findings import SourceLocation
-from npuq_base.schedule import Schedule
 from npuq_emulator.interpreter.core import Launch
 from npuq_emulator.interpreter.instructions import MOST, Instruction
 from npuq_emulator.timeline.costs import Costs
-from npuq_emulator.timeline.replay import Slot, replay
+from npuq_emulator.timeline.replay import Slot, replay_blocks
 
 _MOST_DRAWN = 20_000
 
@@ -23,16 +22,12 @@ Wait = tuple[str, SourceLocation | None, str, SourceLocation | None]
 class Timeline:
     """Times are in microseconds, and are the mean of those two blocks. If all blocks run at once, the longer counts."""
 
-    def __init__(self, launch: Launch, soc: str, schedule: Schedule) -> None:
+    def __init__(self, launch: Launch, soc: str, costs: Costs) -> None:
         chip, instructions = chips.find_soc(soc), launch.instructions or []
         assert chip is not None
         self.is_whole = len(instructions) <= MOST
         self._megahertz = chip.megahertz
-        by_block = defaultdict(list)
-        for instruction in instructions:
-            by_block[instruction.core.block].append(instruction)
-        costs = Costs(soc, schedule)
-        self._blocks = [replay(each, costs, schedule.get("elements", {})) for each in by_block.values()]
+        self._blocks = replay_blocks(instructions, costs)
         if launch.block_count <= launch.cube_cores:
             self._blocks = [max(self._blocks, key=_end)]
         self.block_us = self._mean(sum(map(_end, self._blocks)))

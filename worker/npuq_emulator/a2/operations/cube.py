@@ -9,7 +9,7 @@ from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
 from npuq_emulator.interpreter.matmul import multiply, transposed
-from npuq_emulator.interpreter.product_loop import Barrier, Load, Product
+from npuq_emulator.interpreter.product_loop import Load, Product, Sync
 
 _FRACTALS_THAT_NEED_NO_BARRIER = 10
 """With fewer in its result, a product can overtake the one before it."""
@@ -39,7 +39,7 @@ def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init:
     pipes.order(("MTE1", "M"))
     pipes.barrier("M")
     pipes.issue("M")
-    multiply(left, right, _total(c, init), bool(init))
+    multiply(c.core, left, right, _total(c, init), bool(init))
     pipes.order(("M", "MTE1"), ("MTE1", "MTE2"), ("M", "FIX"))
 
 
@@ -49,7 +49,7 @@ def _mma(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: 
     if -(-m // FRACTAL) * -(-n // FRACTAL) >= _FRACTALS_THAT_NEED_NO_BARRIER:
         c.core.pipes.barrier("M")
     c.core.pipes.issue("M")
-    multiply(*_operands(a, b, c, transpose_a, transpose_b), _total(c, init), bool(init))
+    multiply(c.core, *_operands(a, b, c, transpose_a, transpose_b), _total(c, init), bool(init))
 
 
 def _operands(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool) -> tuple[Array, Array]:
@@ -57,9 +57,9 @@ def _operands(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool) -
     return _operand(a, m, k, transpose_a), _operand(b, k, n, transpose_b)
 
 
-def classify(call: ir.Call) -> Load | Product | Barrier | None:
-    if call.name == f"{PREFIX}pipe_barrier":
-        return Barrier()
+def classify(call: ir.Call) -> Load | Product | Sync | None:
+    if call.name.removeprefix(PREFIX) in ("pipe_barrier", "set_flag", "wait_flag"):
+        return Sync(is_barrier=call.name.endswith("barrier"))
     if call.name == PREFIX + route_name("copy", Memory.GLOBAL, Memory.L1):
         return Load(*call.args[:2])
     return Product(*call.args) if call.name == f"{PREFIX}gemm_v0" else None

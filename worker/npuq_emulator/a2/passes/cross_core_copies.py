@@ -7,19 +7,10 @@ from dataclasses import dataclass, replace
 
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import (
-    call,
-    calls,
-    constant,
-    is_parallel,
-    memory_of,
-    name_of,
-    pruned,
-    regions,
-    sequence,
-)
+from npuq_emulator.a2.passes.tree import call, calls, constant, is_parallel, memory_of, name_of, regions
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.ir import pruned, sequence
 
 _WORKSPACE = "workspace"
 """The adapter synchronises the cores around a tensor only if its name has this in it."""

@@ -2,9 +2,10 @@
 
 from npuq_emulator.a2.chip import Unit
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import call, constant, is_parallel, memory_of, pruned, sequence
+from npuq_emulator.a2.passes.tree import call, constant, is_parallel, memory_of
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.faults import Unsupported
+from npuq_emulator.interpreter.ir import pruned, sequence
 
 
 def require_two_axes(body: ir.Stmt) -> None:

@@ -2,18 +2,9 @@
 
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.passes.loops import nest
-from npuq_emulator.a2.passes.tree import (
-    NOTHING,
-    call,
-    calls,
-    is_parallel,
-    loads_element,
-    memory_of,
-    name_of,
-    pruned,
-    sequence,
-)
+from npuq_emulator.a2.passes.tree import call, calls, is_parallel, loads_element, memory_of, name_of
 from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter.ir import NOTHING, pruned, sequence
 from npuq_emulator.interpreter.statements import VECTOR_BLOCKS
 from npuq_emulator.interpreter.sync.pipes import ALL
 

@@ -4,8 +4,9 @@ from npuq_base import diagnostics
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_emulator.a2.chip import CORE_ATTRIBUTE, Memory, Unit
 from npuq_emulator.a2.faults import Invalid
-from npuq_emulator.a2.passes.tree import NOTHING, is_parallel, memory_of, name_of, pruned, regions
+from npuq_emulator.a2.passes.tree import is_parallel, memory_of, name_of, regions
 from npuq_emulator.interpreter import ir
+from npuq_emulator.interpreter.ir import NOTHING, pruned
 
 _DECLARATIONS = ("place", "alias")
 

@@ -1,16 +1,13 @@
 """Small tools for reading and rewriting a kernel's statements."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from npuq_base.findings import SourceLocation
 from npuq_emulator.a2.calls import PREFIX
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.interpreter import dtypes, ir
-
-NOTHING = ir.Seq(None, ())
 
 
 def memory_of(buffer: ir.Buffer) -> Memory:
@@ -40,25 +37,6 @@ def call(location: SourceLocation | None, name: str, *arguments: Any) -> ir.Eval
 
 def constant(value: int | str) -> ir.Const:
     return ir.Const("handle" if isinstance(value, str) else "int32", value)
-
-
-def sequence(*statements: ir.Stmt) -> ir.Stmt:
-    flat = tuple(each for stmt in statements for each in (stmt.body if isinstance(stmt, ir.Seq) else (stmt,)))
-    return NOTHING if not flat else flat[0] if len(flat) == 1 else ir.Seq(flat[0].location, flat)
-
-
-def pruned(stmt: ir.Stmt, visit: Callable[[ir.Stmt], ir.Stmt]) -> ir.Stmt:
-    """`stmt`, with each statement directly inside it visited in order. One that is left empty is dropped."""
-    match stmt:
-        case ir.Seq():
-            return sequence(*map(visit, stmt.body))
-        case ir.If():
-            then, otherwise = visit(stmt.then), visit(stmt.otherwise) if stmt.otherwise else NOTHING
-            return NOTHING if then is otherwise is NOTHING else replace(stmt, then=then, otherwise=otherwise)
-        case ir.For() | ir.While() | ir.Scope() | ir.Thread():
-            body = visit(stmt.body)
-            return NOTHING if body is NOTHING else replace(stmt, body=body)
-    return stmt
 
 
 def is_parallel(stmt: ir.Expr | ir.Stmt) -> bool:

@@ -55,6 +55,8 @@ _FUSED: dict[str, Callable[[Array, Array, Array], Any]] = {
     "vmadd": lambda held, left, right: (held, left, right),
 }
 
+IN_PLACE = {f"tl.simd.{name}" for name in _FUSED}
+
 
 def _operands(core: Core, call: ir.Call) -> tuple[list[Array], Array]:
     """Those before the predicate, which only mode names follow; and the active elements."""

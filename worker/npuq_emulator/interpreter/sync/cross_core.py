@@ -2,7 +2,10 @@
 
 from collections import defaultdict, deque
 
+import numpy as np
+
 from npuq_base.findings import Code
+from npuq_emulator.interpreter import lanes
 from npuq_emulator.interpreter.core import Core, Signal, Steps, Wait
 from npuq_emulator.interpreter.faults import Fault, Unsupported
 from npuq_emulator.interpreter.sync.vector_clock import join
@@ -47,6 +50,7 @@ def everyone(core: Core) -> list[Core]:
             f"and starts no other until one ends. Launch at most {at_once} blocks, and loop over the rest of the work."
         )
         raise Fault(Code.DEADLOCK, message)
+    launch.has_barrier = True
     if len(launch.blocks) < launch.block_count:
         raise Unsupported("a barrier between blocks that run in groups")
     return [each for block in launch.blocks for each in (block.cube, *block.vectors) if each]
@@ -54,24 +58,41 @@ def everyone(core: Core) -> list[Core]:
 
 def signal(core: Core, pipe: str, senders: list[Core], receivers: list[Core], flag: int | str) -> None:
     """Once every sender has set the flag, each receiver gets one signal."""
+    if core.put_off is not None:
+        raise Unsupported("a cross-core flag in a loop that is spread")
     key = (senders[0], len(senders), tuple(receivers[:1]), flag)
     pending = core.launch.signals.setdefault(key, defaultdict(deque))
-    pending[core].append(Signal(core.release(), core.pipes.completed(pipe)))
+    pending[core].append(Signal(core.release(), core.pipes.completed(pipe), core.mask))
     if not all(pending[sender] for sender in senders):
         return
-    known = Signal({}, {})
+    known = Signal({}, {}, core.mask)
     for sender in senders:
-        for clock, sent in zip(known, pending[sender].popleft(), strict=True):
-            join(clock, sent)
+        sent = pending[sender].popleft()
+        if not (lanes.covers(sent.blocks, core.mask) and lanes.covers(core.mask, sent.blocks)):
+            raise Unsupported("a flag that its senders set in different blocks of a group")
+        join(known.cores, sent.cores)
+        join(known.pipes, sent.pipes)
     for receiver in receivers:
         receiver.flags[flag].append(known)
 
 
 def wait_flag(core: Core, pipe: str, flag: int | str) -> Steps:
-    signals = core.flags[flag]
-    if not signals:
-        yield Wait(lambda: bool(signals), flag if isinstance(flag, str) else f"cross-core flag {flag}")
-    known = signals.popleft()
-    join(core.clock, known.cores)
-    if core.pipes.is_checked:
-        core.pipes.hold(pipe, known.pipes)
+    """Each active block takes the oldest signal that was sent in it."""
+    signals, waiting = core.flags[flag], np.True_ if core.mask is None else core.mask
+
+    def oldest() -> int | None:
+        return next((at for at, each in enumerate(signals) if lanes.both(each.blocks, waiting).any()), None)
+
+    while waiting.any():
+        while (at := oldest()) is None:
+            yield Wait(lambda: oldest() is not None, flag if isinstance(flag, str) else f"cross-core flag {flag}")
+        known = signals[at]
+        join(core.clock, known.cores)
+        if core.pipes.is_checked:
+            core.pipes.hold(pipe, known.pipes)
+        sent = np.True_ if known.blocks is None else known.blocks
+        if (left := sent & ~waiting).any():
+            signals[at] = known._replace(blocks=left)
+        else:
+            del signals[at]
+        waiting = waiting & ~sent

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from npuq_base import capacity, tir
-from npuq_base.schedule import Schedule
 from npuq_base.tir import Node
 from npuq_runner.languages.tilelang import ir
 
@@ -35,13 +34,13 @@ class Buffers:
                 self._memories[operand.data] = "l1" if declared == "ub" else declared or memory
         self.of_the_cube = {data for data, memory in self._memories.items() if memory not in ("ub", None)}
 
-    def describe(self, schedule: Schedule, source: str) -> list[dict[str, Any]]:
+    def describe(self, scheduled: dict[str, int], source: str) -> list[dict[str, Any]]:
         """Only the 950's scheduler says how many versions it makes of a pipelined buffer."""
         listed = []
         for data, buffer in self._buffers.items():
             if (memory := self._memories[data]) and (elements := tir.elements(buffer)):
-                versions: int | None = max(schedule.get("elements", {}).get(str(data.name), 0) // elements, 1)
-                versions = None if self._is_pipelined and not schedule else versions
+                versions: int | None = max(scheduled.get(str(data.name), 0) // elements, 1)
+                versions = None if self._is_pipelined and not scheduled else versions
                 listed.append(_entry(str(buffer.name), memory, elements * ir.bits(buffer.dtype) // 8, versions))
         return listed + self._staging(source)
 

@@ -221,18 +221,22 @@ class TileLang(Language):
         source = adapter.get_kernel_source(kernel_only=True) if record.reached != "traced" else ""
         self._save_source(record, source)
         if record.reached != "binary":
-            record.cached, record.memory, scheduled = adapter.cached, dict(adapter.memory), adapter.schedule
+            record.cached, record.memory, scheduled = (
+                adapter.build.cached,
+                dict(adapter.build.memory),
+                adapter.build.elements,
+            )
             record.synchronisation = adapter.synchronisation
             record.log = "\n".join([*log, f"The kernel was {record.reached}; the emulator runs no device compiler."])
         elif record.cached:
             notes = self._cache.recall(source)
             record.log, record.memory = notes.get("log", ""), notes.get("memory", {})
-            scheduled = notes.get("schedule", {})
+            scheduled = notes.get("elements", {})
         else:
             record.log = "\n".join(log)
             record.memory = self._measure_memory(kernel) if record.target == "ascend" else {}
             scheduled = schedule.take()
-            self._cache.remember(source, {"log": record.log, "memory": record.memory, "schedule": scheduled})
+            self._cache.remember(source, {"log": record.log, "memory": record.memory, "elements": scheduled})
         buffers = Buffers(record.function)
         record.buffers = buffers.describe(scheduled, source or "")
         record.count_work = lambda values: work.count(record.function, values, buffers.of_the_cube)
