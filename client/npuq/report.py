@@ -103,7 +103,11 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         yield line("  compared ", ", ".join(f"{each.name} {_share(each)}" for each in outputs))
     if kernel.synchronisation in SYNCHRONISATION:
         yield line("  ", SYNCHRONISATION[kernel.synchronisation])
-    if built.reached == "traced" and not failed_to_compile:
+    if built.compiler and built.compiler.startswith("npuq"):
+        yield line((f"  Judged by {built.compiler}. No Ascend compiler saw this kernel.", "yellow"))
+    elif built.compiler and built.compiler.startswith("tilelang-ascend"):
+        yield line(f"  Judged by the real {built.compiler}.")
+    elif built.reached == "traced" and not failed_to_compile:
         yield line(("  No Ascend compiler saw this kernel.", "yellow"))
     if kernel.memory:
         uses = (

@@ -48,6 +48,7 @@ class Row:
     log: str
     controls: int
     has_doubt: bool
+    reached: list[str]
 
 
 def case_of(file):
@@ -74,7 +75,7 @@ def packed(file, folder, options):
         os.chdir(here)
 
 
-def run(sandbox, file, name, dialect, timeout):
+def run(sandbox, compiler, file, name, dialect, timeout):
     case = {key: value for key, value in (case_of(file) or {}).items() if key != "library"}
     params = case.pop("params", {})
     is_test = file.name.startswith("test_") and bool(_TEST.search(file.read_bytes()))
@@ -88,7 +89,7 @@ def run(sandbox, file, name, dialect, timeout):
     dialect = dialect or detect_dialect(bundle["files"], bundle["path"])
     recorder, start = Recorder(), time.monotonic()
     task = Task(kind="emulator", user="conformance", dialect=dialect, params=params, timeout=timeout, **bundle)
-    outcome = execute(sandbox, task, recorder).outcome
+    outcome = execute(sandbox, task, recorder, compiler).outcome
     lacking = [each.message for each in outcome.findings if each.code == "unsupported"]
     return Row(
         name,
@@ -101,6 +102,7 @@ def run(sandbox, file, name, dialect, timeout):
         recorder.log[-4000:],
         outcome.controls,
         any(each.severity == "warning" and each.code not in NO_DOUBT for each in outcome.findings),
+        [each.compile.reached for each in outcome.kernels],
     )
 
 
@@ -130,6 +132,7 @@ def main(argv=None):
     parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER", help="a folder of examples, or one file")
     parser.add_argument("-k", dest="pattern", default="", help="only paths that match this regular expression")
     parser.add_argument("--dialect", choices=["mainline", "adapter"], help="default: read from each file")
+    parser.add_argument("--adapter-python", help="a Python with tilelang-ascend, which then judges what builds")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each file")
     parser.add_argument("--cache", type=Path, help="keep lowered kernels here between runs")
     parser.add_argument("--json", type=Path, help="write each file's result to this file, one a line")
@@ -148,11 +151,15 @@ def main(argv=None):
         tempfile.TemporaryDirectory() as scratch,
         ProcessSandbox(SandboxSpec("emulator", limits=Limits(threads=1)), cache=args.cache or Path(scratch)) as sandbox,
     ):
+        spec, cache = SandboxSpec("npu", limits=Limits(threads=1)), args.cache or Path(scratch)
+        compiler = args.adapter_python and ProcessSandbox(spec, python=args.adapter_python, cache=cache)
         for file, name in chosen.items():
-            rows.append(run(sandbox, file, name, args.dialect, args.timeout))
+            rows.append(run(sandbox, compiler, file, name, args.dialect, args.timeout))
             show(rows[-1], args.verbose)
             if args.json:
                 args.json.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows))
+        if compiler:
+            compiler.stop()
     totals(rows)
 
 

@@ -225,6 +225,8 @@ class Finding:
     verdict: str | None = None
     """The verdict that this forces on the job, even if the script carries on."""
     hazard: Hazard | None = None
+    spares: frozenset[str] = frozenset()
+    """Of an approximate instruction: the kernel's tensors that its result cannot reach."""
 
 
 def unsupported(what: str, location: SourceLocation | None = None) -> Finding:

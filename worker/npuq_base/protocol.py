@@ -29,7 +29,7 @@ from typing import Any, Literal
 
 from npuq_base.chips import GIB, MIB
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to this file that the other side would notice, such as a new option."""
 
 JOB, FILE, STOP, FORGET = b"J", b"F", b"K", b"G"
@@ -37,6 +37,8 @@ READY, STARTED, OUTPUT, EVENTS, ARTIFACT, PLOG, EXIT = b"R", b"S", b"O", b"E", b
 HEADER = struct.Struct(">cI")
 FIRST_BYTES = READY + bytes(3)
 """How the runner's stream begins. An image's entry point may print before that."""
+
+LOWERED = "npuq-lowered/"
 
 Frame = tuple[bytes, bytes]
 Kind = Literal["npu", "emulator", "cpu"]
@@ -175,7 +177,7 @@ class Request:
     """What a job's process is asked to do. The supervisor adds the folders."""
 
     mode: Mode
-    """`rehearse` compiles with no device and no arithmetic; `probe` only asks whether the device works."""
+    """`rehearse` compiles with no device or arithmetic, and for the emulator only lowers. `probe` tries the device."""
     kind: Kind
     soc: str | None
     dialect: str | None
@@ -199,6 +201,8 @@ class Request:
     """Which of a pair's three runs this is."""
     batch: Batch = Batch()
     control: Control | None = None
+    lowered: dict[str, str] = field(default_factory=dict)
+    """What the real A2/A3 compiler made of an emulated job: the files that its run left under `LOWERED`."""
     parcel: int = -1
     """The descriptor of the one that this run leaves."""
     parcels: dict[str, int] = field(default_factory=dict)

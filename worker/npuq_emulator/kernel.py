@@ -49,7 +49,7 @@ class EmulatedKernel(BaseKernelAdapter):  # type: ignore[misc]
         self.prim_func = func
         self.dialect = dialect
         self.build = build
-        self.program, self.reached = build.program, build.reached
+        self.program = build.program
         self.synchronisation = "checked" if dialect.checks_pipes else "automatic"
         self.written: dict[str, int] = {}
         self.timelines: list[Timeline] = []

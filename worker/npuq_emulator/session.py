@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from npuq_emulator.debugging.dumps import Dump
 
 _lowering_cache: Path | None = None
+next_kernel = threading.local()
+"""Its `lowered` is what the real A2/A3 compiler made of it."""
 
 
 def install_device() -> None:
@@ -97,7 +100,7 @@ def _emulate(compile_for_real: Callable[..., Any], jit_kernel: Any, func: Any, o
     if jit_kernel.target.kind.name != "ascend":
         return compile_for_real(jit_kernel, func, out_idx)
     if a2.owns(func):
-        return a2.Kernel(func, out_idx)
+        return a2.Kernel(func, out_idx, getattr(next_kernel, "lowered", None))
     pass_configs = dict(jit_kernel.pass_configs or {})
     func, out_idx = prepare_tvm_ffi_callee_allocated_outputs(func, out_idx)
     build = lowering.lower(func, jit_kernel.backend_context, pass_configs, _lowering_cache)

@@ -42,7 +42,7 @@ class Launches:
 
     def observed(self, record: KernelRecord, launch: Callable[..., Any]) -> Callable[..., Any]:
         """What the script should call in the place of `launch`."""
-        skipped = not self._target.computes and record.reached == "binary"
+        skipped = not self._target.computes and not record.is_emulated
         record.call = functools.partial(_make_outputs, record, self._target.device) if skipped else launch
         return functools.partial(self._launch, record, Repeats())
 
@@ -73,7 +73,7 @@ class Launches:
         arguments = {parameter.name: value for parameter, value in zip(record.passed, args, strict=False)}
         launch = Launch(record, arguments, inspectable)
 
-        poisoning = inspectable and record.reached == "binary"  # The emulator sees to its own.
+        poisoning = inspectable and not record.is_emulated  # The emulator sees to its own.
         started = time.perf_counter()
         try:
             names = [output.name for output in record.outputs]

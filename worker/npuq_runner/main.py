@@ -32,7 +32,7 @@ def run(request: Request, reporter: Reporter) -> None:
     elif finding := probe(job.target):
         reporter.finding(finding)
     job.target.close()
-    job.language.close()
+    job.language.close(is_whole and not job.failed())
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.
             stream.flush()

@@ -93,6 +93,9 @@ class KernelRecord:
     factory: str | None = None
     target: str = "ascend"
     reached: str = "traced"
+    is_emulated: bool = False
+    compiler: str | None = None
+    """What judged whether it builds."""
     failure: str | None = None
     """Why it did not compile."""
     seconds: float = 0.0
@@ -173,6 +176,7 @@ class KernelRecord:
             "outputs": [{"name": name, **output.document()} for name, output in self.written.items()],
             "compile": {
                 "reached": self.reached,
+                "compiler": self.compiler,
                 "seconds": round(self.seconds, 3),
                 "cached": self.cached,
                 "log": shortened(self.log, MAX_LOG_CHARACTERS),

@@ -26,7 +26,7 @@ from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.cpus import count_cpus
 from npuq_worker.sandbox import Limits, Npu, ProcessSandbox, Sandbox, SandboxError, SandboxSpec
-from npuq_worker.sandbox.process import obstacle_to_landlock, obstacle_to_uids, run_npu_smi
+from npuq_worker.sandbox.process import obstacle_to_landlock, obstacle_to_uids, reaches_landlock, run_npu_smi
 
 if TYPE_CHECKING:
     from npuq_worker.sandbox.docker import DockerHost
@@ -128,7 +128,10 @@ class Host:
         """Why its jobs can open all that their uid can, if that is so."""
         if self._docker:
             return None
-        return obstacle_to_landlock() if self.settings.job_landlock else "NPUQ_JOB_LANDLOCK is off"
+        if not self.settings.job_landlock:
+            return "NPUQ_JOB_LANDLOCK is off"
+        lacking = (f"{each} cannot use Landlock" for each in self.toolchains.values() if not reaches_landlock(each))
+        return obstacle_to_landlock() or next(lacking, None)
 
     def remove_leftovers(self) -> None:
         """End the sandboxes of an earlier worker of this name. A process sandbox ends with its worker."""
@@ -155,7 +158,9 @@ class Host:
         named = [f"npu{name}" if name.isdecimal() else name for name in self.settings.devices]
         if named == ["none"]:
             return
-        can_ask = self._npu_toolchains if self._docker else shutil.which("npu-smi") or self._npu_toolchains
+        # Beside the emulator, the adapter's compiler is of use with no NPU.
+        expects_npus = self._npu_toolchains and self.toolchains.keys() != {"adapter", EMULATOR}
+        can_ask = self._npu_toolchains if self._docker else shutil.which("npu-smi") or expects_npus
         chips = self.survey() if can_ask else {}
         if missing := [name for name in named if name not in chips]:
             has = ", ".join(chips) or "no NPU that it can use"

@@ -199,6 +199,7 @@ def _encode(task: Task, step: Step, toolchain: str) -> bytes:
         "options": task.options.model_dump(mode="json", include={each.name for each in fields(protocol.Options)}),
         "seed": task.seed,
         "timeout": step.timeout or task.timeout,
+        "lowered": dict(task.lowered),
         "part": step.part,
         "batch": asdict(step.batch),
         "control": step.control and asdict(step.control),

@@ -30,6 +30,9 @@ class Task:
     sanitized: Outcome | None = None
     """With `--sanitize`, the digest of the job's run on the emulator."""
 
+    lowered: Mapping[str, str] = field(default_factory=dict)
+    """The real A2/A3 compiler's word on an emulated job's kernels."""
+
     @classmethod
     def from_spec(
         cls,

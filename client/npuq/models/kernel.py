@@ -8,6 +8,8 @@ from npuq.models.base import Document
 class Compile(Document):
     reached: str | None = None
     """The last stage that succeeded: `traced`, `lowered` or `binary`."""
+    compiler: str | None = None
+    """What judged whether it builds: a release of TileLang, or npuq's imitation of one."""
     seconds: float = 0.0
     cached: bool = False
     log: str = ""

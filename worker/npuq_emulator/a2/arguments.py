@@ -24,10 +24,12 @@ def as_declared(program: ir.Program, given: Mapping[int, Any], dialect: Dialect)
         if isinstance(param := program.params[position], ir.Buffer) and isinstance(value, NpuTensor)
     }
     host = launch.host(Launch(dialect), {})
-    for buffer, value in tensors.values():
+    givers = set()
+    for position, (buffer, value) in tensors.items():
         for declared, size in zip(buffer.shape, value.shape, strict=False):
-            if isinstance(declared, ir.Var):
-                host.env.setdefault(declared, size)
+            if isinstance(declared, ir.Var) and declared not in host.env:
+                host.env[declared] = size
+                givers.add(position)
     short = set()
     for position, (buffer, value) in tensors.items():
         subject = f"Kernel {program.name}: {buffer.name}"
@@ -41,7 +43,7 @@ def as_declared(program: ir.Program, given: Mapping[int, Any], dialect: Dialect)
             warn(f"{subject} has shape {list(value.shape)}, but the kernel takes {shape}, and sees only that much.")
         if len(memory) >= count:
             arguments[position] = NpuTensor(memory[:count].view(shape))
-        elif not symbols:
+        elif position not in givers:
             arguments[position] = NpuTensor(memory)
             short.add(position)
     return list(arguments.values()), frozenset(short)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tvm import ir, tirx
+from tvm.tirx.script import builder
 
-from npuq_emulator.interpreter.ir import READ
+from npuq_emulator.interpreter.ir import READ, WRITE
 
 PREFIX = "a2."
 
@@ -55,6 +56,12 @@ def constants(expressions: Any) -> list[int] | None:
 
 def encode(name: str, *arguments: Any) -> Any:
     return tirx.Call("handle", _EXTERN, [tirx.StringImm(PREFIX + name), *map(_expression, arguments)])
+
+
+def lend(tmp: Any) -> None:
+    """`tmp=`: the next operation works in this buffer, and needs no hidden one."""
+    if tmp is not None:
+        builder.evaluate(encode("lend", region(tmp, WRITE)))
 
 
 def _expression(value: Any) -> Any:

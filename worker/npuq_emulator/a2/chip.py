@@ -13,6 +13,8 @@ REPEAT_BYTES = 256
 """A vector instruction works through its operands in repeats of this size."""
 FRACTAL = 16
 """The cube works on square blocks with this many elements a side."""
+K_STEP = 128
+"""`T.gemm_v0` moves so much of K to L0 at a time, unless `kL0Size` says otherwise."""
 
 
 class Unit(Enum):

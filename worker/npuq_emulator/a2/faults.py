@@ -5,10 +5,14 @@ from npuq_emulator.interpreter.faults import Fault
 
 
 class Invalid(Fault):
-    """The adapter's compiler, or CANN's, would refuse the kernel."""
+    """CANN's compiler would refuse the kernel."""
 
     def __init__(self, message: str, location: SourceLocation | None = None) -> None:
         super().__init__(Code.INVALID_KERNEL, message, "compile_error", location)
+
+
+class Refused(Invalid):
+    """The adapter's own compiler would. Where that has lowered the kernel, we are wrong."""
 
 
 class Misaligned(Fault):

@@ -13,6 +13,8 @@ from tvm import tirx
 
 from npuq_emulator.a2.tracing import DIALECT_ATTRIBUTE
 
+RELEASE = "tilelang-ascend at commit 95acbd7"
+
 Indices = Sequence[int] | int | None
 
 
@@ -23,6 +25,7 @@ class PassConfigKey(str, Enum):
     TL_ASCEND_AUTO_CV_SYNC = "tl.ascend_auto_cross_core_sync"
     TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
     # The rest do not change what a kernel computes.
+    TL_ASCEND_AUTO_SYNC_VS = "tl.ascend_auto_sync_vs"
     TL_SIMPLIFY = "tl.Simplify"
     TL_DYNAMIC_ALIGNMENT = "tl.dynamic_alignment"
     TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"

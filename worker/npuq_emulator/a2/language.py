@@ -8,9 +8,11 @@ from typing import Any
 from tvm import tirx
 from tvm.tirx.script import builder as tir
 
+from npuq_base import diagnostics
+from npuq_base.findings import unsupported
 from npuq_emulator.a2 import tracing
-from npuq_emulator.a2.calls import Region, constants, encode, is_tile, region
-from npuq_emulator.a2.chip import CORE_ATTRIBUTE, THREADS_ATTRIBUTE, Unit
+from npuq_emulator.a2.calls import Region, constants, encode, is_tile, lend, region
+from npuq_emulator.a2.chip import CORE_ATTRIBUTE, FRACTAL, THREADS_ATTRIBUTE, Unit
 from npuq_emulator.interpreter.ir import READ, WRITE
 from npuq_emulator.interpreter.sync.pipes import ALL, PIPES
 
@@ -66,7 +68,6 @@ def Parallel(*extents: Any, coalesced_width: int | None = None) -> Any:
 
 
 def Pipelined(start: Any, stop: Any = None, num_stages: int = 0, *schedule: Any, **options: Any) -> Any:
-    """Pipelining overlaps iterations without changing what they compute."""
     return tir.serial(*((0, start) if stop is None else (start, stop)), annotations={"num_stages": num_stages})
 
 
@@ -170,7 +171,10 @@ def use_swizzle(
 npu_use_swizzle = use_swizzle
 
 
-def copy(src: Any, dst: Any, enable_relu: bool = False, transpose: bool | None = False, pad_value: Any = None) -> Any:
+def copy(
+    src: Any, dst: Any, enable_relu: bool = False, transpose: bool | None = False, pad_value: Any = None, **later: Any
+) -> Any:
+    _refuse("T.copy", later, "real_k", "real_n", "unit_flag", "tmp")
     whole = isinstance(src, tirx.Buffer) and isinstance(dst, tirx.Buffer)
     if whole and not transpose and constants(src.shape) != constants(dst.shape):
         raise ValueError(f"T.copy needs equal shapes, but {src.name} is {src.shape} and {dst.name} is {dst.shape}")
@@ -200,12 +204,35 @@ def _transfer(src: Any, dst: Any, access: int = WRITE) -> tuple[Region, Region]:
     return side(src, READ), side(dst, access)
 
 
-def gemm_v0(A: Any, B: Any, C: Any, transpose_A: bool = False, transpose_B: bool = False, init: Any = False) -> Any:
-    return encode("gemm_v0", *_matrices(A, B, C, transpose_A, transpose_B), transpose_A, transpose_B, init)
+def gemm_v0(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    init: Any = False,
+    kL0Size: int | None = None,
+    n_actual: Any = None,
+) -> Any:
+    if kL0Size is not None and (kL0Size % FRACTAL or not 0 < kL0Size < 4096):
+        raise ValueError(f"kL0Size must be a multiple of {FRACTAL}, below 4096; got {kL0Size}")
+    matrices = _matrices(A, B, C, transpose_A, transpose_B)
+    columns = [] if n_actual is None or not transpose_B else [n_actual]
+    return encode("gemm_v0", *matrices, transpose_A, transpose_B, init, kL0Size or 0, *columns)
 
 
-def mma(A: Any, B: Any, C: Any, init: Any = False) -> Any:
+def mma(A: Any, B: Any, C: Any, init: Any = False, **later: Any) -> Any:
+    _refuse("T.mma", later, "k_actual", "n_actual", "unit_flag")
     return encode("mma", *_matrices(A, B, C, False, False), False, False, init)
+
+
+def _refuse(function: str, given: Mapping[str, Any], *names: str) -> None:
+    """Later releases have these arguments."""
+    for name, value in given.items():
+        if name not in names:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+        if value is not None:
+            diagnostics.fail(unsupported(f"{function} with {name}="))
 
 
 def _matrices(A: Any, B: Any, C: Any, transpose_a: bool, transpose_b: bool) -> tuple[Region, Region, Region]:
@@ -234,7 +261,14 @@ def reduce_min(buffer: Any, out: Any, dim: int = -1, *positional: Any, **options
 
 
 def _reduce(
-    kind: str, buffer: Any, out: Any, dim: int, *positional: Any, clear: bool = True, real_shape: Any = None
+    kind: str,
+    buffer: Any,
+    out: Any,
+    dim: int,
+    *positional: Any,
+    clear: bool = True,
+    real_shape: Any = None,
+    tmp: Any = None,
 ) -> Any:
     clear = next((given for given in positional if isinstance(given, bool)), clear)
     real_shape = next((given for given in positional if not isinstance(given, bool)), real_shape)
@@ -249,6 +283,7 @@ def _reduce(
     sizes = constants([shape[1 if over_rows else 0], math.prod(target.extents)])
     if sizes and rank < 3 and real_shape is None and sizes[0] != sizes[1]:
         raise ValueError(f"Invalid reduce output shape: {sizes[0]} results, but {target.buffer.name} has {sizes[1]}")
+    lend(tmp)
     return encode(f"reduce_{kind}", target, source, *shape, over_rows, clear)
 
 

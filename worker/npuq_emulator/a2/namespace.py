@@ -13,9 +13,8 @@ from tvm.tirx.script import builder as tir
 from npuq_base import diagnostics, patching
 from npuq_base.findings import SourceLocation, unsupported
 from npuq_emulator.a2 import autotuner, host, language, nesting, tracing
+from npuq_emulator.a2.host import RELEASE
 from npuq_emulator.a2.operations.table import TILE_FUNCTIONS
-
-_RELEASE = "tilelang-ascend at commit 95acbd7, which the emulator follows,"
 
 _SHARED = """
     serial unroll vectorized grid If Then Else While func_attr evaluate meta_var loop_break view reshape
@@ -44,7 +43,7 @@ def language_module() -> ModuleType:
         **_refusals("T", [*inherited, *_NOT_MODELLED]),
         **{name: getattr(mainline, name, None) or getattr(tir, name) for name in _SHARED},
         **{name: getattr(language, name) for name in language.__all__},
-        "_release": _RELEASE,
+        "_imitates": RELEASE,
         "prim_func": tracing.prim_func,
         "macro": tracing.macro,
         "tile": _module("tilelang.language.tile", tile),

@@ -11,7 +11,18 @@ from npuq_emulator.a2.host import Settings
 from npuq_emulator.a2.operations.cube import classify
 from npuq_emulator.a2.operations.table import OPERATIONS
 from npuq_emulator.a2.operations.transfers import route_name
-from npuq_emulator.a2.passes import cross_core_copies, known_faults, legality, loops, ordering, placement, split, tree
+from npuq_emulator.a2.passes import (
+    cross_core_copies,
+    known_faults,
+    legality,
+    loops,
+    ordering,
+    placement,
+    split,
+    stages,
+    tree,
+    vectorising,
+)
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.core import Block, Core
 from npuq_emulator.interpreter.faults import Unsupported
@@ -50,9 +61,16 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     loops.require_two_axes(body)
     body = loops.as_transfers(body)
     legality.require_legal(body, settings.is_pto)
+    doubts = [*vectorising.faults(body), *known_faults.find(body, settings.is_pto)]
+    tensors = {param.name for param in program.params}
+    for finding, reached in known_faults.approximations(body, settings.is_pto).items():
+        doubts.append(replace(finding, spares=frozenset(tensors - reached)))
+    body, surprises = stages.rewrite(program, body, settings.workspaces)
+    doubts += surprises
+    if not settings.is_pto:
+        placement.mark_late_places(body)
     declared = placement.memory_use(body, settings.plans_memory, threads)
     scratch = legality.add_scratch(body, settings.is_pto)
-    doubts = list(known_faults.find(body, settings.is_pto))
     use = placement.memory_use(body, settings.plans_memory, threads) if scratch else declared
     # With no planner to refuse it, the hidden buffer comes last, and an operation may use only its start.
     if scratch and not settings.plans_memory and use[Memory.UB] > (limit := chips.A2.capacities["ub"]):

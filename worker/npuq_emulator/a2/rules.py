@@ -96,6 +96,7 @@ ASCEND_C = {
     **_rows("row_expand_mul", _BINARY, types=FLOATS, is_flat=False),
     **_rows("row_expand_mul_experiment row_expand_sub_experiment", _BINARY, types=FLOATS, is_flat=False),
     **_rows("row_expand_div_experiment", _BINARY, types=FLOATS, is_flat=False),
+    **_rows("lend", Rule((*_ANY, "int64"))),
     **_rows("gemm_v0", _PRODUCT, memories=(Memory.L1, Memory.L1, Memory.L0C)),
     **_rows("mma", _PRODUCT, memories=(Memory.L0A, Memory.L0B, Memory.L0C)),
 }
@@ -138,3 +139,7 @@ ATOMIC_TYPES = (*NUMBERS, "bfloat16", "int8")
 
 def of(name: str | None, is_pto: bool) -> Rule | None:
     return (PTO if is_pto else ASCEND_C).get(name or "")
+
+
+def takes_tmp(name: str) -> bool:
+    return bool(ASCEND_C[name].scratch or PTO[name].scratch) or name in ("gather", "gather_mask")

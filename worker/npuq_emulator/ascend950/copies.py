@@ -57,11 +57,13 @@ def _is_at_most_one(extent: ir.Expr) -> bool:
 
 
 def _physical(side: _Side) -> _Side:
-    """DMA to and from global memory goes by a buffer's strides, and knows nothing of its layout."""
-    view = side.tile.view
-    if view.buffer.layout is None:
+    """DMA to and from global memory starts where a buffer's layout says, and goes on by its strides."""
+    view, starts = side.tile.view, side.tile.starts
+    if view.buffer.layout is None or min(side.tile.valid()) <= 0:
         return side
-    return _Side(replace(side.tile, view=replace(view, buffer=replace(view.buffer, layout=None))), side.axes)
+    plain = replace(view, buffer=replace(view.buffer, layout=None))
+    plain.offset += view.address(starts) - plain.address(starts)
+    return _Side(replace(side.tile, view=plain), side.axes)
 
 
 def _option(core: Core, call: ir.Call, name: str) -> int:

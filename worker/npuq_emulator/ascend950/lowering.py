@@ -23,11 +23,15 @@ from npuq_base import capacity, diagnostics, notes, schedule, tir
 from npuq_base.findings import SourceLocation
 from npuq_emulator import kernel
 from npuq_emulator.ascend950 import passes, scheduled
+from npuq_emulator.ascend950.simd import types
 from npuq_emulator.interpreter import ir, reader
 from npuq_emulator.interpreter.faults import Fault
 from npuq_emulator.kernel import Build
 
-_MAKERS = [Path(__file__), *(Path(str(each.__file__)) for each in (capacity, ir, kernel, passes, reader, scheduled))]
+_MAKERS = [
+    Path(__file__),
+    *(Path(str(each.__file__)) for each in (capacity, ir, kernel, passes, reader, scheduled, types)),
+]
 _FORMAT = hashlib.sha256(b"".join(map(Path.read_bytes, _MAKERS))).hexdigest()
 """A cache entry is good only for the code that made it."""
 
@@ -48,6 +52,8 @@ def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | N
             artifact = lower_with_context(func, context)
         try:
             program = scheduled.read(func, heard.scheduled, heard.reducers)
+            if "pto" not in context.target.keys:
+                types.require_known(program.body)
         except Fault as fault:
             diagnostics.fail(fault.finding())
         memory = capacity.measure(artifact.device_mod)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from npuq_base import tir
 from npuq_base.tir import Node
+from npuq_emulator.ascend950.copies import COPIES
 from npuq_emulator.ascend950.simd.arithmetic import IN_PLACE
 from npuq_emulator.interpreter import ir, reader
 
@@ -21,12 +22,18 @@ def read(traced: Node, scheduled: Node, reducers: Collection[str]) -> ir.Program
     def restored(stmt: ir.Stmt) -> ir.Stmt:
         if isinstance(stmt, ir.Store) and stmt.buffer.name in reducers:
             return _as_update(stmt)
+        if isinstance(stmt, ir.Evaluate) and stmt.call.name == "tl.tileop.fill" and stmt.location in loads:
+            return replace(stmt, call=replace(stmt.call, name="npuq.pad"))
         if isinstance(stmt, ir.Evaluate):
             return _as_assignment(stmt)
         stmt = ir.rebuilt(stmt, restored)
         return _unfused(stmt) if isinstance(stmt, ir.For) and stmt.kind == "parallel" else stmt
 
     program = reader.read(scheduled)
+    calls = [each for each in ir.walk(program.body) if isinstance(each, ir.Evaluate)]
+    loads = {
+        each.location for each in calls if each.call.name in COPIES and each.call.args[1].buffer.scope == "shared.l1"
+    }
     declared = {str(buffer.name): buffer.shape for buffer in tir.allocated(traced.body) if tir.elements(buffer)}
     for buffer in ir.buffers(program.body):
         buffer.declared = tuple(map(int, declared.get(buffer.name, ())))

@@ -38,6 +38,12 @@ def identity(kind: str, dtype: dtypes.DType) -> Any:
     return {"max": low, "min": high}.get(kind, 0)
 
 
+@OPERATIONS.register("npuq.pad", blockwise=True)
+def _pad(core: Core, call: ir.Call) -> None:
+    """A part of the load before it."""
+    core.write(_window(core, call.args[0]), array(core, call.args[1]))
+
+
 @OPERATIONS.register("tl.tileop.fill", blockwise=True)
 def _fill(core: Core, call: ir.Call) -> None:
     region, value = call.args[0], array(core, call.args[1])

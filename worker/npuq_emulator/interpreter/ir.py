@@ -138,6 +138,9 @@ class For(Stmt):
     step: Expr
     kind: Literal["serial", "parallel"]
     body: Stmt
+    is_unrolled: bool = False
+    stages: int = 0
+    """Of a `T.Pipelined`."""
 
 
 @dataclass(eq=False, slots=True)

@@ -187,7 +187,8 @@ class _Reader:
         step = _ONE if node.step is None else self.expr(node.step)
         parallel = int(node.kind) == int(tirx.ForKind.PARALLEL)
         start, body = self.expr(node.min), self.stmt(node.body)
-        return ir.For(self.location, var, start, extent, step, "parallel" if parallel else "serial", body)
+        hints = int(node.kind) == int(tirx.ForKind.UNROLLED), int((node.annotations or {}).get("num_stages", 0))
+        return ir.For(self.location, var, start, extent, step, "parallel" if parallel else "serial", body, *hints)
 
     def _AttrStmt(self, node: Any) -> ir.Stmt:
         value = self.expr(node.value)

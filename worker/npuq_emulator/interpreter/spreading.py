@@ -125,7 +125,7 @@ def _statements(stmt: ir.Stmt) -> int:
     """How many run, as far as the source shows."""
     inner = sum(_statements(each) for each in ir.children(stmt) if isinstance(each, ir.Stmt))
     if isinstance(stmt, ir.For) and stmt.kind == "serial":
-        return inner * max(ir.constants((stmt.extent,)) or [2])
+        return inner * int(max(ir.constants((stmt.extent,)) or [2]))
     return inner or 1
 
 

@@ -153,7 +153,7 @@ class Evidence:
         if is_plain:
             self.log.record(check, kernels, taint.parts)
         else:
-            self.log.note_tolerance(check)
+            self.log.note_tolerance(check, taint.parts)
             is_seen = not opinion.hides_nan if opinion else bool(difference and difference.total > 1)
             self.unproven.add(check, taint, is_seen=is_seen and (bool(opinion) or not taint.summarised))
 

@@ -88,7 +88,8 @@ class CheckLog:
         self.gaps: dict[Finding, None] = {}
         self._held_back: list[Check] | None = None
         self._approximations: dict[Finding, None] = {}
-        self._has_tight_tolerance = False
+        self._tight_checks: set[frozenset[str]] = set()
+        """The names of the outputs that each compared."""
         reporter.interceptors.append(self._defer_approximation)
         self.coverage = Coverage()
         self.on_trial: Callable[[Finding], object] | None = None
@@ -104,7 +105,7 @@ class CheckLog:
         """Count a check of what the job is about: these kernels' outputs, or a model's."""
         self._of_kernels += check.passed
         if check.passed:
-            self.note_tolerance(check)
+            self.note_tolerance(check, parts or {})
             self.count_as_compared(kernels, parts or {})
         self._report(check)
 
@@ -116,8 +117,9 @@ class CheckLog:
         for kernel in kernels:
             kernel.mark_checked()
 
-    def note_tolerance(self, check: Check) -> None:
-        self._has_tight_tolerance |= bool(check.difference and check.difference.is_tighter_than(APPROXIMATION))
+    def note_tolerance(self, check: Check, parts: Parts) -> None:
+        if check.difference and check.difference.is_tighter_than(APPROXIMATION):
+            self._tight_checks.add(frozenset(output.name for output, _ in parts))
 
     def record_unrelated(self, check: Check) -> None:
         """Take a passed check of values that no kernel made. It counts only in a job that turns out to compile none."""
@@ -158,8 +160,9 @@ class CheckLog:
         return bool(self._held_back)
 
     def close(self) -> None:
-        for finding in self._approximations if self._has_tight_tolerance else ():
-            self._reporter.publish(finding)
+        for finding in self._approximations:
+            if any(not names or names - finding.spares for names in self._tight_checks):
+                self._reporter.publish(finding)
         for gap in self.gaps:
             self._reporter.publish(replace(gap, severity="warning", verdict=None))
         if not self._kernels:

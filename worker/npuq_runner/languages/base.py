@@ -32,8 +32,8 @@ class Language(ABC):
         """Hook the compiler, so that each kernel joins `kernels` and its launches are observed."""
 
     @abstractmethod
-    def close(self) -> None:
-        """Report what is still unreported."""
+    def close(self, is_whole: bool) -> None:
+        """Report what is still unreported. A rehearsal may have stopped before the job's end."""
 
     @abstractmethod
     def expect(self, error: BaseException) -> None:

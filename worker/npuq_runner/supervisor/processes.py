@@ -22,7 +22,8 @@ def _prctl(option: int, value: int) -> None:
 
 def adopt_orphans() -> None:
     """Keep every descendant a descendant, whatever it does with `setsid` and double forks."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with suppress(OSError):  # qemu-user refuses it.
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def die_with_parent() -> None:

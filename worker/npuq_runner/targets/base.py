@@ -12,6 +12,7 @@ import torch
 
 from npuq_base import chips
 from npuq_base.findings import Finding
+from npuq_base.lowered import Lowered
 from npuq_base.protocol import Request
 from npuq_runner.records import Call, Graph, KernelRecord
 from npuq_runner.reporter import Reporter
@@ -37,6 +38,8 @@ class Target:
         self.soc = request.soc
         self.computes = not (self.is_rehearsal or request.options.compile_only)
         """If not, kernels are only compiled, and there is nothing to check."""
+        self.only_lowers = self.is_rehearsal and request.kind == "emulator"
+        """Whether its kernels go no further than Ascend C, for a later run on the emulator."""
         self.measures = self.computes and self.has_clock
         self._request = request
         self._reporter = reporter
@@ -66,6 +69,9 @@ class Target:
     def versions(self) -> dict[str, str]:
         """Of the vendor's software."""
         return {}
+
+    def building(self, lowered: Lowered | None) -> None:
+        """This thread's next kernel is the one that the real A2/A3 compiler has judged so."""
 
     def launching(self, kernel: KernelRecord, launch: Call) -> AbstractContextManager[None]:
         """Surrounds each of the script's launches."""

@@ -1,6 +1,7 @@
 """The emulator: it computes what an NPU would, poisons its own memory, and measures nothing."""
 
 from npuq_base.findings import Code, Finding, unsupported
+from npuq_base.lowered import Lowered
 from npuq_emulator import session
 from npuq_runner.targets.base import Target
 
@@ -26,6 +27,9 @@ class Emulator(Target):
             profile=request.options.profile,
             dumps=self._dumps,
         )
+
+    def building(self, lowered: Lowered | None) -> None:
+        session.next_kernel.lowered = lowered
 
     def explain_fault(self, error: BaseException) -> Finding | None:
         from npuq_emulator.device.gaps import lacking  # A card's torch may be too old for the emulated device.

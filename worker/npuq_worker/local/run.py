@@ -67,6 +67,13 @@ class _Runs:
             raise no_devices(self._settings)
         return host
 
+    @functools.cached_property
+    def _compiler(self) -> Sandbox | None:
+        if "adapter" not in self._host.toolchains:
+            return None
+        self._sandboxes.callback((sandbox := self._host.sandbox("adapter")).stop)
+        return sandbox
+
     def to_verdict(self, spec: JobSpec, submission: Submission) -> Execution:
         on_a_card = self._host.place(spec.device, spec.dialect)[0].kind == "npu"
         sanitized = self._sanitized(spec, submission) if on_a_card and submission.options.sanitize else None
@@ -87,7 +94,7 @@ class _Runs:
         emulator = self._host.place("emulator", None)[0]
         task = Task.from_spec(spec, submission.all_files(), _USER, emulator, "run")
         with self._host.sandbox(emulator.toolchain) as sandbox:
-            return sanitize(sandbox, task, Recorder(self._relay.should_stop))
+            return sanitize(sandbox, task, Recorder(self._relay.should_stop), self._compiler)
 
     def _attempt(
         self, spec: JobSpec, submission: Submission, mode: Mode, sanitized: Outcome | None = None
@@ -96,7 +103,10 @@ class _Runs:
             return Execution(Outcome(verdict=Verdict.CANCELLED, summary="Cancelled before it started."))
         placement, sandbox = self._prepared(spec.device, spec.dialect, mode)
         task = Task.from_spec(spec, submission.all_files(), _USER, placement, mode, sanitized)
-        execution = (rehearse if mode == "rehearse" else execute)(sandbox, task, self._relay)
+        if mode == "rehearse":
+            execution = rehearse(sandbox, task, self._relay)
+        else:
+            execution = execute(sandbox, task, self._relay, self._compiler)
         execution.outcome.ran_on = execution.outcome.ran_on or RanOn(kind=task.kind, soc=task.soc)
         return execution
 

@@ -1,5 +1,6 @@
 """The process sandbox: a clean environment, limits and Landlock. Under root, also a uid for each user."""
 
+import errno
 import functools
 import os
 import pwd
@@ -47,7 +48,7 @@ class ProcessSandbox(Sandbox):
         """Sandboxes that are given the same `cache` share each user's builds."""
         super().__init__(spec, python)
         self._cache, self._has_uids = (cache or _default_cache(has_uids)).resolve(), has_uids
-        self._confinement = None if obstacle_to_landlock() else confinement
+        self._confinement = confinement if not obstacle_to_landlock() and reaches_landlock(python) else None
 
     def _connect(self) -> Connection:
         folder = None
@@ -98,6 +99,19 @@ def obstacle_to_landlock() -> str | None:
         return None if landlockpy.abi_version() >= 2 else "this kernel lacks Landlock, as Linux 5.19 and later have it"
     except OSError as error:  # A container's seccomp filter may refuse the call.
         return f"Landlock is refused here ({error.strerror})"
+
+
+@functools.cache
+def reaches_landlock(python: str) -> bool:
+    """An interpreter that runs under qemu-user does not."""
+    code = "import ctypes as c; c.CDLL(None, use_errno=True).syscall(444, 0, 0, 1); raise SystemExit(c.get_errno())"
+    try:
+        return (
+            python == sys.executable
+            or subprocess.call([python, "-ISc", code], stdin=subprocess.DEVNULL) != errno.ENOSYS
+        )
+    except OSError:  # Its sandbox will say why.
+        return True
 
 
 def _with_hidden_places(confinement: Confinement, cache: Path) -> Confinement:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from npuq.models.outcome import RanOn
 from npuq_pool.errors import Unavailable
+from npuq_pool.routing import EMULATOR
 from npuq_pool.store.leases import Claimant, Lease, Receipt, new_token
 from npuq_worker.host import Placement
 from npuq_worker.sandbox import Sandbox
@@ -135,7 +136,7 @@ class Slot(ABC):
     def _sandbox(self, toolchain: str) -> Sandbox:
         """Ascend's driver gives a device to one sandbox at a time, so any other toolchain's is stopped first."""
         for name, sandbox in self._sandboxes.items():
-            if name != toolchain:
+            if name != toolchain and EMULATOR not in self._sandboxes:
                 sandbox.stop()
         if toolchain not in self._sandboxes:
             self._sandboxes[toolchain] = self._host.sandbox(toolchain, self.name)

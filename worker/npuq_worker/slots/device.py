@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from npuq.models.outcome import Outcome, Verdict
 from npuq.models.pool import Device
@@ -10,6 +11,7 @@ from npuq_pool.routing import routes_of, toolchain_needed
 from npuq_pool.store.leases import Claimant, Lease
 from npuq_worker.ascend.discovery import Chip
 from npuq_worker.host import Placement
+from npuq_worker.sandbox import Sandbox, SandboxError
 from npuq_worker.slots.base import Slot
 from npuq_worker.slots.context import Context
 from npuq_worker.slots.health import NpuHealth
@@ -35,7 +37,7 @@ class DeviceSlot(Slot):
         self.routes = routes_of(device, self._host.toolchains)
         self._host_rehearses = host_rehearses
         self._health = NpuHealth()
-        self._was_probed = False
+        self._was_probed = self._has_warmed_up = False
         self._quarantine: str | None = None
         self._probe_at: float | None = time.monotonic()
 
@@ -86,7 +88,17 @@ class DeviceSlot(Slot):
             for sandbox in self._sandboxes.values():
                 if sandbox.idle_seconds > self._host.settings.sandbox_idle_seconds:
                     sandbox.stop()
+        if self._is_ready() and not self._has_warmed_up and (compiler := self._compiler):
+            self._has_warmed_up = True
+            with suppress(SandboxError):
+                compiler.start()
         return self._is_ready()
+
+    @property
+    def _compiler(self) -> Sandbox | None:
+        """An emulator slot keeps the real A2/A3 compiler warm beside its own sandbox."""
+        has_one = self.device.kind == "emulator" and "adapter" in self._host.toolchains
+        return self._sandbox("adapter") if has_one else None
 
     def _is_ready(self) -> bool:
         return self.is_admitted and not self.is_drained and not self._obstacle()
@@ -103,7 +115,7 @@ class DeviceSlot(Slot):
             self._sanitize(task, placement, reporter)
             return
         with self._health.in_use():
-            execution = execute(self._sandbox(placement.toolchain), task, reporter)
+            execution = execute(self._sandbox(placement.toolchain), task, reporter, self._compiler)
         slot = f"{self._host.name}/{self.name}"
         if execution.suspect or execution.sandbox_failed:
             self._probe_at = time.monotonic()
@@ -133,7 +145,7 @@ class DeviceSlot(Slot):
             self._context.draining.wait(_HEAD_START_SECONDS)
 
     def _sanitize(self, task: Task, placement: Placement, reporter: LeaseReporter) -> None:
-        digest = sanitize(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop))
+        digest = sanitize(self._sandbox(placement.toolchain), task, Recorder(reporter.should_stop), self._compiler)
         if digest is None:
             reporter.release("interrupted", f"worker {self._host.name} stopped")
         else:

@@ -1,8 +1,10 @@
 """Which runs a job needs, for the pool and for `npuq run`.
 
-An NPU job is sanitized if it asks for that, rehearsed with no device, and then executed. Any other is only executed.
+An NPU job is sanitized if it asks for that, rehearsed with no device, and then executed. An emulated A2/A3 job is
+first lowered, in the `compiler` sandbox if there is one.
 """
 
+import logging
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +13,7 @@ from npuq.models.outcome import Artifact, Outcome, Verdict
 from npuq_base import protocol
 from npuq_worker.run import Observer, Recorder, Run, Step, run_once
 from npuq_worker.sandbox.base import Sandbox, SandboxError
-from npuq_worker.stages import sanitizer
+from npuq_worker.stages import lowering, sanitizer
 from npuq_worker.stages.controls import run_controls
 from npuq_worker.stages.pair import run_pair
 from npuq_worker.task import Task
@@ -37,9 +39,9 @@ class Execution:
         return self.outcome.verdict in (Verdict.COMPILE_ERROR, Verdict.COMPILED, Verdict.CANCELLED)
 
 
-def sanitize(sandbox: Sandbox, task: Task, observer: Observer) -> Outcome | None:
+def sanitize(sandbox: Sandbox, task: Task, observer: Observer, compiler: Sandbox | None = None) -> Outcome | None:
     """What the run on a card should know of one on the emulator. None if it was cancelled."""
-    outcome = _execute(sandbox, _ahead_of_time(task), observer, with_controls=False).outcome
+    outcome = _execute(sandbox, _ahead_of_time(task), observer, compiler, with_controls=False).outcome
     return None if outcome.verdict == Verdict.CANCELLED else sanitizer.digest(outcome)
 
 
@@ -47,14 +49,16 @@ def rehearse(sandbox: Sandbox, task: Task, observer: Observer) -> Execution:
     return _execute(sandbox, replace(_ahead_of_time(task), mode="rehearse"), observer)
 
 
-def execute(sandbox: Sandbox, task: Task, observer: Observer | None = None) -> Execution:
+def execute(
+    sandbox: Sandbox, task: Task, observer: Observer | None = None, compiler: Sandbox | None = None
+) -> Execution:
     """Returns, or raises what the observer raises, only once all of the job's processes are dead.
 
     A probe finds the device healthy when its verdict is `passed`. One that fails when forked is tried again from a
     cold start, and if that passes the sandbox starts every job cold.
     """
     observer = observer or Observer()
-    execution = _execute(sandbox, task, observer)
+    execution = _execute(sandbox, task, observer, compiler)
     failed = execution.outcome.verdict not in (Verdict.PASSED, Verdict.CANCELLED)
     if task.mode == "probe" and failed and not sandbox.cold:
         # A parent that is merely stale is no reason to pay for imports for ever.
@@ -74,8 +78,26 @@ def _ahead_of_time(task: Task) -> Task:
     return replace(task, seed=secrets.randbits(32)) if task.options.model else task
 
 
-def _execute(sandbox: Sandbox, task: Task, observer: Observer, *, with_controls: bool = True) -> Execution:
-    run = _runs(sandbox, task, observer, with_controls)
+def _execute(
+    sandbox: Sandbox, task: Task, observer: Observer, compiler: Sandbox | None = None, *, with_controls: bool = True
+) -> Execution:
+    if not (compiler and (task.kind, task.dialect) == ("emulator", "adapter")):
+        return _concluded(sandbox, task, _runs(sandbox, task, observer, with_controls))
+    observer.stage("compiling")
+    early, transcript = replace(_ahead_of_time(task), mode="rehearse"), Recorder(observer.should_stop)
+    lowered = _concluded(compiler, early, run := _runs(compiler, early, transcript, with_controls=False))
+    if run.trouble:
+        logging.getLogger(__name__).warning("The A2/A3 compiler judged nothing: %s", run.trouble)
+    if lowering.ends_the_job(run):
+        observer.output("".join(transcript.pieces))
+        return lowered
+    execution = _execute(sandbox, replace(task, lowered=lowering.digest(run)), observer, with_controls=with_controls)
+    timings = execution.outcome.timings
+    timings["compiling"] = round(timings.get("compiling", 0) + sum(lowered.outcome.timings.values()), 6)
+    return execution
+
+
+def _concluded(sandbox: Sandbox, task: Task, run: Run) -> Execution:
     if sandbox.running:
         with suppress(SandboxError):
             sandbox.send(protocol.encode(protocol.FORGET))

@@ -30,7 +30,9 @@ def _total(tile: Tile, init: bool) -> Array:
 
 
 @operation("gemm_v0", blockwise=True)
-def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool) -> None:
+def _gemm(
+    a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init: bool, step: int, columns: int = -1
+) -> None:
     """The template moves its operands to L0 and multiplies them, with flags of its own on either side."""
     pipes = c.core.pipes
     pipes.order(("MTE2", "MTE1"), ("FIX", "M"))
@@ -39,7 +41,8 @@ def _gemm(a: Tile, b: Tile, c: Tile, transpose_a: bool, transpose_b: bool, init:
     pipes.order(("MTE1", "M"))
     pipes.barrier("M")
     pipes.issue("M")
-    multiply(c.core, left, right, _total(c, init), bool(init))
+    wanted = slice(None if columns < 0 else columns)
+    multiply(c.core, left, right[..., wanted], _total(c, init)[..., wanted], bool(init))
     pipes.order(("M", "MTE1"), ("MTE1", "MTE2"), ("M", "FIX"))
 
 
@@ -62,4 +65,4 @@ def classify(call: ir.Call) -> Load | Product | Sync | None:
         return Sync(is_barrier=call.name.endswith("barrier"))
     if call.name == PREFIX + route_name("copy", Memory.GLOBAL, Memory.L1):
         return Load(*call.args[:2])
-    return Product(*call.args) if call.name == f"{PREFIX}gemm_v0" else None
+    return Product(*call.args[:6]) if call.name == f"{PREFIX}gemm_v0" and len(call.args) == 7 else None

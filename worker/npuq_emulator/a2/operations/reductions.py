@@ -34,6 +34,11 @@ def _define_reduce(kind: str, reducer: np.ufunc) -> None:
             out.core.pipes.order(("V", "S"))  # The template combines the two element by element.
 
 
+@operation("lend", pipe="V", blockwise=True)
+def _lend(tmp: Tile) -> None:
+    tmp.vector(tmp.size)
+
+
 def _repeats(source: Tile, repeats: int, block_stride: int, repeat_stride: int) -> Array:
     """The positions that a strided instruction visits, as (repeat, block, element). Strides count blocks."""
     if repeats > _MOST_REPEATS:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tvm import tirx
 
 from npuq_emulator.a2 import rules
-from npuq_emulator.a2.calls import PREFIX, Region, constants, encode, is_tile, is_variable, region
+from npuq_emulator.a2.calls import PREFIX, Region, constants, encode, is_tile, is_variable, lend, region
 from npuq_emulator.a2.tiles import Tile
 from npuq_emulator.interpreter import ir, lanes
 from npuq_emulator.interpreter.core import Core
@@ -62,6 +62,7 @@ def tile(name: str, *, blockwise: bool = False) -> Callable[[Function], Function
         signature = inspect.signature(run)
 
         def trace(*args: Any, **kwargs: Any) -> Any:
+            lend(kwargs.pop("tmp", None) if rules.takes_tmp(name) else None)
             given = signature.bind(*args, **kwargs).arguments.items()
             arguments = [_argument(name, signature.parameters[key], value) for key, value in given if value is not None]
             first = arguments[0]

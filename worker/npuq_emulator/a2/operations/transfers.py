@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from npuq_base.findings import Code, Finding
 from npuq_emulator.a2.chip import BLOCK_BYTES, Memory, whole_blocks
 from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.host import RELEASE
 from npuq_emulator.a2.numerics import scalar
 from npuq_emulator.a2.operations.elementwise import cast
 from npuq_emulator.a2.operations.table import Function, Scalar, operation
@@ -113,11 +115,19 @@ def _cube_extents(tensor: Tile, tile: Tile) -> tuple[int, int]:
 
 
 @_route("copy", Memory.GLOBAL, Memory.L1)
-def _load_l1(src: Tile, dst: Tile, *options: Scalar) -> None:
+def _load_l1(
+    src: Tile, dst: Tile, relu: bool, transpose: bool, pad_value: Scalar, is_placed_late: bool = False
+) -> None:
     _require_one_type(src, dst)
     rows, columns = _cube_extents(src, dst)
     at_start = not any(dst.corner[-2:] if dst.is_pto else dst.corner)
-    if at_start and (rows, columns) != dst.shape[-2:]:
+    if (rows, columns) != dst.shape[-2:] and is_placed_late and not any(dst.corner[-2:]):
+        message = (
+            f"This short load leaves the rest of its tile of {dst.name} as it was. {RELEASE} clears that only where "
+            "the tile's offset is a constant 0 (#1769); older releases always do. Give each tile a buffer of its own."
+        )
+        dst.core.report(Finding(Code.KNOWN_FAULT, message, "note", dst.core.location), None)
+    elif at_start and not is_placed_late and (rows, columns) != dst.shape[-2:]:
         dst.matrix(*dst.shape[-2:])[...] = 0
     dst.matrix(rows, columns)[...] = src.read(rows, columns)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from npuq_emulator.a2.chip import Memory
-from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.faults import Refused
 from npuq_emulator.a2.passes.tree import call, calls, constant, is_parallel, memory_of, name_of, regions
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.faults import Unsupported
@@ -92,7 +92,7 @@ def synchronise(cube: ir.Stmt, vector: ir.Stmt) -> tuple[ir.Stmt, ir.Stmt]:
             message = (
                 f"Automatic synchronisation needs each write of `{workspace.name}` to meet one read by the other side."
             )
-            raise Invalid(message, accesses[0].path[-1].location)
+            raise Refused(message, accesses[0].path[-1].location)
         for number, pair in enumerate(zip(accesses, on_vector[workspace], strict=True)):
             flag = f"write {number + 1} of `{workspace.name}`"
             for access, stmt, pipe in zip(pair, _equally_often(*pair), ("FIX", "MTE3"), strict=True):

@@ -5,18 +5,15 @@ A fault that always spoils the result is an error, unless a later adapter mends 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npuq_base import chips
 from npuq_base.findings import Code, Finding
 from npuq_emulator.a2 import rules
-from npuq_emulator.a2.chip import FRACTAL
-from npuq_emulator.a2.passes.legality import title
+from npuq_emulator.a2.chip import FRACTAL, K_STEP
+from npuq_emulator.a2.passes.legality import l0_bytes, title
 from npuq_emulator.a2.passes.tree import bytes_of, calls, name_of, regions
 from npuq_emulator.interpreter import ir
-
-_K_STEP = 128
-"""`T.gemm_v0` moves so much of K to L0 at a time, into two halves in turn."""
 
 
 class _Report(NamedTuple):
@@ -36,12 +33,33 @@ def find(body: ir.Stmt, is_pto: bool) -> Iterator[Finding]:
                 yield Finding(Code.KNOWN_FAULT, message, "error", stmt.location, "mismatch")
             else:
                 yield Finding(Code.KNOWN_FAULT, message, "warning", stmt.location)
-        if rule and rule.is_approximate:
+
+
+def approximations(body: ir.Stmt, is_pto: bool) -> dict[Finding, set[str]]:
+    """Each with the names of the buffers that its result may reach."""
+    found = {}
+    for stmt in calls(body):
+        if (rule := rules.of(name_of(stmt), is_pto)) and rule.is_approximate:
             message = (
                 f"{title(stmt)} is exact here, but a card errs by up to {chips.APPROXIMATION} of its result "
                 "(tilelang-ascend #1636). A check of this job allows less. Use T.tile.sqrt and T.tile.div."
             )
-            yield Finding(Code.APPROXIMATE_INSTRUCTION, message, "warning", stmt.location)
+            finding = Finding(Code.APPROXIMATE_INSTRUCTION, message, "warning", stmt.location)
+            found[finding] = _reached(regions(stmt)[0].buffer, body)
+    return found
+
+
+def _reached(source: ir.Buffer, body: ir.Stmt) -> set[str]:
+    flows: list[tuple[set[Any], set[Any]]] = []
+    for stmt in (each for each in ir.walk(body) if isinstance(each, ir.Evaluate | ir.Store | ir.Bind)):
+        nodes = list(ir.walk(stmt))
+        written = [each for each in nodes if isinstance(each, ir.Store) or getattr(each, "direction", 0) & ir.WRITE]
+        targets = {stmt.var} if isinstance(stmt, ir.Bind) else {ir.buffers(each)[0].owner for each in written}
+        flows.append(({each.owner for each in ir.buffers(stmt)} | set(nodes), set(targets)))
+    reached: set[Any] = {source.owner}
+    while more := {each for used, targets in flows if used & reached for each in targets} - reached:
+        reached |= more
+    return {each.name for each in reached}
 
 
 def _reports(stmt: ir.Evaluate, rule: rules.Rule, body: ir.Stmt, is_pto: bool) -> Iterator[_Report]:
@@ -57,7 +75,7 @@ def _reports(stmt: ir.Evaluate, rule: rules.Rule, body: ir.Stmt, is_pto: bool) -
     if name == "cast" and not is_pto and _lacks_rounding(tiles[1].buffer.dtype, dtype, stmt.call.args[2].value):
         yield _Report(1000, f"from {tiles[1].buffer.dtype} to {dtype} has no CAST_NONE. Use CAST_RINT.")
     if name == "gemm_v0" and not is_pto:
-        yield from _of_product(tiles, *(each.value for each in stmt.call.args[3:5] if isinstance(each, ir.Const)))
+        yield from _of_product(stmt.call.args)
     for tile in tiles if rule.is_flat else ():
         if _has_gaps(tile):
             fault = f"takes the slice of `{tile.buffer.name}` as one run of elements, with no gaps between its rows."
@@ -81,22 +99,18 @@ def _of_aliasing(stmt: ir.Evaluate, body: ir.Stmt, is_pto: bool) -> Iterator[_Re
         yield _Report(1408, "moves this tile element by element, so it cannot work in place. Give it another buffer.")
 
 
-def _of_product(tiles: list[ir.Region], transpose_a: bool = False, transpose_b: bool = False) -> Iterator[_Report]:
-    a, _, c = tiles
-    if a.buffer.dtype == "float32" and not transpose_b:
+def _of_product(args: tuple[Any, ...]) -> Iterator[_Report]:
+    a, _, _, transpose_a, transpose_b, _, step, *_ = args
+    if a.buffer.dtype == "float32" and not transpose_b.value:
         yield _Report(1725, "of float32 gives NaN on an A2. Store B as (N, K), and pass transpose_B=True.")
-    if not (sizes := ir.constants((*c.extents[-2:], a.extents[-2 if transpose_a else -1]))):
-        return
-    m, n, k = sizes
-    if k > _K_STEP and k % FRACTAL:
-        yield _Report(
-            1341, f"is wrong for K = {k}: above {_K_STEP}, K must be a multiple of {FRACTAL}.", mended_by=1723
-        )
-    for memory, side, mended_by in (("l0a", m, None), ("l0b", n, 1312)):
-        size = side * min(k, 2 * _K_STEP) * (bytes_of((), a.buffer.dtype) or 0)
+    for k in ir.constants((a.extents[-2 if transpose_a.value else -1],)) or ():
+        if k > (most := step.value or K_STEP) and k % FRACTAL:
+            yield _Report(1341, f"is wrong for K = {k}: above {most}, K must be a multiple of {FRACTAL}.", False, 1723)
+    # A release that has kL0Size also cuts B to fit, or else refuses the kernel.
+    for memory, size in () if step.value else l0_bytes(args).items():
         if size > (limit := chips.A2.capacities[memory]):
-            fault = f"puts {size} bytes in {memory.upper()}, which has {limit}. Use smaller tiles."
-            yield _Report(1312, fault, mended_by=mended_by)
+            fault = f"puts {size} bytes in {memory.upper()}, which has {limit}. Use smaller tiles, or kL0Size."
+            yield _Report(1312, fault, mended_by=1312 if memory == "l0b" else None)
 
 
 def _lacks_rounding(source: str, target: str, mode: str) -> bool:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
+from npuq_base import chips
 from npuq_emulator.a2 import rules
-from npuq_emulator.a2.chip import REPEAT_BYTES, Memory
-from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.chip import K_STEP, REPEAT_BYTES, Memory
+from npuq_emulator.a2.faults import Invalid, Refused
 from npuq_emulator.a2.passes.tree import (
     bytes_of,
     calls,
@@ -25,6 +27,8 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "LT", "LE", "GT", "GE")
 
 def require_legal(body: ir.Stmt, is_pto: bool) -> None:
     for stmt in calls(body):
+        for complaint in _refusals(stmt, is_pto):
+            raise Refused(complaint, stmt.location)
         for complaint in _complaints(stmt, is_pto):
             raise Invalid(complaint, stmt.location)
     _require_legal_scalars(body, in_parallel=False)
@@ -33,9 +37,10 @@ def require_legal(body: ir.Stmt, is_pto: bool) -> None:
 def add_scratch(body: ir.Stmt, is_pto: bool) -> ir.Buffer | None:
     """Each call that needs the hidden buffer gets it as an annotation, so that it counts like any other buffer."""
     needs = {}
-    for stmt in calls(body):
+    for before, stmt in pairwise([ir.NOTHING, *calls(body)]):
         rule = rules.of(name_of(stmt), is_pto)
-        if rule and (scratch := rule.scratch):
+        if rule and (scratch := rule.scratch) and name_of(before) != "lend":
+            assert isinstance(stmt, ir.Evaluate)
             tile = stmt.call.args[scratch.operand]
             size = bytes_of(tile.buffer.shape if scratch.of_whole_buffer else tile.extents, tile.buffer.dtype)
             needs[stmt] = math.ceil((size or 0) * scratch.times)
@@ -51,6 +56,8 @@ def add_scratch(body: ir.Stmt, is_pto: bool) -> ir.Buffer | None:
 
 def title(stmt: ir.Evaluate) -> str:
     name = name_of(stmt)
+    if name == "lend":
+        return "tmp="
     return (
         f"T.{name}"
         if name in ("copy", "gemm_v0", "mma", "reduce_sum", "reduce_max", "reduce_min")
@@ -63,7 +70,20 @@ def _either(names: Iterable[str]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
+def _refusals(stmt: ir.Evaluate, is_pto: bool) -> Iterator[str]:
+    name, args, tiles = name_of(stmt), stmt.call.args, regions(stmt)
+    if (rule := rules.of(name, is_pto)) and not rule.types:
+        yield f'{title(stmt)} does not exist for target="pto". It does for target="ascendc".'
+    if rule and not rule.takes_scalar and len(tiles) < len(args):
+        yield f"{title(stmt)} takes no scalar. Fill a buffer with it."
+    if name == "cast" and args[2].value.removeprefix("CAST_") not in rules.ROUNDINGS:
+        yield f"T.tile.cast has no mode {args[2].value}. It has {_either(f'CAST_{e}' for e in rules.ROUNDINGS)}."
+    if name == "gather_mask" and tiles[2:] and (pattern := tiles[2].buffer).dtype != "uint32":
+        yield f"The pattern of T.tile.gather_mask must be uint32, but `{pattern.name}` is {pattern.dtype}."
+
+
 def _complaints(stmt: ir.Evaluate, is_pto: bool) -> Iterator[str]:
+    """The device compiler's."""
     name, args, tiles = name_of(stmt) or "", stmt.call.args, regions(stmt)
     types = [tile.buffer.dtype for tile in tiles]
     if name == "atomic_add" and types[1] not in rules.ATOMIC_TYPES:
@@ -80,31 +100,37 @@ def _of_rule(stmt: ir.Evaluate, rule: rules.Rule) -> Iterator[str]:
     for tile, memory in zip(tiles, rule.memories or [Memory.UB] * len(tiles), strict=True):
         if (found := memory_of(tile.buffer)) is not memory:
             yield f"{title(stmt)} needs `{tile.buffer.name}` in {memory.name}, but it is in {found.name}."
-    if not rule.types:
-        yield f'{title(stmt)} does not exist for target="pto". It does for target="ascendc".'
     if (typed := args[rule.typed].buffer).dtype not in rule.types:
         yield f"{title(stmt)} takes {_either(rule.types)}, but `{typed.name}` is {typed.dtype}. T.tile.cast converts."
-    if not rule.takes_scalar and len(tiles) < len(args):
-        yield f"{title(stmt)} takes no scalar. Fill a buffer with it."
 
 
 def _of_particulars(name: str, args: tuple[Any, ...], tiles: list[ir.Region], is_pto: bool) -> Iterator[str]:
     types = [tile.buffer.dtype for tile in tiles]
     if name in ("gemm_v0", "mma") and types[2] != (total := "int32" if types[0] == "int8" else "float32"):
         yield f"A product of {types[0]} accumulates in {total}, but `{tiles[2].buffer.name}` is {types[2]}."
+    if name == "gemm_v0" and args[6].value and not is_pto:
+        for memory, needed in l0_bytes(args).items():
+            if needed > (limit := chips.A2.capacities[memory]) and (memory == "l0a" or args[4].value):
+                yield f"T.gemm_v0 needs {needed} bytes of {memory.upper()}, which has {limit}. Lower kL0Size."
     if name == "cast":
-        if args[2].value.removeprefix("CAST_") not in rules.ROUNDINGS:
-            yield f"T.tile.cast has no mode {args[2].value}. It has {_either(f'CAST_{e}' for e in rules.ROUNDINGS)}."
         yield from _of_cast(types[1], types[0])
     if name == "compare" and not is_pto:
         if types[1] == "int32" and args[3].value != "EQ":
             yield 'T.tile.compare of int32 has the mode "EQ" alone. Cast to float32 for any other.'
         if (size := bytes_of(tiles[1].extents, types[1])) and size % REPEAT_BYTES:
             yield f"T.tile.compare takes a multiple of {REPEAT_BYTES} bytes, but `{tiles[1].buffer.name}` has {size}."
-    if name == "gather_mask" and types[2:] not in ([], ["uint32"]):
-        yield f"The pattern of T.tile.gather_mask must be uint32, but `{tiles[2].buffer.name}` is {types[2]}."
     if name == "sub" and not is_pto and "int" in types[0] and loads_element(args[2]):
         yield "T.tile.sub cannot subtract a buffer's element from integers. Add its negative instead."
+
+
+def l0_bytes(args: tuple[Any, ...]) -> dict[str, int]:
+    """What `T.gemm_v0` takes up there. It moves a step of K at a time, into two halves in turn."""
+    a, _, c, transpose_a, *_ = args
+    if not (sizes := ir.constants((*c.extents[-2:], a.extents[-2 if transpose_a.value else -1]))):
+        return {}
+    (m, n, k), step = sizes, args[6].value or K_STEP
+    depth = (k if k <= step else 2 * step) * (bytes_of((), a.buffer.dtype) or 0)
+    return {"l0a": m * depth, "l0b": n * depth}
 
 
 def _of_cast(source: str, target: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What the adapter allows of `T.Parallel`. The cube has no vector unit, so there it can only stand for a transfer."""
 
 from npuq_emulator.a2.chip import Unit
-from npuq_emulator.a2.faults import Invalid
+from npuq_emulator.a2.faults import Refused
 from npuq_emulator.a2.passes.tree import call, constant, is_parallel, memory_of
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.faults import Unsupported
@@ -12,7 +12,7 @@ def require_two_axes(body: ir.Stmt) -> None:
     for stmt in ir.walk(body):
         if len(nest(stmt)) > 2:
             assert isinstance(stmt, ir.For)
-            raise Invalid("T.Parallel has one or two axes on A2 and A3. Put a T.serial loop around it.", stmt.location)
+            raise Refused("T.Parallel has one or two axes on A2 and A3. Put a T.serial loop around it.", stmt.location)
 
 
 def nest(stmt: ir.Expr | ir.Stmt) -> list[ir.For]:

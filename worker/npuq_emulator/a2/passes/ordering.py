@@ -3,6 +3,7 @@
 from npuq_emulator.a2.chip import Memory
 from npuq_emulator.a2.passes.loops import nest
 from npuq_emulator.a2.passes.tree import call, calls, is_parallel, loads_element, memory_of, name_of
+from npuq_emulator.a2.passes.vectorising import is_vectorised
 from npuq_emulator.interpreter import ir
 from npuq_emulator.interpreter.ir import NOTHING, pruned, sequence
 from npuq_emulator.interpreter.statements import VECTOR_BLOCKS
@@ -28,21 +29,10 @@ def as_generated(stmt: ir.Stmt, is_pto: bool) -> ir.Stmt:
     if not is_parallel(stmt):
         return pruned(stmt, lambda child: as_generated(child, is_pto))
     inner = nest(stmt)[-1]
-    if not is_vectorised(inner):
+    if not is_vectorised(nest(stmt)[0]) or any(memory_of(each) is Memory.GLOBAL for each in ir.buffers(stmt)):
         return stmt
     takes_element = any(inner.var not in ir.walk(load) for load in _loads(inner.body))
     return sequence(wait if takes_element else NOTHING, ir.Scope(stmt.location, VECTOR_BLOCKS[0], stmt))
-
-
-def is_vectorised(loop: ir.For) -> bool:
-    """Whether the innermost loop of a `T.Parallel` becomes vector instructions. Any other runs on the scalar pipe."""
-    body = loop.body.body if isinstance(loop.body, ir.Seq) else (loop.body,)
-    stores = [each for each in body if isinstance(each, ir.Store)]
-    if any(not isinstance(each, ir.Store | ir.Bind) for each in body):
-        return False
-    if any(memory_of(buffer) is Memory.GLOBAL for buffer in ir.buffers(loop)):
-        return False
-    return all(loop.var in ir.walk(store.indices[-1]) for store in stores)
 
 
 def _scalars(operation: ir.Call) -> list[ir.Expr]:

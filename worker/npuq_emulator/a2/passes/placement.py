@@ -88,6 +88,25 @@ def _view(buffer: ir.Buffer, storage: ir.Buffer, byte: int) -> None:
     buffer.base, buffer.offset = storage, constant(byte // dtypes.numpy(buffer.dtype).itemsize)
 
 
+def mark_late_places(stmt: ir.Stmt, known: frozenset[object] = frozenset()) -> None:
+    """Tell each load into L1 whether the compiler must leave its offset to run time. It knows the `known` variables."""
+
+    def is_known(expr: ir.Expr) -> bool:
+        return not ir.buffers(expr) and all(each in known for each in ir.walk(expr) if isinstance(each, ir.Var))
+
+    if isinstance(stmt, ir.Evaluate) and name_of(stmt) == "copy":
+        source, target = regions(stmt)
+        if (memory_of(source.buffer), memory_of(target.buffer)) == (Memory.GLOBAL, Memory.L1):
+            stmt.call.args += (constant(not all(map(is_known, target.starts))),)
+    if isinstance(stmt, ir.For) and (stmt.is_unrolled or ir.constants((stmt.extent,)) == [1]):
+        known |= {stmt.var}
+    if isinstance(stmt, ir.If) and isinstance(stmt.condition, ir.Binary) and stmt.condition.operator == "EQ":
+        known |= set(ir.walk(stmt.condition))
+    for child in (each for each in ir.children(stmt) if isinstance(each, ir.Stmt)):
+        known |= {child.var} if isinstance(child, ir.Bind) and is_known(child.value) else set()
+        mark_late_places(child, known)
+
+
 def memory_use(body: ir.Stmt, planned: bool, sharing_cores: int) -> dict[Memory, int]:
     """The least that the adapter can make do with: its own temporaries and pipeline stages come on top."""
     placed = addresses(body)
@@ -99,7 +118,7 @@ def memory_use(body: ir.Stmt, planned: bool, sharing_cores: int) -> dict[Memory,
     use = {}
     for memory, buffers in lives.items():
         share = sharing_cores if memory is Memory.UB else 1
-        sizes = {buffer: whole_blocks(size_of(buffer) // share) for buffer in buffers if buffer not in placed}
+        sizes = {buffer: whole_blocks(size_of(buffer.owner) // share) for buffer in buffers if buffer not in placed}
         fixed = _end(buffers.keys() & placed, placed)
         if planned:
             live = (

@@ -107,7 +107,7 @@ class ShadowMemory:
                 elements = elements & _changes(window, values)
             if elements.any():
                 message = f"{write} and {core.name} both write {_element(window, elements)}"
-                raise Fault(Code.WRITE_RACE, f"{message}, with no order between them.")
+                raise _write_race(core, f"{message}, with no order between them.")
         for layer in self._readers or ():
             for read, elements in _unordered(core, self._look_up(window, layer), self._reads):
                 if (elements := elements & _changes(window, values)).any():
@@ -145,6 +145,13 @@ class ShadowMemory:
             return window
         offsets = (window.offsets()[..., None] * size + np.arange(0, size, self._itemsize)) // self._itemsize
         return Window.at(window.view, offsets)
+
+
+def _write_race(core: "Core", message: str) -> Fault:
+    """Two cores may differ only because one has read a value that a race had spoilt."""
+    if cause := next((each for each in core.launch.findings.values() if each.code == Code.READ_RACE), None):
+        return Fault(Code.READ_RACE, f"{cause.message} After that, {message}", location=cause.location)
+    return Fault(Code.WRITE_RACE, message)
 
 
 def _number(core: "Core", accesses: list[Access], atomic: str | None = None, repeats: bool = False) -> int:

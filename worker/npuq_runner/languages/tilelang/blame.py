@@ -83,7 +83,10 @@ def tracing_error(error: BaseException, reporter: Reporter) -> Finding | None:
     location = _parsed_location(error, reporter)
     if location and error.__context__:
         error = _first(error)  # The adapter's parser raises an error of its own, which says nothing.
-    message = f"TileLang cannot trace the kernel: {_missing_name(error) or f'{type(error).__name__}: {_gist(error)}'}"
+    cause = _missing_name(error) or f"{type(error).__name__}: {_gist(error)}"
+    if argument := re.search(r"unexpected keyword argument '(\w+)'", cause):
+        cause = f"{_release()} has no argument `{argument[1]}` for this call."
+    message = f"TileLang cannot trace the kernel: {cause}"
     return Finding(
         Code.TRACING_ERROR, message, location=location or reporter.user_location(error), verdict="compile_error"
     )
@@ -102,8 +105,13 @@ def _missing_name(error: BaseException) -> str | None:
     parts = {f"T.{part}": getattr(error.obj, part, None) for part in ("tile", "simd")} | {here: error.obj}
     offered = {each: f"{prefix}.{each}" for prefix, part in parts.items() for each in dir(part) if each[0] != "_"}
     near = [f" Did you mean {offered[each]}?" for each in difflib.get_close_matches(name, offered, n=1, cutoff=0.8)]
-    release = getattr(language, "_release", None) or f"TileLang {sys.modules['tilelang'].__version__}"
-    return f"{release} has no {here}.{name}.{''.join(near)}"
+    return f"{_release()} has no {here}.{name}.{''.join(near)}"
+
+
+def _release() -> str:
+    if imitated := getattr(sys.modules["tilelang.language"], "_imitates", None):
+        return f"{imitated}, which the emulator follows,"
+    return f"TileLang {sys.modules['tilelang'].__version__}"
 
 
 def _locations(kernel: KernelRecord, error: BaseException, heard: Transcript) -> Iterator[tuple[str, int]]:

@@ -53,7 +53,7 @@ class Buffers:
                 tir.kind(e) in ("int", "IntImm") for e in product.sizes
             ):
                 m, n, k = map(int, product.sizes)
-                step_bytes = steps.get((m, n, k), min(k, _STEP_OF_THE_ADAPTER)) * product.bits // 8
+                step_bytes = steps.get((m, n, k), min(k, product.step or _STEP_OF_THE_ADAPTER)) * product.bits // 8
                 sizes = {"l0a": max(sizes["l0a"], m * step_bytes), "l0b": max(sizes["l0b"], n * step_bytes)}
         return [_entry("(a product's operand)", memory, size, 2) for memory, size in sizes.items() if size]
 

@@ -74,6 +74,8 @@ class Product:
     """M, N and K."""
     transposed: tuple[bool, bool] | None = None
     """Of each operand, where that is known."""
+    step: int = 0
+    """The adapter's `kL0Size`, if it was given."""
 
     @property
     def bits(self) -> int:
@@ -89,10 +91,11 @@ def product(call: Node) -> Product | None:
         return Product([left, right], result, args[5:8], (bool(args[3]), bool(args[4])))
     if name in ("gemm_v0", "mma"):  # As the emulator traces the adapter's.
         transposed = bool(args[4]), bool(args[5])
-        return Product([left, right], result, [*result.extents[-2:], left.extents[-1 - transposed[0]]], transposed)
+        sizes = [*result.extents[-2:], left.extents[-1 - transposed[0]]]
+        return Product([left, right], result, sizes, transposed, int(args[7]) if name == "gemm_v0" else 0)
     # The adapter writes them into a C++ template, as `gemm_v0<half, float, M, N, K, ...>`; `mma` takes K last.
     sizes = [int(word) for word in args[0].value.partition("<")[2].rstrip(">").split(", ") if word.isdigit()]
-    return Product([left, right], result, sizes if len(sizes) == 3 else [*sizes, args[-1]])
+    return Product([left, right], result, [*sizes, args[-1]][:3], step=sum(sizes[3:4]))
 
 
 def leaves_loop(node: Node) -> bool:

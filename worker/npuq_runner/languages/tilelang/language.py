@@ -25,6 +25,7 @@ from npuq_runner.languages.tilelang import blame, do_bench, ir, transcript, work
 from npuq_runner.languages.tilelang.arguments import Arguments
 from npuq_runner.languages.tilelang.buffers import Buffers
 from npuq_runner.languages.tilelang.cache import BuildCache
+from npuq_runner.languages.tilelang.gate import Gate
 from npuq_runner.languages.tilelang.signature import parameters_of
 from npuq_runner.records import CHOSEN, KernelRecord
 from npuq_runner.targets.rehearsal import Inert
@@ -42,6 +43,7 @@ class TileLang(Language):
         self._lock = threading.Lock()
         self._under_way = 0
         self._arguments = Arguments(self._reporter.is_users)
+        self._gate = Gate(self._request)
         self._compiled: dict[str, KernelRecord] = {}
 
     @abstractmethod
@@ -57,6 +59,11 @@ class TileLang(Language):
     @abstractmethod
     def _use_cache(self, folder: Path) -> None:
         """Point TileLang's own caches there, and install ours."""
+
+    @property
+    def _compiler(self) -> str:
+        imitated = getattr(sys.modules["tilelang.language"], "_imitates", None)
+        return f"npuq's imitation of {imitated}" if imitated else " ".join(*self.versions().items())
 
     def _edits_generated_code(self) -> bool:
         find = sys.modules["tilelang"].tvm.get_global_func
@@ -88,7 +95,7 @@ class TileLang(Language):
             if module in sys.modules:
                 wrap(getattr(sys.modules[module], name), "run", self._tune)
 
-    def close(self) -> None:
+    def close(self, is_whole: bool) -> None:
         # A script may expect a kernel not to compile.
         for _, finding in self._failures:
             if (finding.code, finding.location) not in [(told.code, told.location) for told in self._reporter.findings]:
@@ -105,6 +112,9 @@ class TileLang(Language):
             finding = finding or self._diagnosed.get(error.finding)
         else:
             finding = finding or blame.setup_error(error, self._reporter) or blame.tracing_error(error, self._reporter)
+        if finding and finding.code == Code.TRACING_ERROR and self._gate.has_traced_all:
+            message = f"The real compiler traces this kernel, and the emulator cannot. {finding.message}"
+            return replace(finding, code=Code.UNSUPPORTED, message=message, verdict="unsupported")
         if finding and finding.verdict == "compile_error" and self._target.device == "cpu" and self._request.dialect:
             return replace(finding, message=f"{finding.message}\n{blame.WRONG_TARGET}")
         return finding
@@ -141,11 +151,15 @@ class TileLang(Language):
         # The same kernel is compiled twice only where TileLang's cache is off, as in the emulator.
         identity = repr([given["func"].script(show_meta=True), *map(given.get, _SETTINGS)])
         if twin := self._compiled.get(identity):
+            self._target.building(self._gate.look_up(twin))
             initialise(kernel, *args, **options)
             self._adopt(kernel, twin)
             return
         record = self._add(given["func"])
+        self._target.building(lowered := self._gate.look_up(record))
+        record.compiler = lowered.compiler if lowered else self._compiler
         with self._compiling(record), transcript.recording() as heard:
+            heard.lines += [lowered.log] if lowered and lowered.log else []
             try:
                 initialise(kernel, *args, **options)
                 self._describe(record, kernel, heard.lines)
@@ -162,7 +176,7 @@ class TileLang(Language):
         started = time.perf_counter()
         kernel = load(*args, **options)
         record = self._add(kernel.prim_func)
-        record.cached = True
+        record.cached, record.compiler = True, self._compiler
         self._describe(record, kernel, [])
         record.seconds = time.perf_counter() - started
         record.publish()
@@ -217,10 +231,11 @@ class TileLang(Language):
         record.parameters = parameters_of(record.function, adapter.result_idx, getattr(adapter, "workspace_idx", ()))
         record.outputs = [record.parameters[index] for index in adapter.result_idx]
         record.target = self._target_of(kernel)
-        record.reached = getattr(adapter, "reached", "binary")
+        record.is_emulated = hasattr(adapter, "build")
+        record.reached = adapter.build.reached if record.is_emulated else getattr(adapter, "reached", "binary")
         source = adapter.get_kernel_source(kernel_only=True) if record.reached != "traced" else ""
         self._save_source(record, source)
-        if record.reached != "binary":
+        if record.is_emulated:
             record.cached, record.memory, scheduled = (
                 adapter.build.cached,
                 dict(adapter.build.memory),
