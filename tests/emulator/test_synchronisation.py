@@ -126,7 +126,7 @@ ORDERED = "T.ascend_set_flag('MTE2_MTE3', 0); T.ascend_wait_flag('MTE2_MTE3', 0)
 ON_THE_950 = {
     ORDERED: "",
     f"{GET('MTE2')}; {RELEASE('MTE2')}; {GET('MTE3')}; {RELEASE('MTE3')}": "",
-    "with T.SimtVF(threads=64):;     for i in T.Parallel(64):;         x[i] = x[i] * 1 + 0.0 * x[i]  # here": (
+    "with T.SimtVF(threads=64):;     for i in T.Parallel(64):;         x[i] = T.max(x[i], -99.0)  # here": (
         'error pipe_hazard `T.ascend_set_flag("MTE2_V", id)`'
     ),
     "T.ascend_wait_flag('MTE2_MTE3', 5)  # here": "error deadlock waits for flag 5",

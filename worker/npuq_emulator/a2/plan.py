@@ -65,7 +65,7 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
     tensors = {param.name for param in program.params}
     for finding, reached in known_faults.approximations(body, settings.is_pto).items():
         doubts.append(replace(finding, spares=frozenset(tensors - reached)))
-    body, surprises = stages.rewrite(program, body, settings.workspaces)
+    body, surprises = stages.rewrite(program, cross_core_copies.stage_copies(body), settings.workspaces)
     doubts += surprises
     if not settings.is_pto:
         placement.mark_late_places(body)
@@ -79,7 +79,7 @@ def prepare(program: ir.Program, settings: Settings) -> tuple[dict[Memory, int],
         use[Memory.UB] = max(declared[Memory.UB], limit)
     placement.share_bytes(body)
     is_checked = not settings.synchronises_pipes or ordering.sets_cross_flags(body)
-    body = cross_core_copies.stage_copies(body if is_checked else ordering.without_barriers(body))
+    body = body if is_checked else ordering.without_barriers(body)
     cube, vector = (split.program(body, unit, settings.assigns_cores) for unit in (Unit.CUBE, Unit.VECTOR))
     vector = ordering.as_generated(vector, settings.is_pto)
     vector = vector if is_checked else ordering.without_barriers(vector)

@@ -33,6 +33,9 @@ _EXIT_SECONDS = 10.0
 _NPU_SMI_SECONDS = 60.0
 
 
+_PYTEST = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
+
+
 class ProcessSandbox(Sandbox):
     name = "process"
 
@@ -62,7 +65,7 @@ class ProcessSandbox(Sandbox):
                 contained=False,
                 has_uids=self._has_uids,
                 confinement=self._confinement and _with_hidden_places(self._confinement, self._cache),
-                spare_packages=str(_link(folder / "spare", "landlockpy", "safetensors")),
+                spare_packages=str(_link(folder / "spare", "landlockpy", "safetensors", *filter(find_spec, _PYTEST))),
             )
             return _Subprocess([self.toolchain, *arguments], self._environment(folder), folder)
         except OSError as error:
@@ -149,7 +152,8 @@ def _link(packages: Path, *names: str) -> Path:
         spec = find_spec(name)
         assert spec
         assert spec.origin
-        (packages / name).symlink_to(Path(spec.origin).parent)
+        source = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+        (packages / source.name).symlink_to(source)
     return packages
 
 

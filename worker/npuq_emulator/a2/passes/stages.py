@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 
 from npuq_base.findings import Code, Finding
-from npuq_emulator.a2.chip import Unit
+from npuq_emulator.a2.chip import Memory, Unit
 from npuq_emulator.a2.faults import Refused
 from npuq_emulator.a2.passes.tree import calls, constant, memory_of, regions
 from npuq_emulator.interpreter import ir
@@ -25,7 +25,8 @@ def rewrite(program: ir.Program, body: ir.Stmt, workspaces: tuple[int, ...]) -> 
         raise Refused("Only one T.Pipelined of a kernel may hold both cube and vector work.", loops[1].location)
     loop, slot = loops[0], ir.Var("int32", "the pipeline's slot")
     parts = _parts(loop)
-    for buffer in _carried(parts) - _used_outside(loop, body):
+    handovers = {buffer for buffer in ir.buffers(loop) if memory_of(buffer) is Memory.HANDOVER}
+    for buffer in (_carried(parts) | handovers) - _used_outside(loop, body):
         _add_slots(buffer, loop.stages, slot)
     doubts = _doubts(loop)
     for position, param in enumerate(program.params):

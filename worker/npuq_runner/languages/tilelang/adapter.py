@@ -67,6 +67,7 @@ class Adapter(TileLang):
         return SimpleNamespace(
             func=None,
             reached="lowered",
+            dynamic_symbolic_map={},
             result_idx=result_idx,
             workspace_idx=workspace_idx,
             params=sys.modules["tilelang.engine.lower"].extrac_params(function),
