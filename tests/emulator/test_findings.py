@@ -154,13 +154,13 @@ def test_two_cores_may_write_the_same_value(run_kernel):
     assert (ran.verdict, ran.codes) == ("passed", []), ran
 
 
-@pytest.mark.parametrize("barrier", [False, True])
-def test_a_result_from_another_core_needs_a_barrier(run_kernel, barrier):
+@pytest.mark.parametrize(("barrier", "code"), [(False, "read_race"), (True, "flag_on_wrong_pipe")])
+def test_a_result_from_another_core_needs_a_barrier_that_holds_up_its_load(run_kernel, barrier, code):
+    """The scheduler sets its flag for the load before the task's barrier, and not after it."""
     body = f"""
         T.copy(A[0, :], row)
         with T.PerCoreTask():
-            if block == 0:
-                T.copy(row, B[0, :])
+            T.copy(row, B[block, :])
             if {barrier}:
                 T.ascend_sync_inter_arrive("PIPE_MTE3", 0)
                 T.ascend_sync_inter_wait("PIPE_MTE3", 0)
@@ -169,8 +169,7 @@ def test_a_result_from_another_core_needs_a_barrier(run_kernel, barrier):
             T.copy(spare, B[block, :])
     """
     ran = run_kernel(body, check="torch.testing.assert_close(b, a[0].expand(4, 64))")
-    assert ran.verdict == ("passed" if barrier else "mismatch"), ran
-    assert barrier or ran.finding("read_race").line == ran.here
+    assert (ran.verdict, ran.finding(code).line) == ("mismatch", ran.here), ran
 
 
 def test_an_operation_that_the_emulator_lacks_is_named(run_kernel):
@@ -243,3 +242,14 @@ def test_a_timeout_says_how_far_the_launch_got_and_what_would_shorten_it(run_job
     ran = run_job(source, timeout=4)
     assert ran.verdict == "timeout", ran
     assert re.search(r"`crawl` was about \d+% emulated after \d s. A smaller ROWS \(now 4,096\) or WIDTH", ran.summary)
+
+
+@pytest.mark.parametrize(("instruction", "dtype"), [("vexp(v)", "int32"), ("vmuls(v, 2)", "int8")])
+def test_a_vector_instruction_on_a_type_that_it_lacks(run_kernel, instruction, dtype):
+    body = f"""
+        whole = T.alloc_shared((256,), "{dtype}")
+        with T.SimdVF():
+            v = T.simd.vld(whole[0])
+            T.simd.vsts(whole[0], T.simd.{instruction})  # here
+    """
+    assert f"for {dtype}. It takes float16" in blamed(run_kernel(body), "compile_error", "invalid_kernel")

@@ -55,3 +55,10 @@ def test_each_change_misses(run_job, change):
 @pytest.mark.usefixtures("first")
 def test_another_user_misses(run_job):
     assert not was_cached(run_job(SCRIPT, user="another lowering"))
+
+
+def test_a_cached_kernel_that_has_moved_is_blamed_at_its_new_line(run_job):
+    wrong = SCRIPT.replace("T.copy(values, B)", "B[0] = values[T.cast(A[0] * 0, 'int32') + 64]")
+    here, moved = (run_job(margin + wrong, user=USER) for margin in ("", "pass\npass"))
+    assert moved.kernels[0].compile.cached
+    assert moved.finding("out_of_bounds").line == here.finding("out_of_bounds").line + 2

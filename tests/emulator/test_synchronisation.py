@@ -92,6 +92,7 @@ ON_VECTOR_CORES = {
     f"{LOAD}; y[0] = x[0]; {USE}": "",
     f"{LOAD}; T.tile.add(y, y, x[0])": "",
     f"{USE}; {LOAD}  # here": "warning pipe_hazard MTE2 may overwrite `x` at line 18 before V has read it",
+    "T.copy(x, B[vid, :]); T.tile.fill(x, 0)  # here": "error pipe_hazard On the timeline, the write does come first",
     f"{LOAD}; {LOAD}  # here": 'warning pipe_hazard `T.pipe_barrier("mte2")`',
     "T.copy(A[0, :], x); T.copy(A[1, :], y)": "",
     "T.tile.fill(w[0, :], 0); T.copy(W[0, :], w[1, :])": "",
@@ -174,9 +175,16 @@ def test_the_compilers_flags_do_not_mend_a_cross_core_flag(run_job, signal, expe
     assert_found(run_job(source, {"AUTO_SYNC": True}), source, expected)
 
 
-def test_a_hazard_that_only_the_last_block_has(run_job):
-    ran = run_job(fill(A2, f"{LOAD}; if cid < 4:;     T.barrier_all(); {USE}"), {"BLOCKS": 5})
+@pytest.mark.parametrize("block", [0, 2, 4])
+def test_a_hazard_that_only_one_block_has(run_job, block):
+    ran = run_job(fill(A2, f"{LOAD}; if cid != {block}:;     T.barrier_all(); {USE}"), {"BLOCKS": 5})
     assert (ran.verdict, ran.codes) == ("mismatch", ["pipe_hazard"]), ran
+
+
+def test_a_hazard_with_an_access_far_back(run_job):
+    loads = "rows = T.alloc_ub((200, 16), 'float16'); for row in T.serial(200):;     T.copy(A[0, :], rows[row, :])"
+    source = fill(A2, f"{loads}; T.tile.abs(y, rows[0, :])  # here")
+    assert_found(run_job(source), source, "error pipe_hazard V may read `rows`")
 
 
 @pytest.mark.parametrize(("options", "verdict"), [({"strict": True}, "unverified"), ({}, "passed")])

@@ -89,9 +89,9 @@ def make_task(source, params=None, *, files=None, path=None, dialect=None, soc=N
     )
 
 
-def run_in(sandbox, source, params=None, *, stop_at=None, **settings):
+def run_in(sandbox, source, params=None, *, stop_at=None, compiler=None, **settings):
     recorder = Recorder(stop_at)
-    done = execute(sandbox, make_task(source, params, **settings), recorder)
+    done = execute(sandbox, make_task(source, params, **settings), recorder, compiler)
     return Ran(done.outcome, recorder.log, done.artifacts, recorder.stages, done.suspect, done.sandbox_failed)
 
 

@@ -19,7 +19,9 @@ def test_prints_each_verdict_and_the_missing_operations_by_frequency(tmp_path, m
         (folder / name).write_text(source)
     monkeypatch.setattr(run, "CASES", {"examples/sized.py": {"params": {"N": 2}}, "library.py": {"library": True}})
 
-    run.main([str(folder)])
+    monkeypatch.setattr(run, "EXPECTED", {"unsupported": {"[ab].py": "It needs an operator."}})
+
+    assert run.main([str(folder)]) == 1
 
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert {words[3]: words[0] for words in lines if words[2:3] == ["s"]} == {
@@ -28,4 +30,7 @@ def test_prints_each_verdict_and_the_missing_operations_by_frequency(tmp_path, m
         "examples/c.py": "unsupported",
         "examples/sized.py": "passed",
     }
+    assert [" ".join(words) for words in lines if "not" in words and words[0].endswith(".py")] == [
+        "examples/c.py is unsupported, not passed"
+    ]
     assert lines[-2:] == [["2", "torch_npu.npu_common"], ["1", "torch_npu.npu_rare"]]

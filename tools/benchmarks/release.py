@@ -31,6 +31,7 @@ def release():
             yield figure("an empty script", 200, now.empty, "unverified")
             for name in ("gemm_relu.py", "a2_gemm.py", "rmsnorm.py", "flash_attention.py"):
                 yield figure(f"kernels/{name}", 15, KERNELS / name)
+            yield figure("kernels/gemm_relu.py, 256x7168x2048", 15, KERNELS / "gemm_relu.py", n=7168, k=2048)
             controlled = now.script((KERNELS / "gemm_relu.py").read_text().replace(CHECK, THROUGH_NUMPY))
             yield figure("kernels/gemm_relu.py, checked by numpy", 15, controlled)
             pair = KERNELS / "kernelbench"

@@ -5,7 +5,8 @@
 A file is run if it defines a kernel, or if `cases/*.json` names it. A case maps the end of a path to the job's
 `params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run. `from` is the
 folder, relative to the file's, that the job is submitted from, and `through` the file beside it that runs it.
-`replace` edits the file, where its sizes are out of a parameter's reach.
+`replace` edits the file, where its sizes are out of a parameter's reach. It exits 1 if a verdict is not the one that
+`expected.json` gives, which is `passed` for a file that it does not name.
 """
 
 import argparse
@@ -32,6 +33,7 @@ CASES = {
     for file in sorted(Path(__file__).with_name("cases").glob("*.json"))
     for ending, case in json.loads(file.read_text()).items()
 }
+EXPECTED = json.loads(Path(__file__).with_name("expected.json").read_text())
 _KERNEL = re.compile(rb"\bT\.(Mixed)?Kernel\(")
 _TEST = re.compile(rb"^\s*def test_", re.MULTILINE)
 
@@ -53,6 +55,10 @@ class Row:
 
 def case_of(file):
     return next((case for ending, case in CASES.items() if file.match(ending)), None)
+
+
+def expected_of(name):
+    return next((verdict for verdict, files in EXPECTED.items() if any(map(Path(name).match, files))), "passed")
 
 
 def examples(path):
@@ -121,10 +127,15 @@ def totals(rows):
     passed = [row for row in rows if row.verdict == "passed"]
     controlled, doubted = sum(row.controls > 0 for row in passed), sum(row.has_doubt for row in passed)
     print(f"Of those that passed, {controlled} needed a control, and {doubted} have a warning that casts doubt.")
+    if surprises := [row for row in rows if row.verdict != expected_of(row.file)]:
+        print("\nNot as expected.json says:")
+        for row in surprises:
+            print(f"  {row.file} is {row.verdict}, not {expected_of(row.file)}")
     if missing := Counter(name for row in rows for name in row.missing):
         print("\nMissing operations, by the number of files that need them:")
         for name, count in missing.most_common():
             print(f"{count:5}  {name}")
+    return surprises
 
 
 def main(argv=None):
@@ -160,8 +171,8 @@ def main(argv=None):
                 args.json.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows))
         if compiler:
             compiler.stop()
-    totals(rows)
+    return int(bool(totals(rows)))
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -137,7 +137,7 @@ class Kernel(Document):
     launches: int = 0
     checked: bool = False
     synchronisation: str | None = None
-    """`checked` if the emulator checked the order of its pipes, `automatic` if the compiler's flags were trusted."""
+    """`checked` if the emulator checked the order of its pipes, `automatic` if the A2/A3 compiler's were trusted."""
     arguments: dict[str, JsonValue] = {}
     """The values that it was built with."""
     tuning: str | None = None

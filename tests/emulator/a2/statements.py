@@ -34,6 +34,10 @@ def product(dtype, total, m, n, k, options=""):
     return f"{shapes}; c = T.alloc_L0C(({m}, {n}), {total!r}); T.gemm_v0(p, q, c, init=True{options})"
 
 
+def parallel(statement):
+    return f"for j, k in T.Parallel(8, 64):;     {statement}"
+
+
 REFUSED_BY_THE_ADAPTER = [
     ("T.tile.add(x[0, :], y, z)", "float32", "ascendc"),
     ("T.tile.add(x, y, z[0, :])", "float32", "ascendc"),
@@ -60,3 +64,8 @@ LOWERED = [
     ("T.tile.bitwise_not(x, y)", "int8", "pto"),
 ]
 """These build, and some need a hidden buffer."""
+PARALLEL_LOOPS_REFUSED = {
+    "x[j, k] = T.min(y[j, k], 1.0)": "crashes on T.min with a scalar",
+    "x[j, k] = T.exp(y[j, k] - z[j, k])": "has T.exp only as a vector instruction",
+    "x[7 - j, k] = y[j, k] * r[j]": "needs the outer variable itself as the row",
+}

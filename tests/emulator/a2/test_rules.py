@@ -67,10 +67,43 @@ def test_a_known_fault_cites_its_report(run_job, case, verdict, words):
     assert (ran.verdict, words in ran.finding("known_fault").message) == (verdict, True), ran
 
 
-@pytest.mark.parametrize(("tolerance", "codes"), [("", ["approximate_instruction"]), (", rtol=1e-2, atol=1e-2", [])])
-def test_an_approximate_instruction_matters_under_a_tight_tolerance(run_job, tolerance, codes):
-    ran = run_job(script("T.tile.rsqrt(x, y)").replace("(a), a)", f"(a), a{tolerance})"))
+@pytest.mark.parametrize(
+    ("statement", "expected", "codes"),
+    [
+        ("T.tile.rsqrt(kept, kept)", "a.rsqrt()", ["approximate_instruction"]),
+        ("T.tile.rsqrt(kept, kept)", "a.rsqrt(), rtol=1e-2, atol=1e-2", []),
+        ("T.tile.rsqrt(x, kept)", "a", []),
+    ],
+)
+def test_an_approximate_instruction_matters_where_it_reaches_a_tight_check(run_job, statement, expected, codes):
+    ran = run_job(script(statement).replace("(a), a)", f"(a), {expected})"))
     assert (ran.verdict, ran.codes) == ("passed", codes), ran
+
+
+@pytest.mark.parametrize(
+    ("step", "words"), [(32, ""), (128, "131072 bytes of L0B, which has 65536. Lower kL0Size"), (40, "multiple of 16")]
+)
+def test_the_step_of_a_product_decides_whether_it_fits(run_job, step, words):
+    ran = run_job(script(product("float16", "float32", 16, 256, 256, f", transpose_B=True, kL0Size={step}")))
+    assert (ran.verdict, words in ran.summary) == ("compile_error" if words else "passed", True), ran
+
+
+def test_a_lent_buffer_takes_the_hidden_ones_place(run_job):
+    hidden, lent = (run_job(script(f"T.tile.sin(x, y{tmp}); T.tile.abs(f, f)")) for tmp in ("", ", tmp=f"))
+    assert lent.kernels[0].memory["ub"].used == 4 * 2048 < hidden.kernels[0].memory["ub"].used
+
+
+@pytest.mark.parametrize(
+    ("statement", "verdict", "words"),
+    [
+        ("T.tile.abs(x, y, invented=1)", "compile_error", "tilelang-ascend"),
+        ("T.copy(x, y, invented=1)", "compile_error", "tilelang-ascend"),
+        ("T.copy(x, y, unit_flag=2)", "unsupported", "T.copy with unit_flag="),
+    ],
+)
+def test_an_argument_that_we_do_not_know(run_job, statement, verdict, words):
+    ran = run_job(script(statement))
+    assert (ran.verdict, words in ran.summary) == (verdict, True), ran
 
 
 @pytest.mark.parametrize(("planned", "verdict"), [(True, "compile_error"), (False, "passed")])

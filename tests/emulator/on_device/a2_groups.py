@@ -7,6 +7,8 @@ import tilelang
 import tilelang.language as T
 import torch
 
+from npuq_emulator.interpreter import spreading
+
 AUTOMATIC = {tilelang.PassConfigKey.TL_ASCEND_AUTO_SYNC: True}
 STEPS = 9
 
@@ -88,3 +90,37 @@ def test_groups_change_no_bit(either_way, seed):
     x, y = torch.randn(rows, columns).npu(), torch.zeros(rows, columns).npu()
     assert either_way(tilelang.compile(main, pass_configs=AUTOMATIC), x, torch.randint(8, (blocks,)).int().npu(), y)
     assert y.isfinite().all()
+
+
+@pytest.mark.parametrize("is_carried", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_loop_leaves_the_same_bits_when_it_is_spread(monkeypatch, seed, is_carried):
+    kinds = random.Random(seed).sample([0, 1, 2, 6, 7, 8], 3)
+
+    @T.prim_func
+    def kernel(X: T.Tensor((2400, 64), "float32"), N: T.Tensor((300,), "int32"), Y: T.Tensor((2400, 64), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            a, b = T.alloc_ub((8, 64), "float32"), T.alloc_ub((8, 64), "float32")
+            column, mask = T.alloc_ub((8,), "float32"), T.alloc_ub((64,), "uint8")
+            T.tile.fill(b, 0.5)
+            for turn in T.serial(vid * 150, vid * 150 + 150):
+                T.copy(X[turn * 8, 0], a)
+                if not is_carried:
+                    T.tile.fill(b, 0.5)
+                T.tile.add(b, b, a)
+                step(kinds[0], a, b, column, mask, X, N, turn)
+                step(kinds[1], a, b, column, mask, X, N, turn)
+                step(kinds[2], a, b, column, mask, X, N, turn)
+                T.tile.max(a, a, b)
+                T.copy(a, Y[turn * 8, 0])
+
+    commits, commit = [], spreading._commit
+    monkeypatch.setattr(spreading, "_commit", lambda *args: commits.append(commit(*args)))
+    monkeypatch.setattr(spreading, "LEAST_STATEMENTS", 100)
+    monkeypatch.setattr(spreading, "MOST", 0)
+    compiled = tilelang.compile(kernel, out_idx=[2], pass_configs=AUTOMATIC)
+    x, lengths = torch.randn(2400, 64).npu(), torch.randint(8, (300,)).int().npu()
+    spread = compiled(x, lengths)
+    assert bool(commits) != is_carried
+    monkeypatch.setattr(spreading, "LEAST_STATEMENTS", 10**9)
+    assert torch.equal(spread.view(torch.int32), compiled(x, lengths).view(torch.int32))

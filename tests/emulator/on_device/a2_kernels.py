@@ -111,7 +111,7 @@ def test_the_compiler_runs_cube_work_once_and_vector_work_on_both_cores():
     kernel(a, cube, vector)
     assert torch.equal(cube, 3 * (a @ a).float())
     assert vector.tolist() == [3 * (1 + 11)] * 8
-    assert {name: used for name, (used, _) in kernel.adapter.memory.items()} == {"l1": 512, "l0c": 1024, "ub": 32}
+    assert {name: used for name, (used, _) in kernel.adapter.build.memory.items()} == {"l1": 512, "l0c": 1024, "ub": 32}
 
 
 def test_a_tile_passes_from_l0c_to_ub_when_the_compiler_shares_out_the_rows():
@@ -239,7 +239,7 @@ def test_work_in_the_other_cores_scope_has_no_effect(heard):
 @pytest.mark.parametrize(("planned", "limit"), [(False, 196_608), (True, 196_352)])
 def test_ub_may_be_filled_but_not_overfilled(planned, limit):
     options = {"pass_configs": {Key.TL_ASCEND_MEMORY_PLANNING: planned}}
-    assert row_kernel(nothing, limit // 4, **options).adapter.memory == {"ub": (limit, limit)}
+    assert row_kernel(nothing, limit // 4, **options).adapter.build.memory == {"ub": (limit, limit)}
     with pytest.raises(RuntimeError, match=f"needs {limit + 32} bytes of UB, and a core has {limit}.*`row`"):
         row_kernel(nothing, limit // 4 + 1, **options)
 
@@ -254,7 +254,9 @@ def test_memory_planning_reuses_a_buffer_that_is_done_with(planned, used):
         T.tile.exp(second, row)
         T.tile.add(row, row, second)
 
-    assert row_kernel(twice, pass_configs={Key.TL_ASCEND_MEMORY_PLANNING: planned}).adapter.memory["ub"][0] == used
+    assert (
+        row_kernel(twice, pass_configs={Key.TL_ASCEND_MEMORY_PLANNING: planned}).adapter.build.memory["ub"][0] == used
+    )
 
 
 def test_buffers_at_one_address_share_their_bytes():

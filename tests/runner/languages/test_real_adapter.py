@@ -2,12 +2,16 @@
 
 import os
 import re
+import textwrap
 
 import pytest
 
-from tests.emulator.a2.statements import LOWERED, REFUSED_BY_THE_ADAPTER, script
+from npuq_worker.sandbox import ProcessSandbox, SandboxSpec
+from tests.emulator.a2.statements import LOWERED, PARALLEL_LOOPS_REFUSED, REFUSED_BY_THE_ADAPTER, parallel, script
 from tests.runner.scripts import line_of
 from tests.support.ascend_fixtures import STANDINS, AscendHost, WarmHost
+from tests.support.helpers import KERNELS
+from tests.support.runner_fixtures import run_in
 
 PYTHON = os.environ.get("NPUQ_TEST_ADAPTER_PYTHON")
 pytestmark = [
@@ -104,7 +108,9 @@ def test_a_change_misses_the_cache(a3, old, new):
 
 
 def test_outputs_are_poisoned(a3):
-    job = a3.run(GEMM.replace("c.copy_(a.float() @ b.float())", "c[:32].copy_(a[:32].float() @ b.float())"))
+    job = a3.run(
+        GEMM.replace("c.copy_(a.float() @ b.float())", "c[:32].copy_(a[:32].float() @ b.float())"), **AS_WRITTEN
+    )
     assert job.verdict == "mismatch", job
     assert "left 1,024 of the 2,048" in job.finding("output_unwritten").message
 
@@ -168,3 +174,47 @@ def test_it_lowers_what_the_emulator_accepts_with_the_same_hidden_buffer(a3, run
         itemsize = 4 if case[1] == "float32" else 2
         declared = 2048 + sum(32 if name == "r" else 512 * itemsize for name in tiles)
         assert run_job(script(*case)).kernels[0].memory["ub"].used == declared + sum(map(int, sizes))
+
+
+@pytest.fixture(scope="module")
+def gated(warm_sandbox, tmp_path_factory):
+    """Runs a job on the emulator, with the real compiler as its gate."""
+    with ProcessSandbox(SandboxSpec("npu"), python=PYTHON, cache=tmp_path_factory.mktemp("gate")) as compiler:
+        yield lambda source, **settings: run_in(warm_sandbox, source, compiler=compiler, **settings)
+
+
+def test_an_emulated_kernel_gets_its_ascend_c_and_its_memory_plan(gated, run_job):
+    job, imitated = gated(KERNELS / "a2_gemm.py"), run_job(KERNELS / "a2_gemm.py")
+    (kernel,) = job.kernels
+    assert (job.verdict, kernel.compile.reached, imitated.kernels[0].compile.reached) == ("passed", "lowered", "traced")
+    assert "0.1.4" in kernel.compile.compiler
+    assert b"gemm_v0" in job.files[kernel.source]
+    assert kernel.memory["l1"].used == imitated.kernels[0].memory["l1"].used
+
+
+@pytest.mark.parametrize("is_suite", [False, True])
+def test_the_gate_goes_on_past_a_launch_and_checks_the_compilers_flags(gated, is_suite):
+    head, tail = script("T.tile.abs(x, kept)").split("a = torch.rand")
+    twice = f"def test_twice():\n    for _ in range(2):\n{textwrap.indent('a = torch.rand' + tail, ' ' * 8)}"
+    job = gated(head + twice + "test_twice()" * (not is_suite), path="test_job.py", pytest=is_suite)
+    assert (job.verdict, job.codes) == ("passed", []), job
+    assert {(each.compile.reached, each.synchronisation) for each in job.kernels} == {("lowered", "checked")}
+
+
+@pytest.mark.parametrize("statement", PARALLEL_LOOPS_REFUSED)
+def test_it_refuses_the_loops_that_the_emulator_says_it_does(gated, statement):
+    job = gated(script(parallel(statement)))
+    assert (job.verdict, job.kernels[0].compile.reached) == ("compile_error", "traced"), job
+
+
+def test_the_real_compiler_wins_where_it_lacks_an_argument(gated, run_job):
+    source = script("T.tile.sin(x, y, tmp=f)")
+    assert (run_job(source).verdict, gated(source).verdict) == ("passed", "compile_error")
+
+
+def test_a_flag_that_automatic_synchronisation_leaves_out(gated, run_job):
+    """That pass remembers one access to a buffer, so the first load is forgotten."""
+    source = script("T.copy(A, x); T.tile.fill(y, 0); T.copy(x[0, :], B[0, :]); T.tile.abs(z, x)")
+    job = gated(source)
+    assert run_job(source).codes == []
+    assert "TL_ASCEND_AUTO_SYNC placed no flag there" in job.finding("pipe_hazard").message

@@ -136,7 +136,7 @@ def _require_buildable(plan: _Plan) -> None:
     for store in (each for each in plan.runs if isinstance(each, ir.Store)):
         loses_row = plan.row and not plan.is_whole and store.indices[-2:-1] != (plan.row.var,)
         if plan.row and loses_row and ir.constants((plan.row.extent,)) != [1] and plan.row.var in ir.walk(store):
-            message = f"Here {RELEASE} needs `{plan.row.var.name}` itself as the row that is assigned (#1451)."
+            message = f"Here {RELEASE} needs the outer variable itself as the row that is assigned (#1451)."
             raise Refused(f"{message} Make that loop a T.serial.", store.location)
         if isinstance(store.value, ir.Load) and (len(store.value.indices), len(store.indices)) == (2, 1):
             raise Refused(

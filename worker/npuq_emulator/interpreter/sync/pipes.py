@@ -153,6 +153,8 @@ class Pipes:
                 join(clock, known)
 
     def _deadlock(self, wait: _EarlyWait, why: str = "No set can meet that wait.") -> Fault:
+        if self._core.launch.dialect.is_scheduled:
+            why += " If the flag is the scheduler's, see that each core does one task of every `T.PerCoreTask`."
         return Fault(Code.DEADLOCK, f"Deadlock: {self._core.name} waits for {wait.flag}. {why}", location=wait.location)
 
 

@@ -37,6 +37,7 @@ def run_tests(job: Job) -> None:
     test = job.request.options.test
     arguments = [*ours, f"./{job.request.path}" + (f"::{test}" if test else ""), *job.request.options.args, *words]
     arguments += ["--tb=no"] * bool(watch.control)
+    arguments += ["--no-header"] * job.target.is_rehearsal  # It needs metadata, which a spare pytest lacks.
     status = pytest.main(arguments, plugins=[results])
     watch.files.flush()
     if status == pytest.ExitCode.USAGE_ERROR and not job.failed():
