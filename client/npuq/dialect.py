@@ -9,10 +9,10 @@ from npuq.syntax import imports, in_code
 _MARKS = (
     r"(?P<adapter>\.(?:alloc_ub|alloc_L1|alloc_L0[ABC]|gemm_v0)\b|\bT\.tile\.\w"
     r"|(?<![.\w])is_npu *= *\w{1,99}\s{0,200}[,)])"  # As an attribute it is a tensor's, in either dialect.
-    r"""|\btarget *= *["'](?P<target>ascendc|ascend|pto)["']\s{0,200}[,)]"""
+    r"""|\btarget *= *["'](?P<target>ascendc|ascend|asc|pto)["']\s{0,200}[,)]"""
 )
-_TARGETS = {None: "adapter", "ascendc": "adapter", "ascend": "mainline", "pto": "pto"}
-_WORTH_READING = re.compile(rb"ascend|is_npu|\.tile\.|alloc_|gemm_v0|pto")
+_TARGETS = {None: "adapter", "ascendc": "adapter", "ascend": "mainline", "asc": "mainline", "pto": "pto"}
+_WORTH_READING = re.compile(rb"asc(?:end|['\"])|is_npu|\.tile\.|alloc_|gemm_v0|pto")
 _BUDGET = 4 * 2**20
 """Bytes. The service reads them while a caller waits."""
 

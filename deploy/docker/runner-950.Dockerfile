@@ -14,6 +14,9 @@ RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" \
     --index-url "${TORCH_INDEX_URL:?pass --build-arg TORCH_INDEX_URL with an index of the CPU builds of torch}"
 RUN python3 -m pip install --no-cache-dir "torch==${TORCH_VERSION}" "torch-npu==${TORCH_NPU_VERSION}" \
     "tilelang==${TILELANG_VERSION}" ninja pytest pyyaml safetensors setuptools wheel
+# For target="pto". The `ptoas` on PyPI is too old, and lacks PTODSL.
+ARG PTOAS_WHEEL
+RUN [ -z "$PTOAS_WHEEL" ] || { python3 -m pip install --no-cache-dir "$PTOAS_WHEEL" && command -v ptoas; }
 # A host on UnifiedBus mounts libraries there. They come last, so that they cover none of the image's.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/lib64
 

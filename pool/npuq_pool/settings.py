@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -56,6 +56,10 @@ _CLIENT_VARIABLES = {"NPUQ_URL", "NPUQ_TOKEN", "NPUQ_HOME", "NPUQ_OUT", "NPUQ_DE
 def local_redis_file() -> Path:
     """Holds the address of the Redis of `npuq up` while that runs, so that the other commands find it."""
     return data_dir() / "pool" / "redis-url"
+
+
+_PASSWORD = re.compile(r"^(\w+://[^:/?#]*:)(?!\d*(?:/\d*)?\?\w+=)(.*)(?=@)")
+"""People paste one as it is. A `/` or a `#` would then end the address early, and an error would quote the rest."""
 
 
 def _default_redis_url() -> SecretStr:
@@ -130,6 +134,7 @@ class Settings(BaseSettings):
     @field_validator("redis_url")
     @classmethod
     def _check_redis_url(cls, url: SecretStr) -> SecretStr:
+        url = SecretStr(_PASSWORD.sub(lambda found: found[1] + quote(unquote(found[2]), ""), url.get_secret_value()))
         try:
             parts = urlsplit(url.get_secret_value())
             is_sound = parts.scheme in ("redis", "rediss", "unix") and parts.port != 0

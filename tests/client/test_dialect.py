@@ -18,6 +18,7 @@ from npuq.syntax import imports
     [
         ("import tilelang.ascend.language as T", "mainline"),
         ("def f():\n    from tilelang.ascend import language as T", "mainline"),
+        ("tilelang.compile(f, target='asc')", "mainline"),
         ("from tilelang import ascend", "mainline"),
         ("tilelang.compile(f, target='ascend')", "mainline"),
         ("import tilelang.ascend.language as T\nassert x.is_npu", "mainline"),

@@ -88,6 +88,14 @@ def test_the_fastest_passing_point_is_marked():
     assert marked == ["20"]
 
 
+def test_junit_names_differ_by_device_and_by_parameters():
+    tests = [{"name": "t.py::a", "outcome": "passed"}]
+    runs = [("emulator", {}), ("npu", {}), ("npu", {"m": 8})]
+    jobs = [document("passed", tests=tests, ran_on={"kind": kind}, params=params) for kind, params in runs]
+    names = [case.get("name") for case in ElementTree.fromstring(junit_xml(jobs)).iter("testcase")]
+    assert names == ["a (on emulator)", "a (on npu)", "a (m=8 on npu)"]
+
+
 def test_junit_counts_tests_and_never_hides_a_failed_job():
     tests = [
         {"name": "t.py::a[<&>]", "outcome": "passed"},
@@ -99,5 +107,5 @@ def test_junit_counts_tests_and_never_hides_a_failed_job():
     suites = ElementTree.fromstring(junit_xml(jobs))
     counts = [[int(suite.get(name)) for name in ("tests", "failures", "errors", "skipped")] for suite in suites]
     assert counts == [[4, 1, 1, 1], [2, 1, 0, 0], [1, 0, 1, 0]]
-    assert suites[0].find("testcase").get("name") == "a[<&>]"
+    assert suites[0].find("testcase").get("name") == "a[<&>] (on no device)"
     assert suites[0].find("testcase/failure").text == "bad"

@@ -180,9 +180,10 @@ def test_a_wrong_password_is_named_and_not_shown(redis_server):
     assert "hunter2" not in str(raised.value)
 
 
-def test_a_redis_that_would_lose_jobs_is_pointed_out(store, own_redis):
-    assert ["appendonly yes" in hazard for hazard in store.hazards()] == [True]
-    durable = Store(Settings(redis_url=own_redis.url))
+def test_a_redis_that_would_lose_jobs_is_pointed_out(make_store, redis_server, own_redis):
+    assert ["does not say" in hazard for hazard in make_store().hazards()] == [True]
+    assert ["appendonly yes" in hazard for hazard in make_store(redis_url=redis_server.admin_url).hazards()] == [True]
+    durable = Store(Settings(redis_url=own_redis.admin_url))
     assert durable.hazards() == []
     own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
     assert ["noeviction" in hazard for hazard in durable.hazards()] == [True]

@@ -117,7 +117,18 @@ def test_over_the_byte_budget_output_goes_before_any_verdict(make_store, hand_wo
         assert store.jobs.artifact(kept, store.jobs.get(kept).kernels[0].source)
 
 
-def test_as_redis_fills_admission_stops_then_output_and_never_a_verdict(store, redis_server):
+def test_a_full_redis_that_hides_its_memory_refuses_new_jobs_and_keeps_verdicts(store, redis_server, hand_worker):
+    store.jobs.submit("ann", script())
+    redis_server.client.setrange("ballast", 20 * MIB, "x")
+    redis_server.client.config_set("maxmemory", 10 * MIB)
+    with pytest.raises(Full):
+        store.jobs.submit("bob", script())
+    store.housekeeping.run_once()
+    assert store.jobs.get(hand_worker.run_next()).verdict == "passed"
+
+
+def test_as_redis_fills_admission_stops_then_output_and_never_a_verdict(make_store, redis_server):
+    store = make_store(redis_url=redis_server.admin_url)
     worker, client = HandWorker(store, devices=["emulator"] * 2), redis_server.client
     for _ in range(3):
         store.jobs.submit("ann", script())

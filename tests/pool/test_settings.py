@@ -50,7 +50,7 @@ def test_every_setting_is_read():
         ("NPUQ_WORKER_NAME", "a/b"),
         ("NPUQ_DEFAULT_TIMEOUT", "7201"),
         ("NPUQ_REDIS_URL", "redis://:hunter2@host:port"),
-        ("NPUQ_REDIS_URL", "redis://:hunter2/x@host"),
+        ("NPUQ_REDIS_URL", "redis://:hunter2/x@host:0"),
         ("NPUQ_REDIS_URL", "hunter2@host"),
     ],
 )

@@ -18,18 +18,23 @@ from tests.support.helpers import free_port, wait_until
 
 
 class RedisServer:
-    """It can be killed and started again, on the same port. With `durable`, its data survives that."""
+    """It can be killed and started again, on the same port. With `durable`, its data survives that.
 
-    def __init__(self, folder, durable=False):
-        self.folder, self.durable = folder, durable
-        self.port, self.password = free_port(), secrets.token_hex(8)
-        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
-        self.client = redis.Redis.from_url(self.url, protocol=2, retry=None, socket_timeout=30)
+    Its `url` is that of an ordinary user, as a managed Redis gives. Only `admin_url` may ask for INFO.
+    """
+
+    def __init__(self, folder, durable=False, program="redis-server", password=None):
+        self.folder, self.durable, self.program = folder, durable, program
+        self.port, self.password = free_port(), password or secrets.token_hex(8)
+        self.url = f"redis://npuq:{self.password}@127.0.0.1:{self.port}/0"
+        self.admin_url = self.url.replace("npuq:", ":", 1)
+        self.client = redis.Redis("127.0.0.1", self.port, 0, self.password, protocol=2, retry=None, socket_timeout=30)
         self.process = None
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", self.password]
+        command = [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", self.password]
         command += ["--dir", str(self.folder), "--save", "", "--logfile", "redis.log"]
+        command += ["--user", "npuq", "on", f">{self.password}", "~*", "&*", "+@all", "-@dangerous"]
         if self.durable:
             command += ["--appendonly", "yes", "--appendfsync", "always"]
         self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)

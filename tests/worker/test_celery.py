@@ -1,12 +1,19 @@
 import json
+import re
 import ssl
 import subprocess
 import sys
 from contextlib import suppress
+from urllib.parse import quote
 
 import httpx
+import kombu
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from redis.connection import parse_url
 
+from npuq_pool.settings import Settings
 from npuq_worker.broker import broker_settings
 from tests.support.helpers import free_port, wait_until
 from tests.support.worker_fixtures import PASS
@@ -89,16 +96,27 @@ def test_jobs_run_while_celery_hears_nothing_and_it_connects_again(bench, redis_
     proxy.close()
 
 
+@given(st.text(min_size=1).filter(lambda text: not re.search(r"[%\n]|^\d*(/\d*)?\?\w+=", text)), st.booleans())
+def test_the_store_and_celery_read_any_password_alike(password, is_escaped):
+    url = Settings(redis_url=f"redis://ann:{quote(password) if is_escaped else password}@host:7000/2").redis_url
+    ours = parse_url(url.get_secret_value())
+    celerys = kombu.Connection(broker_settings(url.get_secret_value())["broker_url"])
+    assert (ours["username"], ours["password"], ours["host"], ours["port"]) == ("ann", password, "host", 7000)
+    assert (celerys.userid, celerys.password, celerys.hostname, celerys.port) == ("ann", password, "host", 7000)
+
+
 @pytest.mark.parametrize(
     ("url", "expected"),
     [
         ("redis://:p%40ss@host:7000/2", {"broker_url": "redis://:p%40ss@host:7000/2"}),
-        ("redis://host?db=3&password=p", {"broker_url": "redis://:p@host/3"}),
+        ("redis://host:1?db=3&password=p@q", {"broker_url": "redis://:p%40q@host:1/3"}),
+        ("redis://:p@[::1]?username=ann", {"broker_url": "redis://ann:p@[::1]:6379/0"}),
+        ("redis://ann@host?password=p", {"broker_url": "redis://ann:p@host:6379/0"}),
         ("unix:///redis.sock?db=1&password=%40", {"broker_url": "redis+socket://:%40@/redis.sock?virtual_host=1"}),
         (
             "rediss://host/0?ssl_ca_certs=/ca.crt",
             {
-                "broker_url": "redis://host/0",
+                "broker_url": "redis://host:6379/0",
                 "broker_use_ssl": {
                     "ssl_ca_certs": "/ca.crt",
                     "ssl_cert_reqs": ssl.CERT_REQUIRED,
@@ -109,4 +127,4 @@ def test_jobs_run_while_celery_hears_nothing_and_it_connects_again(bench, redis_
     ],
 )
 def test_celery_reaches_the_same_redis_as_the_store(url, expected):
-    assert broker_settings(url) == expected
+    assert broker_settings(Settings(redis_url=url).redis_url.get_secret_value()) == expected

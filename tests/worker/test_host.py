@@ -4,6 +4,7 @@ import pytest
 
 from npuq.errors import InvalidJob
 from npuq_pool.settings import Settings
+from npuq_worker.ascend.discovery import node_number
 from npuq_worker.cpus import count_cpus
 from npuq_worker.host import Host
 
@@ -53,6 +54,23 @@ def test_a_broken_driver_is_never_replaced_by_the_emulator_in_silence(npu_smi, m
     npu_smi.show("950", error="dcmi module initialize failed. ret is -8005")
     with pytest.raises(InvalidJob, match=r"(?s)-8005.*NPUQ_DEVICES=none"):
         make_host()
+
+
+def test_a_950_in_a_pod_has_the_hosts_number_and_its_own_id(npu_smi, make_host, monkeypatch):
+    npu_smi.show("950", {"id": 3, "logical": 0})
+    monkeypatch.setenv("ASCEND_VISIBLE_DEVICES", "3")
+    host = make_host(emulator_slots=0, mainline_python=sys.executable)
+    npu = host.sandbox("mainline", host.devices[0].name).spec.device
+    assert (npu.node, npu.logical_id) == ("/dev/davinci3", 0)
+    chips = list(host.survey().values())
+    assert node_number(chips[0], chips, ["/dev/davinci5", "/dev/davinci_manager"]) == 5
+
+
+def test_a_host_whose_chips_are_all_hidden_names_the_variable(npu_smi, make_host, monkeypatch):
+    npu_smi.show("a2", {"id": 4})
+    monkeypatch.setenv("ASCEND_VISIBLE_DEVICES", "6")
+    with pytest.raises(InvalidJob, match="ASCEND_VISIBLE_DEVICES=6 hides them all"):
+        make_host(emulator_slots=0).require_devices()
 
 
 def test_a_chip_that_the_workers_environment_hides_is_not_offered(npu_smi, make_host, monkeypatch):

@@ -1,12 +1,14 @@
 """The floor under a job: a script's own work and TileLang's, with the kernel replaced by torch."""
 
 import multiprocessing
+import os
 import shutil
 import sys
 import types
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from npuq_worker.sandbox import ProcessSandbox, SandboxSpec
 from tests.support.helpers import KERNELS
 from tools.benchmarks.figures import Figure
 from tools.benchmarks.pool import THREADS, bench, medians
@@ -35,6 +37,8 @@ def _own_work(is_lowered, m, n, k):
 
 
 def floor():
+    environment = ProcessSandbox(SandboxSpec("emulator"))._runner_environment()
+    os.environ |= {name: value for name, value in environment.items() if name.startswith(("MALLOC", "GLIBC"))}
     with bench() as on, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as alone:
 
         def job(is_lowered, size):

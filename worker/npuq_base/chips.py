@@ -7,7 +7,7 @@ from dataclasses import dataclass
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _CUBE_OPERATIONS_PER_CYCLE = 8192
 """In 16-bit floats: a 16 x 16 x 16 product, as multiplications and additions."""
-_HBM_BYTES_PER_CYCLE = {"950DT": 80.0, "950PR": 31.0, "910": 36.5}
+_HBM_BYTES_PER_CYCLE = {"950DT": 80.0, "950PR_958d": 23.0, "950PR": 31.0, "350": 27.0, "910": 36.5}
 """For each cube core."""
 
 
@@ -54,10 +54,10 @@ def cube_operations(bits: int) -> float:
 _A2_CAPACITIES = {"ub": 192 * KIB, "l1": 512 * KIB, "l0a": 64 * KIB, "l0b": 64 * KIB, "l0c": 128 * KIB}
 _950_CAPACITIES = _A2_CAPACITIES | {"ub": 248 * KIB, "l0c": 256 * KIB}
 
-# A bare 910B is of the first generation, and npu-smi shows an A3 as a bare Ascend910.
+# A bare 910B is of the first generation, and npu-smi shows an A3 as a bare Ascend910. A 350 has the 950's cores.
 A2 = Family("a2", r"Ascend910B\d.*", ("adapter",), "A2", _A2_CAPACITIES, "Ascend910B1", 64 * GIB)
 A3 = Family("a3", r"Ascend910(_93\d+)?", ("adapter",), "A3", _A2_CAPACITIES, "Ascend910_9391", 64 * GIB)
-ASCEND_950 = Family("950", r"Ascend950.*", ("mainline",), "A5", _950_CAPACITIES, "Ascend950PR_9589", 128 * GIB)
+ASCEND_950 = Family("950", r"Ascend[39]50.*", ("mainline",), "A5", _950_CAPACITIES, "Ascend950PR_9589", 128 * GIB)
 FAMILIES = {family.name: family for family in (A2, A3, ASCEND_950)}
 
 A2_PLANNED_CAPACITIES = _A2_CAPACITIES | {"ub": 196_352, "l1": 524_032}
@@ -73,14 +73,15 @@ _SOCS = {
     "910B3 910_9372": Soc(20, 1800, 192),
     "910B4": Soc(20, 1500, 96),
     "910B4-1 910_9362 910_9363": Soc(20, 1500, 168),
+    "350_354f": Soc(14, 1650, 56),
     "950PR_950z": Soc(4, 1650, 16),
     "950DT_950x 950DT_950y": Soc(8, 1650, 32),
     "950PR_957d": Soc(28, 1650, 96),
     "950PR_957b 950PR_957bx 950PR_957c 950DT_9573 950DT_9574 950DT_9577 950DT_9578": Soc(28, 1650, 112),
     "950PR_9579 950DT_9571 950DT_9575 950DT_9576": Soc(28, 1650, 128),
     "950DT_9572": Soc(28, 1650, 128, 4000),
-    "950PR_958b 950DT_9583 950DT_9584 950DT_9587 950DT_9588": Soc(32, 1650, 112),
-    "950PR_9589 950DT_9581 950DT_9581x 950DT_9582x 950DT_9585 950DT_9586": Soc(32, 1650, 128),
+    "950PR_958b 950PR_958d 950DT_9583 950DT_9584 950DT_9587 950DT_9588": Soc(32, 1650, 112),
+    "950PR_9589 950PR_958a 950DT_9581 950DT_9581x 950DT_9582x 950DT_9585 950DT_9586": Soc(32, 1650, 128),
     "950DT_9582": Soc(32, 1650, 128, 4000),
     "950PR_9599 950DT_9591 950DT_9592 950DT_9595 950DT_9596 950DT_95A1 950DT_95A2": Soc(36, 1800, 128),
 }

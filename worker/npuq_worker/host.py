@@ -61,6 +61,7 @@ class Host:
         self._docker: DockerHost | None = None
         self._hear_npu_smi = hear_npu_smi
         self._npus: dict[str, Npu] = {}
+        self._hiders: set[str] = set()
         self._surveyor = discovery.Surveyor(self.run_npu_smi)
         self.devices: list[Device] = []
         try:
@@ -74,6 +75,12 @@ class Host:
         except SmiError as error:
             raise ConfigurationError(f"{error}\nTo leave this host's NPUs out, set NPUQ_DEVICES=none.") from error
         self.devices += [Device(name=f"emulator{index}", kind=EMULATOR) for index in range(self._count_emulators())]
+
+    def require_devices(self) -> None:
+        if not self.devices and self._hiders:
+            raise ConfigurationError(f"This host has NPUs, but {' and '.join(sorted(self._hiders))} hides them all.")
+        if not self.devices:
+            raise _no_devices(self.settings)
 
     def survey(self) -> dict[str, Chip]:
         """Ask npu-smi for every chip on the host, by its device's name. Raises `SmiError`."""
@@ -171,7 +178,9 @@ class Host:
             hider = discovery.hidden_by(os.environ, number=npu.number, logical_id=npu.logical_id)
             if hider and name in named:
                 raise ConfigurationError(f"NPUQ_DEVICES names {name}, but {hider} leaves it out.")
-            if not hider and (name in named or not named):
+            if hider:
+                self._hiders.add(f"{hider}={os.environ[hider]}")
+            elif name in named or not named:
                 self._npus[name] = npu
                 self.devices.append(_describe(name, chip))
 
@@ -201,7 +210,7 @@ class Host:
         )
 
 
-def no_devices(settings: Settings) -> ConfigurationError:
+def _no_devices(settings: Settings) -> ConfigurationError:
     return ConfigurationError(f"This host has no NPU and no emulator to offer. {_remedy(settings, TOOLCHAINS)}")
 
 
@@ -234,7 +243,7 @@ def _find_toolchains(settings: Settings) -> dict[str, str]:
     named = {name: value for name in TOOLCHAINS if (value := getattr(settings, f"{name}_{form}"))}
     if settings.sandbox == "docker":
         if not named:
-            raise no_devices(settings)
+            raise _no_devices(settings)
         return named
     for name, python in named.items():
         if not (found := shutil.which(Path(python).expanduser())):

@@ -13,7 +13,7 @@ from npuq_pool.errors import Unavailable
 from npuq_pool.logs import configure_logging
 from npuq_pool.settings import Settings, load_settings
 from npuq_pool.store import Store
-from npuq_worker.host import Host, no_devices
+from npuq_worker.host import Host
 
 _REDIS_PATIENCE_SECONDS = 10
 
@@ -24,8 +24,7 @@ def open_host() -> Iterator[tuple[Host, Store]]:
     name, reservation = _reserve_name(settings)
     with reservation, closing(Store(settings)) as store:
         host = Host(settings, name, serves_a_pool=True)
-        if not host.devices:
-            raise no_devices(settings)
+        host.require_devices()
         _wait_for_redis(store)
         yield host, store
 

@@ -34,8 +34,16 @@ def junit_xml(jobs: list[Result], gates: Mapping[str, Gate] | None = None) -> by
         name = f"{job.path} {format_params(job.params)}".strip()
         facts = {"verdict": job.verdict, "ran_on": job.ran_on and job.ran_on.kind, "url": job.url}
         cases = [*_cases(job, name), *_gate_cases(job, name, (gates or {}).get(job.id))]
-        suites.append(_suite(name, cases, {key: str(value) for key, value in facts.items() if value}))
+        suites.append(_suite(name, _told_apart(cases, job), {key: str(value) for key, value in facts.items() if value}))
     return _document(suites)
+
+
+def _told_apart(cases: list[TestCase], job: Result) -> list[TestCase]:
+    """GitLab keeps only one of the tests that have the same name, in all of a pipeline's reports."""
+    device = job.options.get("device") or (job.ran_on.kind if job.ran_on else "no device")
+    ending = f"{format_params(job.params)} on {device}".strip()
+    names = (f"{case.name} ({f'on {device}' if case.name.startswith('npuq::') else ending})" for case in cases)
+    return [case.model_copy(update={"name": name}) for case, name in zip(cases, names, strict=True)]
 
 
 def junit_of_refusal(path: str, error: Exception) -> bytes:

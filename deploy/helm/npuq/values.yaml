@@ -36,29 +36,41 @@ workers:
     resources:
       requests: {cpu: "1", memory: 2Gi}
       limits: {cpu: "4", memory: 8Gi}
-  # A2 and A3 nodes have the same resource and label. In a cluster with both, add node.kubernetes.io/npu.chip.name.
+  # A family may also have schedulerName, podLabels, podAnnotations, nodeSelector, tolerations, runtimeClassName,
+  # mountDriver and mountUnifiedBus. Its pods go to nodes whose label huawei.com/npu.chip.name is among its chipNames.
   a2:
     replicas: 0
     image: npuq-worker-a2
     toolchain: adapter
     chipResource: huawei.com/Ascend910
     chips: 1
-    nodeSelector: {accelerator: huawei-Ascend910}
+    chipNames: [910B1, 910B2, 910B2C, 910B3, 910B4, 910B4-1]
   a3:
     replicas: 0
     image: npuq-worker-a3
     toolchain: adapter
     chipResource: huawei.com/Ascend910
-    # The two of one card. By default the driver wants them in one container.
+    # The driver wants a card's two dies in one container. docs/kubernetes.md has the three ways to ensure that.
     chips: 2
-    nodeSelector: {accelerator: huawei-Ascend910}
+    chipsInNode: 16
+    independentDies: false
+    chipNames: [Ascend910]
   "950":
     replicas: 0
     image: npuq-worker-950
     toolchain: mainline
     chipResource: huawei.com/npu
     chips: 1
-    nodeSelector: {accelerator: huawei-npu}
+    chipNames: [Ascend950PR, Ascend950DT, Ascend350]
+
+# What mountUnifiedBus mounts. The names may differ with the driver's release.
+unifiedBusPaths:
+  - /usr/lib64/urma
+  - /usr/lib64/liburma.so.0
+  - /usr/lib64/liburma_common.so.0
+  - /usr/lib64/libummu.so.1
+  - /usr/lib64/libnl-3.so.200
+  - /usr/lib64/libnl-genl-3.so.200
 
 networkPolicy:
   enabled: true

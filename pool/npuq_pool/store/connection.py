@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -106,8 +106,14 @@ class Connection:
             raise _other_format(found.decode())
 
     def hazards(self) -> list[str]:
-        with self.client() as client:
+        info: dict[str, Any] = {}
+        with self.client() as client, suppress(redis.ResponseError):
             info = client.info()
+        if not info.keys() >= {"aof_enabled", "maxmemory_policy"}:
+            return [
+                "Redis does not say how it is set up. See that it keeps an append-only file, evicts nothing, and has "
+                "more memory than npuq's limits need."
+            ]
         hazards = {
             "Redis has no append-only file, so a restart loses jobs. Set `appendonly yes`.": not info["aof_enabled"],
             "Redis may evict jobs. Set `maxmemory-policy noeviction`.": info["maxmemory_policy"] != "noeviction",

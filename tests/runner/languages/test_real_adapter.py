@@ -194,7 +194,7 @@ def test_an_emulated_kernel_gets_its_ascend_c_and_its_memory_plan(gated, run_job
 
 @pytest.mark.parametrize("is_suite", [False, True])
 def test_the_gate_goes_on_past_a_launch_and_checks_the_compilers_flags(gated, is_suite):
-    head, tail = script("T.tile.abs(x, kept)").split("a = torch.rand")
+    head, tail = script("T.tile.abs(x, y)").split("a = torch.rand")
     twice = f"def test_twice():\n    for _ in range(2):\n{textwrap.indent('a = torch.rand' + tail, ' ' * 8)}"
     job = gated(head + twice + "test_twice()" * (not is_suite), path="test_job.py", pytest=is_suite)
     assert (job.verdict, job.codes) == ("passed", []), job
@@ -213,8 +213,9 @@ def test_the_real_compiler_wins_where_it_lacks_an_argument(gated, run_job):
 
 
 def test_a_flag_that_automatic_synchronisation_leaves_out(gated, run_job):
-    """That pass remembers one access to a buffer, so the first load is forgotten."""
-    source = script("T.copy(A, x); T.tile.fill(y, 0); T.copy(x[0, :], B[0, :]); T.tile.abs(z, x)")
+    """That pass remembers one access to a buffer, so after this read the store does not wait for the load."""
+    source = script("T.tile.abs(x, kept)")
     job = gated(source)
-    assert run_job(source).codes == []
+    assert (run_job(source).verdict, job.verdict) == ("passed", "mismatch"), job
+    assert b"MTE2_MTE3" not in job.files[job.kernels[0].source]
     assert "TL_ASCEND_AUTO_SYNC placed no flag there" in job.finding("pipe_hazard").message

@@ -64,7 +64,7 @@ def test_a_faulty_memory_is_not_the_users_fault(npu):
         (507056, "link error", "device_error", "one of its links"),
         (507057, "suspect remote error", "device_error", "one of its links"),
         (107022, "device task abort", "device_lost", "stopped from outside"),
-        (507010, "lost heartbeat", "device_error", "gave no cause"),
+        (507010, "lost heartbeat", "device_lost", "stopped answering"),
     ],
 )
 def test_a_fault_from_the_task_queue_is_the_hosts_though_it_has_no_number(npu, error, reason, code, words):
@@ -73,6 +73,16 @@ def test_a_fault_from_the_task_queue_is_the_hosts_though_it_has_no_number(npu, e
     assert (job.verdict, job.suspect, job.finding(code).line) == ("service_error", True, None), job
     assert words in job.summary
     assert f"retCode={error}".encode() in job.files["plog.txt"]
+
+
+def test_a_bad_call_to_an_operator_is_the_scripts_fault_in_canns_words(npu):
+    complaint = "EZ9999: [PID: 7] 2026-01-02-03:04:05.678.901 The mask has the wrong shape.[FUNC:Check][LINE:9]"
+    npu.script(fault=561103, failing_operator="Add", complaint=complaint)
+    source = with_add("(a + b).cpu()")
+    job = npu.run(source)
+    finding = job.finding("operator_argument")
+    assert (job.verdict, finding.line) == ("runtime_error", line_of("(a + b).cpu()", source)), job
+    assert finding.message.endswith("It says: The mask has the wrong shape.")
 
 
 def test_a_script_cannot_take_the_hosts_fault_upon_itself(npu):

@@ -1,7 +1,6 @@
 """A stand-in for `msprof --export`, whose tables torch_npu's profiler turns into its own."""
 
 import sys
-import time
 from pathlib import Path
 
 from scenario import setting
@@ -14,6 +13,3 @@ for folder in (word.removeprefix("--output=") for word in sys.argv if word.start
     tables.mkdir(exist_ok=True)
     (tables / "msprof_1.json").write_text('[{"name": "add_kernel", "ph": "X", "ts": "1.0", "dur": 100, "pid": 1}]')
     (tables / "op_summary_1.csv").write_text(HEADER + ("" if setting("profile_is_empty") else TASK))
-
-# torch_npu looks for the first table every 0.1 s, and gives up if the export ends before it has seen one.
-time.sleep(0.5)

@@ -91,6 +91,12 @@ def test_the_main_job_passes(pool, main_job, tmp_path):
     assert [worker.sandbox for worker in pool.admin.workers()] == ["docker"]
 
 
+def test_a_second_init_makes_no_second_token(pool):
+    pool.checkout.run("deploy/init")
+    listed = pool.compose("exec", "-T", "service", "npuq", "token", "list")
+    assert [row.split()[0] for row in listed.splitlines()].count("admin") == 1
+
+
 def test_no_part_lacks_a_library(pool, main_job):
     # Slots also poll, so jobs would pass, slowly, with Celery dead.
     assert "Traceback" not in pool.compose("logs")

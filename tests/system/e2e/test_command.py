@@ -54,8 +54,8 @@ def test_pytest_gives_ci_a_report_and_an_exit_code(cli):
     cli("submit", "--pytest", "checks", "--junit", "junit.xml", code=1)
     cases = ElementTree.parse(cli.folder / "junit.xml").iter("testcase")
     assert {case.get("name"): case.find("failure") is None for case in cases} == {
-        "test_right": True,
-        "test_wrong": False,
+        "test_right (on emulator)": True,
+        "test_wrong (on emulator)": False,
     }
     assert cli.json("submit", "--pytest", "checks", "--", "-k", "right")["verdict"] == "passed"
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from contextlib import nullcontext
 
 import httpx
 import pytest
@@ -17,8 +18,13 @@ from tests.system.helm.cluster import CHART, ApiServer, Node
 
 pytestmark = pytest.mark.helm
 
+VOLCANO = {"schedulerName": "volcano", "podLabels": {"ring-controller.atlas": "910b"}, "podAnnotations": {"a": "1"}}
 EVERYTHING = {
-    "workers": {"a2": {"replicas": 2, "mountDriver": True}, "a3": {"replicas": 1}, "950": {"replicas": 1, "chips": 8}},
+    "workers": {
+        "a2": {"replicas": 2, "mountDriver": True},
+        "a3": {"replicas": 1, **VOLCANO},
+        "950": {"replicas": 1, "chips": 8, "mountUnifiedBus": True},
+    },
     "settings": {"NPUQ_MAX_WAITING_JOBS": 2_000_000},
     "ingress": {"host": "npuq.example.com", "tlsSecret": "tls"},
     "serviceMonitor": {"tokenSecret": "scraper", "labels": {"team": "kernels"}},
@@ -77,6 +83,22 @@ def test_the_chart_is_sound_and_refuses_a_misspelt_value():
             run("helm", "template", CHART, "--set", wrong)
 
 
+@pytest.mark.parametrize(
+    ("values", "is_safe"),
+    [
+        ("chips=2", False),
+        ("chips=1,workers.a3.schedulerName=volcano", False),
+        ("schedulerName=volcano", True),
+        ("chips=16", True),
+        ("chips=1,workers.a3.independentDies=true", True),
+    ],
+)
+def test_an_a3_installs_only_where_a_pod_gets_whole_cards(values, is_safe):
+    values = f"workers.a3.replicas=1,workers.a3.{values}"
+    with nullcontext() if is_safe else pytest.raises(AssertionError, match="dies of two cards"):
+        assert "npuq-a3" in run("helm", "template", "npuq", CHART, "--set", values)
+
+
 def test_an_upgrade_adds_chips_and_keeps_the_password(api):
     for kind in ("ServiceMonitor", "PrometheusRule"):
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -108,6 +130,14 @@ def test_an_upgrade_adds_chips_and_keeps_the_password(api):
         {"huawei.com/Ascend910": "2"},
         {"huawei.com/npu": "8"},
     ]
+    a3 = pods["a3"]
+    assert (a3["spec"]["schedulerName"], a3["metadata"]["annotations"]) == ("volcano", VOLCANO["podAnnotations"])
+    assert VOLCANO["podLabels"].items() <= a3["metadata"]["labels"].items()
+    placing = a3["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    wanted = {"key": "huawei.com/npu.chip.name", "operator": "In", "values": ["Ascend910"]}
+    assert placing["nodeSelectorTerms"][0]["matchExpressions"] == [wanted]
+    mounted = {name: [each["hostPath"]["path"] for each in pod["spec"]["volumes"][3:]] for name, pod in pods.items()}
+    assert ("/usr/local/dcmi" in mounted["a2"], mounted["a3"], "/usr/lib64/urma" in mounted["950"]) == (True, [], True)
     assert variables(workloads["team-950"])["NPUQ_MAINLINE_PYTHON"] == "python3"
     expected = {"NPUQ_PUBLIC_URL": "https://npuq.example.com", "NPUQ_MAX_WAITING_JOBS": "2000000"}
     assert expected.items() <= variables(workloads["team-service"]).items()
@@ -124,6 +154,9 @@ def test_the_rendered_containers_are_a_pool_that_passes_a_job(node, people):
     result = people[0].submit(KERNELS / "gemm_relu.py", m=256).result(240)
     assert (result.verdict, result.ran_on.worker) == ("passed", "npuq-emulator-0"), result.report()
     assert all(node.passes(name, "livenessProbe") for name in node.workloads)
+    probe = node.workloads["npuq-emulator"]["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
+    with pytest.raises(AssertionError):
+        docker("exec", "npuq-emulator-0", *probe["exec"]["command"][:-1], "-1")
     assert not re.search("Traceback|append-only|may evict|without Celery", node.logs())
 
 

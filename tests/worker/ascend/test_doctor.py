@@ -109,6 +109,10 @@ def test_an_absent_docker_is_a_failure(doctor, tmp_path):
         ({"torch": "2.1.0", "torch_npu": "2.1.0.post8"}, {"pairing": "failed"}),
         ({"cann": "9.1.0"}, {"pairing": "warning"}),
         ({"cann": "9.1.0", "torch_npu": "2.9.0.post6"}, {}),
+        ({"cann": "9.1.1", "torch_npu": "2.9.0.post8"}, {}),
+        ({"cann": "9.0.0", "torch": "2.10.0", "torch_npu": "2.10.0"}, {}),
+        ({"cann": "9.2.0", "torch": "2.12.0", "torch_npu": "2.12.0.post3"}, {}),
+        ({"cann": "9.2.0", "torch": "2.12.0", "torch_npu": "2.12.0"}, {"pairing": "warning"}),
         ({"cann": "8.5.0", "torch_npu": "2.9.0.post6"}, {"pairing": "warning"}),
         ({"torch": "2.7.1", "torch_npu": "2.7.1.post4"}, {}),
     ],
@@ -132,7 +136,7 @@ def test_both_device_nodes_are_needed(tmp_path):
 
 
 def test_redis_is_tried_with_its_password(redis_server):
-    forgetful = check_redis(Settings(redis_url=redis_server.url))
+    forgetful = check_redis(Settings(redis_url=redis_server.admin_url))
     assert (forgetful.status, "appendonly" in forgetful.remedy) == ("warning", True)
     refused = check_redis(Settings(redis_url=redis_server.url.replace(redis_server.password, "wrong")))
     assert (refused.status, "password" in refused.detail) == ("failed", True)

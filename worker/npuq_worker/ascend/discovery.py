@@ -1,5 +1,6 @@
 """Finds the host's chips. It asks npu-smi alone, because opening a device would claim it."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -62,23 +63,29 @@ def node_number(chip: Chip, chips: Collection[Chip], nodes: Collection[str] | No
 
     `nodes` are the host's, for a worker that is a container. By default they are those in /dev.
     """
-    present = set(map(str, Path("/dev").glob("davinci*")) if nodes is None else nodes)
-
-    def all_exist(numbers: list[int]) -> bool:
-        return {f"/dev/davinci{number}" for number in numbers} <= present
-
-    logical = not all_exist([each.physical_id for each in chips]) and all_exist([each.logical_id for each in chips])
-    return chip.logical_id if logical or chip.family == ASCEND_950.name else chip.physical_id
+    paths = map(str, Path("/dev").glob("davinci*")) if nodes is None else nodes
+    present = {int(number) for path in paths if (number := path.removeprefix("/dev/davinci")).isdecimal()}
+    physical, logical = [each.physical_id for each in chips], sorted(each.logical_id for each in chips)
+    if chip.family != ASCEND_950.name:
+        return chip.logical_id if not present >= set(physical) and present >= set(logical) else chip.physical_id
+    # In a container a 950's ids start again at 0, while its node and the runtime's variable keep the host's.
+    granted = (present, _listed(os.environ.get("ASCEND_VISIBLE_DEVICES", "")))
+    numbers = next((sorted(each) for each in granted if len(each) == len(chips)), logical)
+    return numbers[logical.index(chip.logical_id)]
 
 
 def hidden_by(environment: Mapping[str, str], *, number: int, logical_id: int) -> str | None:
-    """Which of Huawei's two variables leaves this chip out, if one does. Each lists ids: 0,2 or 4-7 or Ascend910-3."""
+    """Which of Huawei's two variables leaves this chip out, if one does."""
     for variable, own in (("ASCEND_VISIBLE_DEVICES", number), ("ASCEND_RT_VISIBLE_DEVICES", logical_id)):
-        listed = environment.get(variable, "").strip()
-        spans = re.findall(r"(?<!\w)(\d+)(?:-(\d+))?", listed)
-        if listed not in ("", "all") and not any(int(first) <= own <= int(last or first) for first, last in spans):
+        if (listed := environment.get(variable, "").strip()) not in ("", "all") and own not in _listed(listed):
             return variable
     return None
+
+
+def _listed(ids: str) -> set[int]:
+    """Such as 0,2 or 4-7 or Ascend910-3."""
+    spans = re.findall(r"(?<!\w)(\d{1,4})(?:-(\d{1,4}))?", ids)
+    return {number for first, last in spans for number in range(int(first), int(last or first) + 1)}
 
 
 def _physical_id(row: InfoRow, ids: MapRow | None) -> int:

@@ -16,7 +16,7 @@ from npuq_worker.ascend.discovery import Chip
 from npuq_worker.ascend.smi import SmiError, parse_version
 from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 from npuq_worker.doctor.trials import Trials
-from npuq_worker.host import TOOLCHAINS, Host, no_devices
+from npuq_worker.host import TOOLCHAINS, Host
 from npuq_worker.sandbox import SandboxError
 
 
@@ -37,8 +37,7 @@ class Examination:
             settings = settings.model_copy(update={"sandbox": "process"})
         try:
             host = Host(settings, f"doctor-{os.getpid()}", hear_npu_smi=self._keep)
-            if not host.devices:
-                raise no_devices(settings)
+            host.require_devices()
             has_npus = any(device.kind == "npu" for device in host.devices)
             chips = host.survey() if has_npus else {}
             driver = parse_version(host.run_npu_smi(["info"])) if has_npus else None
@@ -92,7 +91,7 @@ def check_redis(settings: Settings) -> Diagnosis:
             return failed("redis", str(error), "Check NPUQ_REDIS_URL, and that this host can reach it.")
         return warning("redis", "None is named, and none answers here.", "To join a pool, set NPUQ_REDIS_URL.")
     if hazards:
-        return warning("redis", "It answers, but is set up so that it can lose jobs.", " ".join(hazards))
+        return warning("redis", "It answers, but may be set up so that it can lose jobs.", " ".join(hazards))
     return ok("redis", "It answers, and this release reads its data.")
 
 

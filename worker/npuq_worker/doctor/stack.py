@@ -7,13 +7,15 @@ from npuq_worker.doctor.diagnosis import Diagnosis, failed, ok, warning
 
 SET_ENV = "Source CANN's set_env.sh before starting npuq, or use a runner image built on CANN's."
 
-# From the compatibility table of Ascend/pytorch, which gives no partner for later releases. The post number decides.
+# From the compatibility table of Ascend/pytorch. The post number decides.
 _TORCH_NPU_FOR_CANN: dict[tuple[int, ...], tuple[str, ...]] = {
     (8, 3): ("2.6.0.post3", "2.7.1", "2.8.0"),
     (8, 5): ("2.6.0.post5", "2.7.1.post2", "2.8.0.post2", "2.9.0"),
-    (9, 0): ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2"),
-    (9, 1): ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0"),
-}
+    (9, 0): ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2", "2.10.0"),
+    (9, 1): ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11.0", "2.12.0",
+             "2.7.1.post10", "2.9.0.post8", "2.10.0.post6", "2.11.0.post2", "2.12.0.post2"),
+    (9, 2): ("2.7.1.post11", "2.9.0.post9", "2.10.0.post7", "2.11.0.post3", "2.12.0.post3", "2.13.0", "2.14.0"),
+}  # fmt: skip
 # The C that mainline generates uses names which CANN 9.1 lacks.
 _OLDEST_CANN = {"adapter": "8.3", "mainline": "9.2"}
 _OLDEST_TORCH = (2, 6)
@@ -47,7 +49,8 @@ def _check_pairing(torch: str, torch_npu: str, cann: str) -> Diagnosis:
         return failed("pairing", f"{found}: the first two differ.", f"Install the CPU build of torch=={wanted}.")
     partners = _TORCH_NPU_FOR_CANN.get(_numbers(cann)[:2])
     if partners and torch_npu.partition("+")[0] not in partners:
-        remedy = f"If kernels fail, install torch_npu {' or '.join(partners)}."
+        fitting = [each for each in partners if _numbers(each) == _numbers(torch)[:3]] or partners
+        remedy = f"If kernels fail, install torch_npu {' or '.join(fitting)}."
         return warning("pairing", f"{found}: not a pair that npuq knows.", remedy)
     return ok("pairing", found)
 

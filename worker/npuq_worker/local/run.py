@@ -15,7 +15,7 @@ from npuq.models.request import Submission
 from npuq_base.protocol import Mode
 from npuq_pool.plan import JobSpec, limits_of, new_id, plan
 from npuq_pool.settings import Settings, load_settings
-from npuq_worker.host import Host, Placement, no_devices
+from npuq_worker.host import Host, Placement
 from npuq_worker.sandbox import Sandbox
 from npuq_worker.stages import Execution, Observer, Recorder, Task, execute, rehearse, sanitize
 
@@ -63,8 +63,8 @@ class _Runs:
 
     @functools.cached_property
     def _host(self) -> Host:
-        if not (host := Host(self._settings, "run")).devices:
-            raise no_devices(self._settings)
+        host = Host(self._settings, "run")
+        host.require_devices()
         return host
 
     @functools.cached_property

@@ -25,8 +25,9 @@ _MARKER = re.compile(r"^\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$", re.MULTILINE)
 _NAMESPACE = re.compile(r"tilelang(?:\.ascend)?\.language(?:\.(?:ascend_)?(?P<part>tile|simd))?")
 _OPERATION = re.compile(r"\b(?:tl|tirx?)\.[\w.]+")
 _MISSING_TOOL = re.compile(
-    r"Cannot find (?:the bisheng compiler|ld\.lld)|No such file or directory: 'bisheng'"
+    r"Cannot find (?:the bisheng compiler|ld\.lld|the ptoas assembler)|No such file or directory: '(?:bisheng|ptoas)'"
     r"|ASCEND_HOME_PATH or ASCEND_HOME is not set|requires a C\+\+ compiler"
+    r"|PTODSL compiler frontend is unavailable|requires ptodsl\.\S+ from ptoas-vmi"
 )
 
 

@@ -25,6 +25,7 @@ NO_SUCH_DEVICE = Fault(
 UNAVAILABLE = _of_the_host(Code.DEVICE_UNAVAILABLE, "The NPU is missing, is held by something else or does not start.")
 _UNEXPLAINED = _of_the_host(Code.DEVICE_ERROR, "Ascend's runtime failed, and gave no cause that npuq knows.")
 _REFUSED = Fault(Code.DEVICE_ERROR, "Ascend's runtime refused a request.")
+_BAD_CALL = Fault(Code.OPERATOR_ARGUMENT, "An NPU operator could not run with these arguments.")
 _BAD_ACCESS = "usually an address out of bounds, or one that is not aligned to 32 bytes"
 _STUCK = "usually an endless loop, or a wait for a flag that nothing sets"
 
@@ -48,9 +49,12 @@ _FAULTS = {
         Code.NPU_OUT_OF_MEMORY, "The NPU ran out of memory.", "out_of_memory", suspect=False
     ),
     "161002, EZ1001": Fault(Code.OPERATOR_ARGUMENT, "An NPU operator refused its arguments.", suspect=False),
+    "107027": Fault(
+        Code.DEVICE_ERROR, "A graph's capture cannot wait for the device, as `.item()` and `.cpu()` do.", suspect=False
+    ),
     "507018, aicpu exception": Fault(Code.DEVICE_ERROR, "An operator raised an exception on the NPU's AI CPU."),
     "107001, 207004, 507008, 507033": UNAVAILABLE,
-    "507010": _of_the_host(Code.DEVICE_LOST, "The NPU stopped answering its host."),
+    "507010, lost heartbeat": _of_the_host(Code.DEVICE_LOST, "The NPU stopped answering its host."),
     "107022, FORCE STOP, device task abort": _of_the_host(Code.DEVICE_LOST, "The NPU's work was stopped from outside."),
     "507053, 507054, UCE ERROR, HBM MULTI BIT ECC ERROR": _of_the_host(
         Code.DEVICE_MEMORY_ERROR, "The NPU's memory is faulty."
@@ -66,7 +70,11 @@ _NUMBER = r"(?i:error code(?: is)?|ACL error|\bacl\w+\b[^\n]{0,80}?)[ :=(]+(?P<n
 _WORDS = "|".join(sign for sign in _KNOWN if not sign.isdecimal())
 _SIGN = re.compile(rf"{_NUMBER}|\b(?P<words>{_WORDS})\b")
 _FROM_THE_RUNTIME = re.compile("The Inner error is reported as above|ERR00100")
-_DETAIL = re.compile(r"(?:errorStr: ?|EZ1001: (?:\[PID: \d+\] [\d:.-]+ ?)?|NPU out of memory\. )([^\n]{1,300})")
+_FROM_AN_OPERATOR = re.compile(r"operator name is aclnn")
+_CAUSE = r"(?:E\w9999|EZ1001)\)?:? ?(?:\[PID: ?\d+\] [\d:.-]+ ?)?(?:\(E\w{5}\): *)?(?=\w)(?!Inner Error)"
+_DETAILS = [
+    re.compile(rf"{start}((?:(?!\[FUNC:).){{1,300}})") for start in (r"(?:errorStr: ?|NPU out of memory\. )", _CAUSE)
+]
 
 
 def recognise(error: BaseException) -> Fault | None:
@@ -78,13 +86,15 @@ def recognise(error: BaseException) -> Fault | None:
     number = next(filter(str.isdecimal, signs), None)
     if known := next(filter(None, map(_KNOWN.get, signs)), None):
         fault = known
+    elif number.startswith("561") if number else _FROM_AN_OPERATOR.search(text):
+        fault = _BAD_CALL
     elif number:
-        # Codes that start with 5 are the runtime's own failures. The others answer a bad request.
+        # Other codes that start with 5 are the runtime's own failures. The rest answer a bad request.
         fault = _UNEXPLAINED if number.startswith("5") else _REFUSED
     elif _FROM_THE_RUNTIME.search(text):
         fault = _UNEXPLAINED
     else:
         return None
-    detail = _DETAIL.search(text)
+    detail = next(filter(None, (each.search(text) for each in _DETAILS)), None)
     sentences = [fault.message, number and f"Its code is {number}.", detail and f"It says: {detail[1].strip()}"]
     return replace(fault, message=" ".join(filter(None, sentences)))

@@ -103,7 +103,7 @@ class Npu(Ascend):
             self._reporter.send("suspect")
         if fault.verdict == "service_error":
             location = None
-        elif fault.suspect and (kernel := self._last_launched):
+        elif fault.suspect and fault.code != Code.OPERATOR_ARGUMENT and (kernel := self._last_launched):
             message, location = f"{message} The last kernel launched was `{kernel.name}`.", location or kernel.location
         return Finding(fault.code, message, location=location, verdict=fault.verdict)
 

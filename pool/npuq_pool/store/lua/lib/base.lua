@@ -69,11 +69,13 @@ local function write_even_if_full()
   call('DEL', 'nothing')
 end
 
--- Redis's memory limit (infinite if it has none), and how much is in use.
+-- Redis's memory limit, and how much is in use. One that has none, or will not say, leaves only our own budgets.
 local function memory()
-  local info = redis.call('INFO', 'memory')
-  local limit = tonumber(string.match(info, '\nmaxmemory:(%d+)'))
-  return limit > 0 and limit or math.huge, tonumber(string.match(info, '\nused_memory:(%d+)'))
+  local info = redis.pcall('INFO', 'memory')
+  local function field(name)
+    return type(info) == 'string' and tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0
+  end
+  return field('maxmemory') > 0 and field('maxmemory') or math.huge, field('used_memory')
 end
 
 -- The shares of that limit at which things stop being stored, so that leases and verdicts always have room.
