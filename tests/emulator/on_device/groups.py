@@ -5,6 +5,8 @@ import tilelang
 import tilelang.ascend.language as T
 import torch
 
+from npuq_emulator.interpreter import product_loop
+
 
 def test_ragged_rows_in_threads_with_a_reduction(either_way):
     rows = T.dynamic("rows")
@@ -87,3 +89,25 @@ def test_a_fault_of_one_block_in_a_group_names_that_block(fault, complaint):
 
     with pytest.raises(RuntimeError, match=complaint):
         tilelang.compile(kernel)((torch.arange(16) != 9).int().npu(), torch.zeros(16).int().npu())
+
+
+def test_a_products_loop_is_one_product_though_its_tile_is_a_variable_and_some_blocks_idle(monkeypatch):
+    @T.prim_func
+    def kernel(A: T.Tensor((96, 256), "float16"), B: T.Tensor((32, 256), "float16"), C: T.Tensor((96, 32), "float32")):
+        with T.Kernel(4) as block:
+            a, b = T.alloc_l1((32, 64), "float16"), T.alloc_l1((32, 64), "float16")
+            c = T.alloc_l0c((32, 32), "float32")
+            for tile in T.Persistent([3], 4, block):
+                row = T.alloc_var("int32")
+                row = (2 - tile) * 32
+                for step in T.Pipelined(4, num_stages=2):
+                    T.copy(A[row : row + 32, step * 64 : step * 64 + 64], a)
+                    T.copy(B[0, step * 64], b)
+                    T.gemm(a, b, c, transpose_B=True, clear_accum=step == 0)
+                T.copy(c, C[row, 0])
+
+    depths, multiply = set(), product_loop.multiply
+    monkeypatch.setattr(product_loop, "multiply", lambda *args: depths.add(args[1].shape[-1]) or multiply(*args))
+    a, b = torch.randn(96, 256).half().npu(), torch.randn(32, 256).half().npu()
+    torch.testing.assert_close(tilelang.compile(kernel, out_idx=[2])(a, b), a.float() @ b.float().T)
+    assert depths == {256}

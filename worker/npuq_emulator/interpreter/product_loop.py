@@ -6,7 +6,8 @@ memory. That is several times quicker than its steps, and sums in the same order
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def _recognise(loop: ir.For, classify: Classify, uses: Counter[ir.Buffer]) -> _F
     has_state = False
     for stmt in loop.body.body if isinstance(loop.body, ir.Seq) else ():
         match classify(stmt.call) if isinstance(stmt, ir.Evaluate) else stmt:
-            case Load(_, tile) as load if _is_whole(tile) and tile.buffer not in loads:
+            case Load(_, tile) as load if _may_fill(load) and tile.buffer not in loads:
                 loads[tile.buffer] = load
             case Product(left, right) as product if all(_is_loaded(each, loads) for each in (left, right)):
                 products.append(product)
@@ -102,7 +103,9 @@ def _recognise(loop: ir.For, classify: Classify, uses: Counter[ir.Buffer]) -> _F
     totals = {product.total.buffer.owner for product in products}
     operands = {each.buffer for product in products for each in (product.left, product.right)}
     planned = [*(load.source for load in loads.values()), *(each for product in products for each in product[2:])]
-    reads_elements = any(isinstance(node, ir.Load) for each in planned for node in ir.walk(each))
+    assigned = {node.buffer for node in ir.walk(loop) if isinstance(node, ir.Store)}
+    read = {node.buffer for each in planned for node in ir.walk(each) if isinstance(node, ir.Load)}
+    reads_elements = any(buffer.scope != "local.var" or buffer in assigned for buffer in read)
     if not products or reads_elements or len(totals) < len(products) or operands != loads.keys():
         return None
     here, sources = Counter(ir.buffers(loop)), {tile: load.source for tile, load in loads.items()}
@@ -114,6 +117,13 @@ def _is_whole(region: ir.Region) -> bool:
     shape = ir.constants(region.buffer.shape[-2:]) or []
     extents = [1] * (len(region.extents) - 2) + shape
     return region.buffer.base is None and ir.constants(region.starts[-2:] + region.extents) == [0, 0, *extents]
+
+
+def _may_fill(load: Load) -> bool:
+    """The scheduler clips both sides of a load alike, where it cannot show that the tile is whole."""
+    is_clipped = ir.are_same(load.tile.extents[-2:], load.source.extents[-2:])
+    clipped_to = (*load.tile.extents[:-2], *load.tile.buffer.shape[-2:])
+    return _is_whole(replace(load.tile, extents=clipped_to) if is_clipped else load.tile)
 
 
 def _is_loaded(operand: ir.Region, loads: dict[ir.Buffer, Load]) -> bool:
@@ -136,7 +146,7 @@ def _assigns(stmt: ir.Stmt) -> bool:
 def _run(core: Core, call: ir.Call) -> Steps:
     loop, fused = call.args
     start, count = (core.by_block(core.eval(each)) for each in (loop.start, loop.extent))
-    is_plain = core.mask is None and not core.watch and type(start) is type(count) is int and count > 1
+    is_plain = core.is_by_block(core.mask) and not core.watch and type(start) is type(count) is int and count > 1
     if not (is_plain and core.integer(loop.step) == 1 and (products := _plan(core, fused, start, count))):
         yield from statements.run(core, loop)
         return
@@ -149,7 +159,8 @@ def _run(core: Core, call: ir.Call) -> Steps:
         for product in products:
             totals = product.total if core.shape else [product.total]
             strips = (_of_each_block(core, strip) for strip in product.strips)
-            for left, right, total in zip(*strips, totals, strict=True):
+            active = np.broadcast_to(True if core.mask is None else core.mask, core.block.count)
+            for left, right, total in compress(zip(*strips, totals, strict=True), active):
                 left, right = transposed(left, product.downwards[0]), transposed(right, not product.downwards[1])
                 multiply(core, left, right, total, product.clear)
 
