@@ -6,7 +6,7 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
+.PHONY: setup triton demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -20,7 +20,10 @@ setup: $(INSTALLED)
 demo: setup
 	$(BIN)/python tools/demo.py
 
-test: setup
+triton: setup
+	@NPUQ_HOME=build $(BIN)/npuq install triton || echo "Without Triton-Ascend, its tests are skipped."
+
+test: triton
 	@tools/need g++
 	@tools/need chromium || echo "Without Chromium, the browser tests are skipped."
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -67,8 +70,8 @@ test-helm: $(INSTALLED) build/cluster.done $(if $(BASE_IMAGE),docker-wheels)
 	PATH="$$PATH:$(CURDIR)/build/cluster/bin" $(WITH_IMAGES) -m helm
 
 # EXAMPLES holds folders of upstream's examples, and any options: see docs/emulator.md.
-conformance: $(INSTALLED)
+conformance: triton
 	$(BIN)/python -m tools.conformance.run $(EXAMPLES)
 
-bench: setup
+bench: triton
 	$(BIN)/python -m tools.benchmarks $(ONLY)

@@ -1,4 +1,4 @@
-"""Run TileLang kernels on a pool of Ascend NPUs. The names here are the whole public interface."""
+"""Run TileLang and Triton kernels on a pool of Ascend NPUs. The names here are the whole public interface."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

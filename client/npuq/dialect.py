@@ -1,4 +1,4 @@
-"""Tells which TileLang a job is written for."""
+"""Tells which TileLang a job is written for, or that it is for Triton alone."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _MARKS = (
     r"""|\btarget *= *["'](?P<target>ascendc|ascend|asc|pto)["']\s{0,200}[,)]"""
 )
 _TARGETS = {None: "adapter", "ascendc": "adapter", "ascend": "mainline", "asc": "mainline", "pto": "pto"}
-_WORTH_READING = re.compile(rb"asc(?:end|['\"])|is_npu|\.tile\.|alloc_|gemm_v0|pto")
+_WORTH_READING = re.compile(rb"asc(?:end|['\"])|is_npu|\.tile\.|alloc_|gemm_v0|pto|triton")
 _BUDGET = 4 * 2**20
 """Bytes. The service reads them while a caller waits."""
 
@@ -20,19 +20,22 @@ _BUDGET = 4 * 2**20
 def detect_dialect(files: Iterable[File], path: str | None = None) -> Dialect | None:
     """The dialect of the file at `path`, else of the first other file that has one.
 
+    TileLang goes first, since it decides the toolchain.
     Only code counts: docstrings and comments often speak of the other dialect.
     """
-    budget = _BUDGET
+    budget, uses_triton = _BUDGET, False
     for file in sorted(files, key=lambda file: file.path != path):
         is_python = file.path == path or file.path.endswith(".py")
         if is_python and len(file.content) <= budget and _WORTH_READING.search(file.content):
             budget -= len(file.content)
             marks = {_TARGETS[found["target"]] for found in in_code(_MARKS, file.content)}
-            if any(name.split(".")[:2] == ["tilelang", "ascend"] for _, name in imports(file.content)):
+            imported = [name.split(".")[:2] for _, name in imports(file.content)]
+            uses_triton |= any(parts[0] == "triton" for parts in imported)
+            if ["tilelang", "ascend"] in imported:
                 marks.add("mainline")
             # Both have a target called pto, but it is the adapter's users who name it.
             if "adapter" in marks or marks == {"pto"}:
                 return "adapter"
             if "mainline" in marks:
                 return "mainline"
-    return None
+    return "triton" if uses_triton else None

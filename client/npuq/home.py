@@ -1,6 +1,7 @@
 """Where npuq keeps things on this machine. `NPUQ_HOME` moves them all."""
 
 import os
+import sys
 from pathlib import Path
 
 import platformdirs
@@ -21,3 +22,8 @@ def data_dir() -> Path:
 
 def cache_dir() -> Path:
     return _folder("cache", platformdirs.user_cache_path("npuq", appauthor=False))
+
+
+def triton_dir() -> Path:
+    """Its wheels are for one version of Python."""
+    return data_dir() / "triton" / sys.implementation.cache_tag

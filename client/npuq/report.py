@@ -105,7 +105,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         yield line("  ", SYNCHRONISATION[kernel.synchronisation])
     if built.compiler and built.compiler.startswith("npuq"):
         yield line((f"  Judged by {built.compiler}. No Ascend compiler saw this kernel.", "yellow"))
-    elif built.compiler and built.compiler.startswith("tilelang-ascend"):
+    elif built.compiler and built.compiler.startswith(("tilelang-ascend", "triton-ascend")):
         yield line(f"  Judged by the real {built.compiler}.")
     elif built.reached == "traced" and not failed_to_compile:
         yield line(("  No Ascend compiler saw this kernel.", "yellow"))

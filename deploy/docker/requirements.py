@@ -14,6 +14,6 @@ needs = {
     "build": pyproject["build-system"]["requires"],
     "service": base + extras["service"],
     "worker": base + extras["worker"],
-    "runner": [requirement for requirement in extras["local"] if not requirement.startswith("npuq")],
+    "runner": [requirement for requirement in extras["local"] + extras["triton"] if not requirement.startswith("npuq")],
 }
 print(*sorted({requirement for name in sys.argv[1:] for requirement in needs[name]}), sep="\n")

@@ -23,6 +23,9 @@ ARG ADAPTER_WHEEL
 RUN /opt/adapter/install-adapter "${ADAPTER_WHEEL}" --constraint /opt/paired.txt
 # The first import compiles a wrapper into the package, which is read-only in a sandbox. It also shows a wrong glibc.
 RUN source /usr/local/Ascend/ascend-toolkit/set_env.sh && TORCH_DEVICE_BACKEND_AUTOLOAD=0 python3 -c "import tilelang"
+# For Triton kernels: a wheel of triton-ascend that fits this CANN and Python. PyPI's fits neither.
+ARG TRITON_WHEEL
+RUN [ -z "$TRITON_WHEEL" ] || python3 -m pip install --no-cache-dir --constraint /opt/paired.txt "$TRITON_WHEEL" pybind11
 ENV ACL_OP_INIT_MODE=1
 
 COPY deploy/docker/install-runner deploy/docker/compile_kernel.py /usr/local/bin/

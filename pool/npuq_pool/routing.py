@@ -34,8 +34,8 @@ def toolchain_for(device: Device, dialect: str | None, toolchains: Collection[st
         return EMULATOR
     if not (family := FAMILIES.get(device.family or "")):
         return None
-    others = [name for each in FAMILIES.values() for name in each.dialects if dialect is None]
-    return next((name for name in (*family.dialects, *others) if name in toolchains and dialect in (name, None)), None)
+    fitting = [family] if dialect in family.dialects else [family, *FAMILIES.values()] if dialect is None else []
+    return next((each.dialects[0] for each in fitting if each.dialects[0] in toolchains), None)
 
 
 def route_for(device: str, dialect: str | None, knows_npu: bool) -> str:

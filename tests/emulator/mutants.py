@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 _OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.FloorDiv: ast.Mod}
-_COMPARISONS = {ast.Eq: ast.NotEq, ast.Gt: ast.GtE}
+_COMPARISONS = {ast.Eq: ast.NotEq, ast.Gt: ast.GtE, ast.Lt: ast.LtE}
 _FUNCTIONS = {
     "add": "sub",
     "div": "mul",
@@ -16,6 +16,7 @@ _FUNCTIONS = {
     "relu": "abs",
     "rsqrt": "sqrt",
     "sqrt": "rsqrt",
+    "sum": "max",
     "vadd": "vsub",
     "vcadd": "vcmax",
     "vdiv": "vmul",
@@ -40,6 +41,7 @@ class Mutant:
 def mutants(source):
     tree = ast.parse(source)
     kernels = [node for node in ast.walk(tree) if isinstance(node, ast.With) and "Kernel(" in _head(node)]
+    kernels += [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and _head(node) == "@triton.jit"]
     sites = [node for kernel in kernels for statement in kernel.body for node in _walk(statement)]
     seen = Counter()
     for node in sites:
@@ -70,7 +72,20 @@ def _plus(node, amount):
     return ast.BinOp(node, ast.Add(), ast.Constant(amount))
 
 
+def _is_index(node):
+    return not isinstance(node, ast.Slice) and _head(node) != "None"
+
+
+def _alternatives_in_triton(node):
+    match node:
+        case ast.Call(keywords=[ast.keyword(arg="mask"), *_]):
+            yield _changed(node, keywords=[])
+        case ast.Call(func=ast.Attribute(attr="program_id" | "arange")):
+            yield _plus(node, 1)
+
+
 def _alternatives(node):
+    yield from _alternatives_in_triton(node)
     match node:
         case ast.Expr() | ast.Assign(targets=[ast.Subscript()]) | ast.AugAssign():
             yield ast.Pass()
@@ -85,7 +100,9 @@ def _alternatives(node):
             yield _changed(node, attr=_FUNCTIONS[name])
         case ast.For(iter=ast.Call(args=[extent, *others]) as loop):
             yield _changed(node, iter=_changed(loop, args=[_plus(extent, -1), *others]))
-        case ast.Subscript(slice=ast.Tuple(elts=[first, *others])) if not isinstance(first, ast.Slice):
+        case ast.Subscript(slice=ast.Tuple(elts=[first, *others])) if _head(first) != "None" and not isinstance(
+            first, ast.Slice
+        ):
             yield _changed(node, slice=ast.Tuple([_plus(first, 1), *others], ast.Load()))
         case ast.Subscript(slice=ast.Name() as index):
             yield _changed(node, slice=_plus(index, 1))

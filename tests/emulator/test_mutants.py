@@ -6,6 +6,7 @@ import pytest
 
 from tests.emulator.mutants import mutants
 from tests.support.helpers import KERNELS
+from tests.support.runner_fixtures import TRITON
 
 SAMPLED = {
     "gemm_relu.py": 3,
@@ -19,6 +20,7 @@ SAMPLED = {
     "axpy.py": 1,
     "bias_gelu.py": 1,
     "kernelbench/solution.py": 1,
+    **dict.fromkeys(["triton_add.py", "triton_softmax.py", "triton_matmul.py"] * TRITON.is_dir(), 4),
 }
 OPTIONS = {
     # With the defaults, the tile counts' sum equals their product, and eps is too small to matter.

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.runner_fixtures import needs_triton
+
 SUITES = sorted(Path(__file__).with_name("on_device").glob("*.py"))
 FIXTURES = Path(__file__).with_name("on_device") / "conftest.py"
 TESTS = [
-    pytest.param(suite, node.name, id=f"{suite.stem} {node.name}")
+    pytest.param(suite, node.name, id=f"{suite.stem} {node.name}", marks=[needs_triton] * ("triton" in suite.stem))
     for suite in SUITES
     for node in ast.parse(suite.read_bytes()).body
     if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")

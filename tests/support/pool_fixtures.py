@@ -10,6 +10,7 @@ import pytest
 
 from npuq import Client
 from tests.support.helpers import clean_environment, wait_until
+from tests.support.runner_fixtures import TRITON
 
 _NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 
@@ -31,6 +32,9 @@ class Pool:
 
     def launch(self, port=0):
         self.home.mkdir(parents=True, exist_ok=True)
+        if TRITON.is_dir() and not (link := self.home / "data/triton").exists():
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to(TRITON.parent)
         with (self.home / "up.log").open("w") as log:
             command = [self.python, "-m", "npuq", "up", "--port", str(port)]
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)

@@ -1,5 +1,6 @@
 """Runs jobs through the real worker side and a real warm parent, with no service and no Redis."""
 
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,10 @@ from npuq.models.outcome import Outcome
 from npuq.models.request import File, Options
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
 from npuq_worker.stages import Observer, Task, execute
+
+TRITON = Path(__file__).parents[2] / "build/data/triton" / sys.implementation.cache_tag
+"""Where `make test` installs it."""
+needs_triton = pytest.mark.skipif(not TRITON.is_dir(), reason="`make test` could not install Triton-Ascend")
 
 
 class Recorder(Observer):
@@ -98,7 +103,7 @@ def run_in(sandbox, source, params=None, *, stop_at=None, compiler=None, **setti
 @pytest.fixture(scope="session")
 def warm_sandbox(tmp_path_factory):
     spec = SandboxSpec("emulator", limits=Limits(threads=1))
-    with ProcessSandbox(spec, cache=tmp_path_factory.mktemp("builds")) as sandbox:
+    with ProcessSandbox(spec, cache=tmp_path_factory.mktemp("builds"), triton=TRITON) as sandbox:
         yield sandbox
 
 

@@ -5,6 +5,7 @@
 A file is run if it defines a kernel, or if `cases/*.json` names it. A case maps the end of a path to the job's
 `params` and to any of its `Options`, or to `{"library": true}` for a file that only others can run. `from` is the
 folder, relative to the file's, that the job is submitted from, and `through` the file beside it that runs it.
+`package` is a folder of modules that go with it, less the `__init__.py` that would load a compiled library.
 `replace` edits the file, where its sizes are out of a parameter's reach. It exits 1 if a verdict is not the one that
 `expected.json` gives, which is `passed` for a file that it does not name.
 """
@@ -22,11 +23,11 @@ from pathlib import Path
 from npuq.bundle.pack import Limits as BundleLimits
 from npuq.bundle.pack import pack
 from npuq.dialect import detect_dialect
-from npuq.models.request import Options
+from npuq.models.request import File, Options
 from npuq_base.findings import NO_DOUBT
 from npuq_worker.sandbox import Limits, ProcessSandbox, SandboxSpec
 from npuq_worker.stages import Task, execute
-from tests.support.runner_fixtures import Recorder
+from tests.support.runner_fixtures import TRITON, Recorder
 
 CASES = {
     ending: case
@@ -34,7 +35,12 @@ CASES = {
     for ending, case in json.loads(file.read_text()).items()
 }
 EXPECTED = json.loads(Path(__file__).with_name("expected.json").read_text())
-_KERNEL = re.compile(rb"\bT\.(Mixed)?Kernel\(")
+_NO_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+_KERNEL = re.compile(rb"\bT\.(Mixed)?Kernel\(|@triton\.jit")
+_FIRST_TEST = b"""
+def pytest_collection_modifyitems(items):
+    items[:] = [each for each in items if not each.get_closest_marker("skip")][:1]
+"""
 _TEST = re.compile(rb"^\s*def test_", re.MULTILINE)
 
 
@@ -81,14 +87,25 @@ def packed(file, folder, options):
         os.chdir(here)
 
 
-def run(sandbox, compiler, file, name, dialect, timeout):
+def _modules(package):
+    contents = {each: each.read_bytes() for each in package.rglob("*.py")} | {package / "__init__.py": b""}
+    return [File(path=each.relative_to(package.parent).as_posix(), content=text) for each, text in contents.items()]
+
+
+def run(sandbox, compiler, file, name, dialect, timeout, is_sampled):
     case = {key: value for key, value in (case_of(file) or {}).items() if key != "library"}
     params = case.pop("params", {})
     is_test = file.name.startswith("test_") and bool(_TEST.search(file.read_bytes()))
     folder = (file.parent / case.pop("from", ".")).resolve()
     edits = case.pop("replace", {})
+    package = case.pop("package", None)
     timeout = max(timeout, case.pop("timeout", 0))
     bundle = packed(file.with_name(case.pop("through", file.name)), folder, Options(**{"pytest": is_test} | case))
+    bundle["options"].args += ["-p", "xdist.plugin"] * is_test  # Some ask for its fixtures.
+    if is_test and is_sampled:
+        bundle["files"].append(File(path="first_test.py", content=_FIRST_TEST))
+        bundle["options"].args += ["-p", "first_test"]
+    bundle["files"] += _modules((file.parent / package).resolve()) if package else []
     for main in (each for each in bundle["files"] if each.path == bundle["path"]):
         for old, new in edits.items():
             main.content = main.content.replace(old.encode(), new.encode())
@@ -142,8 +159,9 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("paths", nargs="+", type=Path, metavar="FOLDER", help="a folder of examples, or one file")
     parser.add_argument("-k", dest="pattern", default="", help="only paths that match this regular expression")
-    parser.add_argument("--dialect", choices=["mainline", "adapter"], help="default: read from each file")
+    parser.add_argument("--dialect", choices=["mainline", "adapter", "triton"], help="default: read from each file")
     parser.add_argument("--adapter-python", help="a Python with tilelang-ascend, which then judges what builds")
+    parser.add_argument("--first", action="store_true", help="only the first test of each pytest file")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each file")
     parser.add_argument("--cache", type=Path, help="keep lowered kernels here between runs")
     parser.add_argument("--json", type=Path, help="write each file's result to this file, one a line")
@@ -157,15 +175,15 @@ def main(argv=None):
     if not chosen:
         parser.error("found no example to run")
 
-    rows = []
+    rows, emulator = [], SandboxSpec("emulator", limits=Limits(threads=1), environment=_NO_PLUGINS)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        ProcessSandbox(SandboxSpec("emulator", limits=Limits(threads=1)), cache=args.cache or Path(scratch)) as sandbox,
+        ProcessSandbox(emulator, cache=args.cache or Path(scratch), triton=TRITON) as sandbox,
     ):
         spec, cache = SandboxSpec("npu", limits=Limits(threads=1)), args.cache or Path(scratch)
         compiler = args.adapter_python and ProcessSandbox(spec, python=args.adapter_python, cache=cache)
         for file, name in chosen.items():
-            rows.append(run(sandbox, compiler, file, name, args.dialect, args.timeout))
+            rows.append(run(sandbox, compiler, file, name, args.dialect, args.timeout, args.first))
             show(rows[-1], args.verbose)
             if args.json:
                 args.json.write_text("".join(json.dumps(asdict(row)) + "\n" for row in rows))

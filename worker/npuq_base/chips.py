@@ -18,7 +18,7 @@ class Family:
     pattern: str
     """Matches the names of its SoCs, from the runtime and from npu-smi."""
     dialects: tuple[str, ...]
-    """The kernel languages that compile for it. A toolchain is named after its dialect."""
+    """The first is its TileLang, after which its toolchain is named. Triton is a part of that toolchain."""
     platform: str
     """TileLang's name for it."""
     capacities: Mapping[str, int]
@@ -55,9 +55,11 @@ _A2_CAPACITIES = {"ub": 192 * KIB, "l1": 512 * KIB, "l0a": 64 * KIB, "l0b": 64 *
 _950_CAPACITIES = _A2_CAPACITIES | {"ub": 248 * KIB, "l0c": 256 * KIB}
 
 # A bare 910B is of the first generation, and npu-smi shows an A3 as a bare Ascend910. A 350 has the 950's cores.
-A2 = Family("a2", r"Ascend910B\d.*", ("adapter",), "A2", _A2_CAPACITIES, "Ascend910B1", 64 * GIB)
-A3 = Family("a3", r"Ascend910(_93\d+)?", ("adapter",), "A3", _A2_CAPACITIES, "Ascend910_9391", 64 * GIB)
-ASCEND_950 = Family("950", r"Ascend[39]50.*", ("mainline",), "A5", _950_CAPACITIES, "Ascend950PR_9589", 128 * GIB)
+A2 = Family("a2", r"Ascend910B\d.*", ("adapter", "triton"), "A2", _A2_CAPACITIES, "Ascend910B1", 64 * GIB)
+A3 = Family("a3", r"Ascend910(_93\d+)?", ("adapter", "triton"), "A3", _A2_CAPACITIES, "Ascend910_9391", 64 * GIB)
+ASCEND_950 = Family(
+    "950", r"Ascend[39]50.*", ("mainline", "triton"), "A5", _950_CAPACITIES, "Ascend950PR_9589", 128 * GIB
+)
 FAMILIES = {family.name: family for family in (A2, A3, ASCEND_950)}
 
 A2_PLANNED_CAPACITIES = _A2_CAPACITIES | {"ub": 196_352, "l1": 524_032}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npuq_base import capacity, chips, diagnostics, patching, schedule
+from npuq_emulator import triton
 
 if TYPE_CHECKING:
     from npuq_emulator.debugging.dumps import Dump
@@ -41,6 +42,8 @@ def install() -> None:
     caches = importlib.import_module("tilelang.cache")
     for name in ("_ascend_dispatch_map", "_pto_dispatch_map"):
         patching.replace(caches, name, dict.fromkeys(getattr(caches, name), _NoKernelCache()))
+    if triton.can_be_emulated():
+        importlib.import_module("npuq_emulator.triton.host").install()
 
 
 def begin(
@@ -48,18 +51,22 @@ def begin(
     dialect: str | None = None,
     soc: str | None = None,
     cache: Path | None = None,
+    root: Path | None = None,
     rehearse: bool = False,
     profile: bool = False,
     dumps: Sequence["Dump"] = (),
 ) -> str:
-    """Gives the emulated SoC. Lowered kernels are kept under `cache`. A rehearsal compiles, and computes nothing."""
+    """Gives the emulated SoC. A rehearsal compiles, and computes nothing.
+
+    Lowered kernels are kept under `cache`, with their paths relative to `root`.
+    """
     global _lowering_cache
     from npuq_emulator import a2, kernel, timers
     from npuq_emulator.device import host, runtime, tensor
 
     _lowering_cache = cache and cache / "lowered"
     tensor.skip_arithmetic, kernel.records_timelines, kernel.dumps = rehearse, profile, list(dumps)
-    family = chips.A2 if dialect == "adapter" else chips.ASCEND_950
+    family = chips.A2 if dialect in chips.A2.dialects else chips.ASCEND_950
     runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
     timers.replace_do_bench()
     host.install()
@@ -69,6 +76,8 @@ def begin(
     patching.replace(importlib.import_module("tilelang.ascend.debug"), "_IS_ASCEND_AVAILABLE", True)
     if dialect == "adapter":
         a2.activate()
+    if triton.can_be_emulated():
+        importlib.import_module("npuq_emulator.triton.host").begin(_lowering_cache, root or Path.cwd())
     return runtime.soc_name
 
 

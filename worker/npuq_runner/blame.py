@@ -17,7 +17,10 @@ _PACKAGES = Path(__file__).parents[1]
 _OURS = tuple(str(_PACKAGES / name) for name in ("npuq_base", "npuq_emulator", "npuq_runner"))
 _RUNNER = str(Path(__file__).parent)
 _HIDDEN = (*_OURS, "<frozen importlib")
-_INTERPRETING = tuple(str(_PACKAGES / "npuq_emulator/interpreter" / name) for name in ("launch", "reader"))
+_INTERPRETING = tuple(
+    str(_PACKAGES / "npuq_emulator" / name)
+    for name in ("interpreter/launch", "interpreter/reader", "triton/launch", "triton/ttir")
+)
 """Beneath these, whatever a kernel does wrong becomes a `KernelError`."""
 _SLIPS = (AttributeError, LookupError, NameError, TypeError)
 _LONGEST_MESSAGE = 4000
@@ -41,7 +44,7 @@ def explain(error: BaseException, job: Job) -> Finding:
     for cause in _causes(error):
         if finding := job.target.explain_fault(cause):
             return finding
-        if not job.target.is_fault(cause) and (finding := job.language.explain(cause)):
+        if not job.target.is_fault(cause) and (finding := job.languages.explain(cause)):
             return finding
     reporter = job.reporter
     location = reporter.user_location(error)

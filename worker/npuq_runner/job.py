@@ -4,9 +4,10 @@ from pathlib import Path
 
 from npuq_base import diagnostics
 from npuq_base.protocol import Request
-from npuq_runner import languages, targets
+from npuq_runner import targets
 from npuq_runner.checks.log import CheckLog
 from npuq_runner.checks.provenance import Provenance
+from npuq_runner.languages import Languages
 from npuq_runner.launches import Launches
 from npuq_runner.measuring.measurer import Measurer
 from npuq_runner.parameters import shrinking
@@ -23,14 +24,17 @@ class Job:
         self.path: Path = reporter.root / request.path
         self.target = targets.choose(request, reporter)
         self.launches = Launches(reporter, self.target)
-        self.language = languages.installed()(request, reporter, self.target, self.launches)
-        self.kernels = self.language.kernels
-        self.measurer = Measurer(request, reporter, self.target, self.language, self.launches)
+        self.languages = Languages(request, reporter, self.target, self.launches)
+        self.kernels = self.languages.kernels
+        self.measurer = Measurer(request, reporter, self.target, self.kernels, self.launches)
         self.parameters = Parameters(request.params)
         self.loader = Loader(reporter.root)
         self.checks = CheckLog(reporter, self.kernels, self.may_have_kernels, self.target.seconds_left)
-        self.language.tuning = lambda: tuning(reporter, self.launches, self.checks, self.kernels)
         diagnostics.progress_listeners.append(self._tell_progress)
+
+    def begin(self) -> None:
+        self.target.begin()
+        self.languages.begin(lambda: tuning(self.reporter, self.launches, self.checks, self.kernels))
 
     def _tell_progress(self, progress: diagnostics.Progress | None) -> None:
         if progress is None:
@@ -48,7 +52,7 @@ class Job:
         return Provenance(may_read)
 
     def may_have_kernels(self) -> bool:
-        return self.loader.mentions(b"tilelang") > 0
+        return any(self.loader.mentions(package.encode()) for package in self.languages.packages)
 
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.reporter.findings)

@@ -22,17 +22,16 @@ from npuq_runner.setup import install_requirements, run_setup
 
 def run(request: Request, reporter: Reporter) -> None:
     job = Job(request, reporter)
-    versions = job.language.versions() | job.target.versions()
+    versions = job.languages.versions() | job.target.versions()
     reporter.environment(request.soc, python=platform.python_version(), torch=str(torch.__version__), **versions)
-    job.target.begin()
-    job.language.begin()
+    job.begin()
     is_whole = True
     if request.mode != "probe":
         is_whole = _attempt(job)
     elif finding := probe(job.target):
         reporter.finding(finding)
     job.target.close()
-    job.language.close(is_whole and not job.failed())
+    job.languages.close(is_whole and not job.failed())
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):  # The script may have closed or replaced it.
             stream.flush()
@@ -63,7 +62,7 @@ def _attempt(job: Job) -> bool:
 
 def _set_up(job: Job) -> None:
     request = job.request
-    if obstacle := job.target.find_obstacle():
+    if obstacle := job.target.find_obstacle() or job.languages.find_obstacle():
         raise Stop(obstacle)
     os.environ.update(request.options.env, NPUQ_OUT=str(request.out), NPUQ_DEVICE=request.kind)
     if request.options.requirements:

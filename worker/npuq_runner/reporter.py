@@ -107,6 +107,10 @@ class Reporter:
             self._user_files[file] = path.relative_to(self.root).as_posix() if is_users else None
         return SourceLocation(name, line) if (name := self._user_files[file]) else None
 
+    def nearest(self, place: tuple[str, int | None] | None) -> SourceLocation | None:
+        """That line if it is the user's, else the one of theirs that is running."""
+        return (place and self.location(*place)) or self.user_location()
+
     def is_users(self, file: str) -> bool:
         return self.location(file, None) is not None
 

@@ -11,7 +11,8 @@ from npuq_runner.compare.difference import Tolerance, compare
 def warm(kind: str, *, forks: bool) -> None:
     """Import and exercise what jobs use. Children are forked from here, so: no device work, and no threads."""
     targets.TARGETS[kind].load()
-    languages.installed().load()
+    for language in languages.known():
+        language.load()
     importlib.import_module("numpy.random")
     # The first comparison imports half a second's worth of torch.
     one = torch.ones(1, device="cpu")

@@ -9,7 +9,7 @@ from redis.connection import SSLConnection, parse_url
 
 def broker_settings(redis_url: str) -> dict[str, Any]:
     """The store's reading of the URL, in kombu's terms. Left to itself, kombu would not check a TLS certificate."""
-    parts: dict[str, Any] = parse_url(redis_url)  # type: ignore[no-untyped-call]
+    parts: dict[str, Any] = parse_url(redis_url)
     user, password = (quote(parts.get(name, ""), safe="") for name in ("username", "password"))
     login, database = f"{user}:{password}@" if user or password else "", parts.get("db", 0)
     if "path" in parts:

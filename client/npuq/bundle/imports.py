@@ -7,7 +7,7 @@ from pathlib import Path
 from npuq.syntax import imports
 
 # The worker's own must win, also when a job is submitted from a checkout of one of them.
-_TOOLCHAIN = {"tilelang", "torch", "torch_npu", "numpy"}
+_TOOLCHAIN = {"tilelang", "torch", "torch_npu", "triton", "numpy"}
 
 
 def imported_by(file: Path, source: bytes, search: Sequence[Path]) -> Iterator[Path]:

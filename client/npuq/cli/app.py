@@ -79,4 +79,4 @@ def _print_version(wanted: bool) -> None:
 def _npuq(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Compile, verify and profile TileLang kernels on Ascend NPUs, or on an emulator."""
+    """Compile, verify and profile TileLang and Triton kernels on Ascend NPUs, or on an emulator."""

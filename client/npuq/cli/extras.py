@@ -12,6 +12,7 @@ from npuq.errors import InvalidJob
 _COMMANDS = {
     "up": ("local", "npuq_worker", "Start a whole pool on this machine."),
     "python": ("local", "npuq_worker", "Run Python with the emulated NPU in it."),
+    "install": ("local", "npuq_worker", "Install another kernel language for the emulator: triton."),
     "serve": ("service", "npuq_service", "Serve the API and the pages of a team's pool."),
     "worker": ("worker", "npuq_worker", "Offer this host's devices to a pool."),
     "doctor": ("worker", "npuq_worker", "Check that this host can run jobs."),

@@ -77,7 +77,9 @@ def run_jobs(
     requirements: Annotated[str | None, Option(metavar="FILE", help="Install these first, once on a host.")] = None,
     env: Annotated[Names, Option(metavar="NAME=VALUE", help="An environment variable. Only you see its value.")] = None,
     dump: Annotated[Names, Option(metavar="BUFFER@LINE", help="Save an on-chip buffer, on the emulator.")] = None,
-    dialect: Annotated[str | None, Option(metavar="NAME", help="mainline or adapter, if the source misleads.")] = None,
+    dialect: Annotated[
+        str | None, Option(metavar="NAME", help="mainline, adapter or triton, if the source misleads.")
+    ] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Compile the kernels, and run none.")] = False,
     profile: Annotated[bool, Option("--profile", help="Profile the kernels, or estimate that.")] = False,
     sanitize: Annotated[bool, Option("--sanitize", help="Check an NPU job for races on the emulator.")] = False,

@@ -9,7 +9,7 @@ class Compile(Document):
     reached: str | None = None
     """The last stage that succeeded: `traced`, `lowered` or `binary`."""
     compiler: str | None = None
-    """What judged whether it builds: a release of TileLang, or npuq's imitation of one."""
+    """What judged whether it builds: a release of TileLang or Triton, or npuq's imitation of one."""
     seconds: float = 0.0
     cached: bool = False
     log: str = ""

@@ -91,7 +91,7 @@ def _decode_base64(value: object) -> object:
 
 DeviceName = Literal["auto", "npu", "a2", "a3", "950", "emulator", "cpu"]
 Measure = Literal["latency", "memory", "traffic"]
-Dialect = Literal["mainline", "adapter"]
+Dialect = Literal["mainline", "adapter", "triton"]
 Seconds = Annotated[float, Field(gt=0)]
 Tolerance = Annotated[float, Field(ge=0)]
 Text = Annotated[str, AfterValidator(_check_text)]
@@ -149,7 +149,7 @@ class Options(Request):
     dump: Annotated[list[Annotated[str, AfterValidator(_check_dump)]], Field(max_length=16)] = []
     """Each is BUFFER@LINE or BUFFER@LINE:BLOCK, to be saved as an array. It implies `device="emulator"`."""
     dialect: Dialect | None = None
-    """Which TileLang the file is written in, if its source misleads."""
+    """Which TileLang the file is written in, or Triton, if its source misleads."""
     compile_only: bool = False
     """Compile the kernels, and launch none."""
     profile: bool = False

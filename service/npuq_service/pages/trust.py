@@ -64,7 +64,9 @@ def _compiler(kernels: list[Kernel], is_cpu: bool) -> tuple[str, str, str]:
     if reached == {"binary"} and is_cpu:
         return "for the CPU", "quiet", "The host's compiler built it. No Ascend compiler saw it."
     if reached == {"binary"}:
-        return "device compiler", "good", "TileLang and the device's compiler built it."
+        return "device compiler", "good", "The device's compiler built it."
+    if reached == {"lowered"} and all("triton" in (kernel.compile.compiler or "") for kernel in kernels):
+        return "Triton's lowering", "quiet", "Triton-Ascend and AscendNPU-IR planned its memory. No binary was made."
     if reached <= {"binary", "lowered"}:
         return "TileLang's lowering", "quiet", "TileLang made its Ascend C. No device compiler saw that."
     return "none", "warn", "It was traced and interpreted. No Ascend compiler saw it."

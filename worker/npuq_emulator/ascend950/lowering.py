@@ -6,13 +6,9 @@ import io
 import json
 import os
 import pickle
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import tilelang
 from tilelang import tvm
@@ -21,6 +17,7 @@ from tilelang.ir import get_buffer_span, get_stmt_span
 
 from npuq_base import capacity, diagnostics, notes, schedule, tir
 from npuq_base.findings import SourceLocation
+from npuq_base.stderr import copy_of_stderr
 from npuq_emulator import kernel
 from npuq_emulator.ascend950 import passes, scheduled
 from npuq_emulator.ascend950.simd import types
@@ -35,8 +32,6 @@ _MAKERS = [
 _FORMAT = hashlib.sha256(b"".join(map(Path.read_bytes, _MAKERS))).hexdigest()
 """A cache entry is good only for the code that made it."""
 
-_stderr_lock = threading.Lock()
-
 
 def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | None) -> Build:
     """Raises whatever TileLang does. Only successes are cached, with the warnings that they printed."""
@@ -47,7 +42,7 @@ def lower(func: Any, context: Any, pass_configs: dict[str, Any], cache: Path | N
         return replace(entry[0], cached=True)
     schedule.take()  # A kernel that failed may have left one.
     heard = passes.listen()
-    with _copy_of_stderr() as log:
+    with copy_of_stderr() as log:
         with tvm.transform.PassContext(opt_level=3, config=pass_configs), context.target:
             artifact = lower_with_context(func, context)
         try:
@@ -111,20 +106,3 @@ def _load(path: Path, places: list[SourceLocation]) -> tuple[Build, bytes] | Non
         build, log = Unpickler(file).load()
         return build, log
     return None
-
-
-@contextlib.contextmanager
-def _copy_of_stderr() -> Iterator[IO[bytes]]:
-    """TileLang's passes warn from C++, so this works on the descriptor."""
-    with _stderr_lock, tempfile.TemporaryFile("a+b", buffering=0) as log:
-        sys.stderr.flush()
-        original = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            yield log
-        finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
-            log.seek(0)
-            os.write(2, log.read())

@@ -10,7 +10,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 
-_TRIGGERS = ("tilelang", "torch", "torch_npu")
+_TRIGGERS = ("tilelang", "torch", "torch_npu", "triton")
 
 
 class _FirstImport(SourceFileLoader):

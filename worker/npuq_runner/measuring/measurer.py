@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 from npuq_base import chips
 from npuq_base.findings import Code, SourceLocation
 from npuq_base.protocol import Request, Stage
-from npuq_runner.languages.base import Language
 from npuq_runner.launches import Launches
 from npuq_runner.measuring import timing
 from npuq_runner.measuring.estimate import estimate, roofline, rounded
@@ -37,19 +36,19 @@ class _Skipped(Exception):
 
 class Measurer:
     def __init__(
-        self, request: Request, reporter: Reporter, target: Target, language: Language, launches: Launches
+        self, request: Request, reporter: Reporter, target: Target, kernels: list[KernelRecord], launches: Launches
     ) -> None:
         self._request = request
         self._reporter = reporter
         self._target = target
-        self._language = language
+        self._kernels = kernels
         self._launches = launches
         self._spent = 0.0
 
     def measure(self, references: Mapping[KernelRecord, Call] | None = None) -> None:
         """Time each launched kernel, its reference if it has one, and each graph; and profile, if that was asked."""
         target, graphs = self._target, self._target.graphs
-        launched = [kernel for kernel in self._language.kernels if kernel.cases]
+        launched = [kernel for kernel in self._kernels if kernel.cases]
         kernels = [kernel for kernel in launched if kernel.target == target.kernel_target]
         if target.measures and kernels:
             with self._measuring("timing"):

@@ -23,6 +23,7 @@ class Emulator(Target):
             dialect=request.dialect,
             soc=soc,
             cache=request.cache,
+            root=self._reporter.root,
             rehearse=not self.computes,
             profile=request.options.profile,
             dumps=self._dumps,

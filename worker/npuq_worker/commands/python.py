@@ -12,6 +12,7 @@ import typer
 from npuq.bundle.pack import Limits, pack
 from npuq.dialect import detect_dialect
 from npuq.errors import InvalidJob
+from npuq.home import triton_dir
 from npuq.models.request import Dialect, Options
 from npuq_pool.plan import emulated_soc
 
@@ -26,7 +27,7 @@ def python(
     dialect = dialect or _dialect_of(args)
     hook = Path(str(files("npuq_emulator") / "standalone"))
     variables = {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH"), str(triton_dir())])),
         "NPUQ_DEVICE": "emulator",
         "NPUQ_DIALECT": dialect or "",
         "NPUQ_SOC": emulated_soc(soc, dialect) if soc else "",

@@ -11,7 +11,7 @@ _COMPILERS = """
 """
 _ASCEND = """
     ASCEND_* ACL_* ATB_* BISHENG_* CANN_* HCCL_* TOOLCHAIN_HOME SOC_VERSION TASK_QUEUE_ENABLE PYTORCH_NPU_*
-    TORCH_NPU_* TILELANG_* TL_* TVM_*
+    TORCH_NPU_* TILELANG_* TL_* TRITON_* TVM_*
 """
 _SETUP_COMMANDS = """
     PIP_* SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE http_proxy https_proxy no_proxy HTTP_PROXY
@@ -20,6 +20,8 @@ _SETUP_COMMANDS = """
 _PASSED_ON = f"{_GENERAL} {_COMPILERS} {_ASCEND} {_SETUP_COMMANDS}".split()
 _WITHHELD = (
     "TILELANG_CACHE_DIR",  # It would be shared among users.
+    "TRITON_CACHE_DIR",
+    "TRITON_INTERPRET",  # No kernel would be compiled, or seen.
     "TORCH_NPU_COMPACT_ERROR_OUTPUT",  # It takes the codes out of errors.
 )
 

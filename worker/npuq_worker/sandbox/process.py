@@ -22,7 +22,7 @@ from pathlib import Path
 import landlockpy
 import psutil
 
-from npuq.home import cache_dir, config_dir, data_dir
+from npuq.home import cache_dir, config_dir, data_dir, triton_dir
 from npuq_base.protocol import Confinement
 from npuq_worker.ascend.smi import SmiError
 from npuq_worker.sandbox.base import SEND_SECONDS, Connection, Sandbox, SandboxError, SandboxSpec
@@ -31,8 +31,6 @@ from npuq_worker.sandbox.environment import clean_environment
 STRICTEST = Confinement()
 _EXIT_SECONDS = 10.0
 _NPU_SMI_SECONDS = 60.0
-
-
 _PYTEST = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 
 
@@ -46,11 +44,13 @@ class ProcessSandbox(Sandbox):
         python: str = sys.executable,
         cache: Path | None = None,
         has_uids: bool = False,
+        triton: Path | None = None,
         confinement: Confinement | None = STRICTEST,
     ) -> None:
         """Sandboxes that are given the same `cache` share each user's builds."""
         super().__init__(spec, python)
         self._cache, self._has_uids = (cache or _default_cache(has_uids)).resolve(), has_uids
+        self._triton = triton or triton_dir()
         self._confinement = confinement if not obstacle_to_landlock() and reaches_landlock(python) else None
 
     def _connect(self) -> Connection:
@@ -84,6 +84,8 @@ class ProcessSandbox(Sandbox):
         tools = Path(shutil.which(self.toolchain) or self.toolchain).absolute().parent
         environment["PATH"] = os.pathsep.join([str(tools), environment.get("PATH", os.defpath)])
         paths = [str(Path(path).absolute()) for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path]
+        if self.spec.kind == "emulator" and self.toolchain == sys.executable and self._triton.is_dir():
+            paths.append(str(self._triton))
         environment["PYTHONPATH"] = os.pathsep.join(
             [str(_link(folder / "packages", "npuq_base", "npuq_emulator", "npuq_runner")), *paths]
         )

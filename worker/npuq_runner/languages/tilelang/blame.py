@@ -32,8 +32,7 @@ _MISSING_TOOL = re.compile(
 
 
 def diagnosed(finding: Finding, reporter: Reporter) -> Finding:
-    where = finding.location and reporter.location(*finding.location)
-    return replace(finding, location=where or reporter.user_location())
+    return replace(finding, location=reporter.nearest(finding.location))
 
 
 def missing_tool(error: BaseException) -> Finding | None:

@@ -8,11 +8,9 @@ import importlib
 import inspect
 import os
 import sys
-import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,13 +33,11 @@ _SETTINGS = ("out_idx", "workspace_idx", "target", "execution_backend", "pass_co
 
 
 class TileLang(Language):
+    package = "tilelang"
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._failures: list[tuple[BaseException, Finding]] = []
-        self._diagnosed: dict[Finding, Finding] = {}
         self._cache = BuildCache(self._request, self._target.versions(), self._edits_generated_code)
-        self._lock = threading.Lock()
-        self._under_way = 0
         self._arguments = Arguments(self._reporter.is_users)
         self._gate = Gate(self._request)
         self._compiled: dict[str, KernelRecord] = {}
@@ -76,7 +72,6 @@ class TileLang(Language):
         importlib.import_module("multiprocessing.synchronize")  # TileLang would, at its first kernel.
 
     def begin(self) -> None:
-        diagnostics.listeners.append(self._hear)
         if self._target.builds_ahead:
             # Such a script does not trust the cache's keys, yet it should not compile while it holds the device.
             patching.replace(sys.modules["tilelang"], "disable_cache", self._cache.depend_on_the_whole_job)
@@ -95,22 +90,12 @@ class TileLang(Language):
             if module in sys.modules:
                 wrap(getattr(sys.modules[module], name), "run", self._tune)
 
-    def close(self, is_whole: bool) -> None:
-        # A script may expect a kernel not to compile.
-        for _, finding in self._failures:
-            if (finding.code, finding.location) not in [(told.code, told.location) for told in self._reporter.findings]:
-                self._reporter.finding(replace(finding, severity="warning", verdict=None))
-        for record in self.kernels:
-            record.publish()
-
-    def expect(self, error: BaseException) -> None:
-        self._failures = [each for each in self._failures if each[0] is not error]
+    def is_compiling(self) -> bool:
+        return bool(transcript.current())
 
     def explain(self, error: BaseException) -> Finding | None:
-        finding = next((finding for failure, finding in self._failures if failure is error), None)
-        if isinstance(error, diagnostics.KernelError):
-            finding = finding or self._diagnosed.get(error.finding)
-        else:
+        finding = super().explain(error)
+        if not isinstance(error, diagnostics.KernelError):
             finding = finding or blame.setup_error(error, self._reporter) or blame.tracing_error(error, self._reporter)
         if finding and finding.code == Code.TRACING_ERROR and self._gate.has_traced_all:
             message = f"The real compiler traces this kernel, and the emulator cannot. {finding.message}"
@@ -118,18 +103,6 @@ class TileLang(Language):
         if finding and finding.verdict == "compile_error" and self._target.device == "cpu" and self._request.dialect:
             return replace(finding, message=f"{finding.message}\n{blame.WRONG_TARGET}")
         return finding
-
-    def _tune(self, run: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        earlier = len(self._failures)
-        with self.tuning():
-            result = run(*args, **options)
-        del self._failures[earlier:]  # With a winner, they are only outcomes of their configurations.
-        return result
-
-    def _hear(self, finding: Finding) -> None:
-        if finding.verdict == "compile_error" and transcript.current():
-            return  # It is being raised, and counts like any other failed compile.
-        self._reporter.finding(self._diagnosed.setdefault(finding, blame.diagnosed(finding, self._reporter)))
 
     def _adopt(self, kernel: Any, record: KernelRecord) -> None:
         kernel.npuq_record = record
@@ -194,10 +167,8 @@ class TileLang(Language):
 
     def _add(self, function: tir.Node) -> KernelRecord:
         name, location = str(function.attrs["global_symbol"]), self._location(function)
-        with self._lock:
-            record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters_of(function), location)
-            self.kernels.append(record)
-        record.soc, record.arguments = self._target.soc, self._arguments.of(function)
+        record = self._record(name, function, parameters_of(function), location)
+        record.arguments = self._arguments.of(function)
         factory = self._arguments.factory_of(function)
         if factory and not factory.co_name.startswith("<"):
             record.factory, location = factory.co_name, self._reporter.location(factory.co_filename, None)
@@ -205,26 +176,7 @@ class TileLang(Language):
         return record
 
     def _location(self, function: tir.Node) -> SourceLocation | None:
-        traced_at = ir.location(function)
-        return (self._reporter.location(*traced_at) if traced_at else None) or self._reporter.user_location()
-
-    @contextmanager
-    def _compiling(self, record: KernelRecord) -> Iterator[None]:
-        """The worker knows of the kernel and the stage beforehand, in case a pass brings the process down."""
-        record.publish()
-        with self._lock:
-            self._under_way += 1
-            self._reporter.stage("compiling")
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            record.seconds = time.perf_counter() - started
-            record.publish()
-            with self._lock:
-                self._under_way -= 1
-                if not self._under_way:
-                    self._reporter.stage("running")
+        return self._reporter.nearest(ir.location(function))
 
     def _describe(self, record: KernelRecord, kernel: Any, log: list[str]) -> None:
         adapter = kernel.adapter

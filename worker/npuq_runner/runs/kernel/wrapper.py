@@ -82,7 +82,7 @@ class Wrapper:
     def _warn_of_idle_kernels(self) -> None:
         job, name = self._job, self._wrapper.name
         if not self._launched:
-            job.reporter.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang kernel.", self._location)
+            job.reporter.warn(Code.NO_KERNEL_LAUNCHED, f"{name} launches no TileLang or Triton kernel.", self._location)
         for kernel in job.kernels if self._reference else ():
             if kernel.launches and not kernel.checked:
                 job.checks.shortfall = job.checks.shortfall or f"no kernel's output reaches the result of {name}"

@@ -80,7 +80,7 @@ class Credit:
         worst = max(self._calls[1:] or self._calls, key=lambda each: each.share)
         self._job.reporter.send("operators", operators=_operators_of(worst), torch_share=round(worst.share, 4))
         if not any(each.kernels for each in self._calls):
-            self._refuse(Code.NO_KERNEL_LAUNCHED, "ModelNew launches no TileLang kernel.")
+            self._refuse(Code.NO_KERNEL_LAUNCHED, "ModelNew launches no TileLang or Triton kernel.")
         elif reason := self._objection(worst):
             self._refuse(Code.NOT_FROM_KERNELS, f"The result of ModelNew does not come from its kernels: {reason}.")
         elif worst.share > 0.5:

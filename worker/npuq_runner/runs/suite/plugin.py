@@ -57,7 +57,7 @@ class Results:
         __tracebackhide__ = True
         self._watch.evidence.expected_errors -= 1
         if was_expected := leave(expectation, kind, error, trace):
-            self._job.language.expect(error)
+            self._job.languages.expect(error)
         return was_expected
 
     def _hold(self, finding: Finding) -> bool:

@@ -1,0 +1,193 @@
+"""Triton scripts as jobs: what the real compilers and the interpreter say of each, and at which line."""
+
+import textwrap
+
+import pytest
+
+from npuq_worker.sandbox import ProcessSandbox, SandboxSpec
+from tests.runner.scripts import line_of
+from tests.support.helpers import KERNELS
+from tests.support.runner_fixtures import needs_triton, run_in
+
+SCRIPT = """\
+import torch
+import torch_npu
+import triton
+import triton.language as tl
+
+PROGRAMS, BLOCK = 4, 32
+SCALE = tl.constexpr(1)
+
+@triton.jit
+def kernel(x, y, size, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+{body}
+
+x, y = torch.randn(100).npu(), torch.empty(100, device="npu")
+kernel[(PROGRAMS,)](x, y, 100, BLOCK)  # launch
+torch.testing.assert_close(y, x)
+"""
+LOAD, STORE = "v = tl.load(x + i, i < size)", "tl.store(y + i, v, i < size)"
+ADD = (KERNELS / "triton_add.py").read_text()
+
+
+def script(*lines):
+    return SCRIPT.format(body=textwrap.indent("\n".join(lines), " " * 4))
+
+
+@needs_triton
+def test_a_kernel_has_its_compilers_its_ir_its_memory_and_its_work(run_job):
+    ran = run_job(KERNELS / "triton_matmul.py", {"M": 128, "N": 64, "K": 192}, soc="Ascend910B3")
+    (kernel,) = ran.kernels
+    assert (ran.verdict, ran.controls, kernel.compile.reached) == ("passed", 0, "lowered"), ran
+    assert kernel.compile.compiler == "triton-ascend 3.2.0 and ascendnpu-ir 1.2.0"
+    assert (kernel.qualified_name, kernel.arguments) == ("triton_matmul.py::matmul_kernel", {"k": 192, "BLOCK": 64})
+    assert (kernel.shapes, kernel.dtypes) == ([[128, 192], [192, 64], [128, 64]], ["float16", "float16", "float32"])
+    assert b"tt.dot" in ran.files[kernel.source]
+    assert b"hivm" in ran.files["matmul_kernel.hivm.mlir"]
+    assert kernel.memory["l0c"].used >= 64 * 64 * 4
+    assert (kernel.work.flops, kernel.work.global_write_bytes, kernel.work.cores) == (2 * 128 * 64 * 192, 32768, 20)
+    assert [(each.name, each.written, each.compared) for each in kernel.outputs] == [("c", 8192, 8192)]
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("lines", "code", "words"),
+    [
+        (["v = tl.load(x + i)  # here", STORE], "out_of_bounds", "In program 3, tl.load reaches element 100 of `x`"),
+        ([LOAD, "tl.store(y + i - 1, v, i < size)  # here"], "out_of_bounds", "element -1 of `y`"),
+        ([LOAD, STORE, "tl.store(y, tl.sum(v))  # here"], "write_race", "changes element 0 of `y`"),
+        ([LOAD, "w = tl.load(x + (i + 40) % size)", "tl.store(x + i, w, i < size)  # here"], "read_race", "`x`"),
+        (
+            ["v = tl.load(x + i, i < 90, care_padding=False)", STORE + "  # here"],
+            "uninitialised_memory",
+            "a masked load with no `other` (line 12)",
+        ),
+        (
+            ["v = tl.maximum(tl.load(y + i, i < size), 0)", STORE + "  # here"],
+            "uninitialised_memory",
+            "a part of `y` that was never written",
+        ),
+        ([LOAD, "v = tl.sqrt(v)  # here", STORE], "first_nan", "math.sqrt"),
+        ([LOAD, "tl.store(y + i, v + tl.get_element(v, [size]), i < size)  # here"], "out_of_bounds", "axis of 32"),
+    ],
+)
+def test_a_fault_is_found_at_its_line(run_job, lines, code, words):
+    source = script(*lines)
+    ran = run_job(source)
+    assert (ran.verdict, ran.finding(code).line) == ("mismatch", line_of("# here", source)), ran
+    assert words in ran.finding(code).message
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("line", "verdict", "code", "words"),
+    [
+        ("v = tl.load(x + i, other=0)", "compile_error", "tracing_error", "without `mask`"),
+        ("v = tl.invented(x)", "compile_error", "tracing_error", "invented"),
+        ("v = tl.load(x + i, tl.load(x + i).to(tl.int8))", "compile_error", "lowering_error", "1-bit"),
+        ("v = tl.extra.cann.extension.of_a_later_release(x)", "unsupported", "unsupported", "too old"),
+    ],
+)
+def test_what_does_not_build(run_job, line, verdict, code, words):
+    source = script(line, STORE)
+    ran = run_job(source)
+    assert (ran.verdict, ran.finding(code).line) == (verdict, line_of(line, source)), ran
+    assert words in ran.summary
+
+
+@needs_triton
+def test_an_overflow_names_its_buffers_and_a_block_that_fits(run_job):
+    ran = run_job(ADD.replace("1024", "48000"))
+    message = ran.finding("over_capacity").message
+    assert (ran.verdict, ran.kernels[0].memory["ub"].used) == ("compile_error", 384000), ran
+    assert f"192000 bytes at line {line_of('total =', ADD)}" in message
+    assert run_job(ADD.replace("1024", message.partition("It builds with BLOCK=")[2][:-1])).verdict == "passed"
+
+
+@needs_triton
+@pytest.mark.parametrize(("programs", "code"), [(65536, "too_many_blocks"), (0, "known_fault")])
+def test_the_grids_limits(run_job, programs, code):
+    source = script(LOAD, STORE)
+    assert run_job(source, {"PROGRAMS": programs}).finding(code).line == line_of("# launch", source)
+
+
+@needs_triton
+def test_a_build_is_used_again_unless_a_global_has_changed(run_job):
+    source = script(LOAD, "tl.store(y + i, v * SCALE, i < size)")
+    sources = [source, source, source.replace("tl.constexpr(1)", "tl.constexpr(2)")]
+    runs = [run_job(each, path="核 k.py", user="triton's cache") for each in sources]
+    expected = [("passed", False), ("passed", True), ("mismatch", False)]
+    assert [(ran.verdict, ran.kernels[0].compile.cached) for ran in runs] == expected
+
+
+@needs_triton
+def test_an_autotuner_skips_what_does_not_fit(run_job):
+    configs = "[triton.Config({'BLOCK': each}) for each in (65536, 1024, 2048)]"
+    source = ADD.replace("@triton.jit", f"@triton.autotune({configs}, key=['size'])\n@triton.jit")
+    ran = run_job(source.replace(", BLOCK=1024", ""))
+    assert (ran.verdict, ran.codes) == ("passed", []), ran
+    assert [each.tuning.split(":")[0] for each in ran.kernels] == ["skipped", "chosen", "not chosen"]
+
+
+@needs_triton
+def test_printing_asserting_and_timing(run_job):
+    source = script(LOAD, "tl.device_print('first', tl.min(i))", "tl.device_assert(i < 96, 'too far')", STORE)
+    timed = source.replace("BLOCK)  # launch", "BLOCK)\nprint(triton.testing.do_bench(lambda: None))")
+    ran = run_job(timed)
+    assert (ran.verdict, ran.codes) == ("passed", ["not_timed"]), ran
+    assert "program 2: first:  64\nprogram 3: first:  96\nnan\n" in ran.log
+    ran = run_job(source, env={"TRITON_DEBUG": "1"})
+    assert "In program 3, an assertion failed: too far" in ran.finding("device_assert").message
+
+
+PROBLEM = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x, y):
+        return x + y
+def get_inputs():
+    return [torch.randn(2000), torch.randn(2000)]
+def get_init_inputs():
+    return []
+"""
+
+
+@needs_triton
+@pytest.mark.parametrize(("operator", "verdict"), [("+", "passed"), ("-", "mismatch")])
+@pytest.mark.parametrize(
+    ("more", "options"),
+    [
+        ("def check():\n    x = torch.randn(9).npu()\n    assert torch.equal(add(x, x), x * 2)", {"entry": "check"}),
+        ("def test_it():\n    x = torch.randn(9).npu()\n    assert torch.equal(add(x, x), x * 2)", {"pytest": True}),
+        (
+            "class ModelNew(torch.nn.Module):\n    def forward(self, x, y):\n        return add(x, y)",
+            {"model": "problem.py", "files": {"problem.py": PROBLEM}},
+        ),
+    ],
+    ids=["entry", "pytest", "model"],
+)
+def test_each_kind_of_job(run_job, operator, verdict, more, options):
+    source = ADD.replace("inside) + tl", f"inside) {operator} tl") + more
+    ran = run_job(source, path="test_add.py", **options)
+    assert ran.verdict == verdict, ran
+
+
+@needs_triton
+@pytest.mark.parametrize("soc", ["Ascend910B4", "Ascend910_9391", "Ascend950PR_9589"])
+def test_compiling_only_for_each_family(run_job, soc):
+    ran = run_job(ADD, compile_only=True, soc=soc)
+    assert (ran.verdict, ran.ran_on.soc) == ("compiled", soc), ran
+
+
+@needs_triton
+def test_a_file_may_use_both_languages(run_job):
+    ran = run_job(ADD + (KERNELS / "a2_gemm.py").read_text())
+    assert (ran.verdict, [each.checked for each in ran.kernels]) == ("passed", [True, True]), ran
+
+
+def test_without_triton_a_job_is_told_what_to_run(tmp_path):
+    with ProcessSandbox(SandboxSpec("emulator"), cache=tmp_path, triton=tmp_path / "none") as sandbox:
+        for dialect in ("triton", "adapter"):
+            ran = run_in(sandbox, ADD, dialect=dialect)
+            assert (ran.verdict, "`npuq install triton`" in ran.summary) == ("unsupported", True), ran
