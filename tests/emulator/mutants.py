@@ -100,9 +100,7 @@ def _alternatives(node):
             yield _changed(node, attr=_FUNCTIONS[name])
         case ast.For(iter=ast.Call(args=[extent, *others]) as loop):
             yield _changed(node, iter=_changed(loop, args=[_plus(extent, -1), *others]))
-        case ast.Subscript(slice=ast.Tuple(elts=[first, *others])) if _head(first) != "None" and not isinstance(
-            first, ast.Slice
-        ):
+        case ast.Subscript(slice=ast.Tuple(elts=[first, *others])) if _is_index(first):
             yield _changed(node, slice=ast.Tuple([_plus(first, 1), *others], ast.Load()))
         case ast.Subscript(slice=ast.Name() as index):
             yield _changed(node, slice=_plus(index, 1))

@@ -164,8 +164,12 @@ def get_init_inputs():
             "class ModelNew(torch.nn.Module):\n    def forward(self, x, y):\n        return add(x, y)",
             {"model": "problem.py", "files": {"problem.py": PROBLEM}},
         ),
+        (
+            "def make_inputs():\n    return torch.randn(2, 99).unbind()\ndef plus(x, y):\n    return x + y",
+            {"kernel": "add", "reference": "plus"},
+        ),
     ],
-    ids=["entry", "pytest", "model"],
+    ids=["entry", "pytest", "model", "kernel"],
 )
 def test_each_kind_of_job(run_job, operator, verdict, more, options):
     source = ADD.replace("inside) + tl", f"inside) {operator} tl") + more

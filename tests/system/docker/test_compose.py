@@ -10,7 +10,7 @@ import pytest
 
 from npuq import Client, Options
 from npuq.errors import Refused
-from tests.support.helpers import CHECKOUT, free_port
+from tests.support.helpers import CHECKOUT, KERNELS, free_port
 from tests.support.sandbox_fixtures import Checkout, containers, docker, inspect
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(900, func_only=True)]
@@ -89,6 +89,11 @@ def test_the_main_job_passes(pool, main_job, tmp_path):
     assert [(kernel.compile.reached, kernel.checked) for kernel in result.kernels] == [("lowered", True)]
     assert result.kernels[0].source in [path.name for path in main_job.download(tmp_path)]
     assert [worker.sandbox for worker in pool.admin.workers()] == ["docker"]
+
+
+def test_the_emulators_image_has_triton(pool):
+    result = pool.admin.submit(KERNELS / "triton_add.py").result(240)
+    assert result.verdict == "passed", result.report()
 
 
 def test_a_second_init_makes_no_second_token(pool):

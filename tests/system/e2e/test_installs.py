@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from zipfile import ZipFile
 
 import httpx
@@ -33,6 +34,16 @@ def test_an_install_from_git_holds_the_same_files(wheel, tmp_path):
     pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path]
     subprocess.run([*pip, f"git+{CHECKOUT.as_uri()}"], check=True)
     assert ZipFile(next(tmp_path.glob("*.whl"))).namelist() == ZipFile(wheel).namelist()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="Triton-Ascend has no wheel for this Python")
+def test_triton_is_one_command_away(lone_cli):
+    script = KERNELS / "triton_add.py"
+    assert "npuq install triton" in lone_cli("run", script, code=3).stdout
+    lone_cli("install", "triton")
+    assert "installed already" in lone_cli("install", "triton").stdout
+    assert "PASSED" in lone_cli("run", script).stdout
+    assert not find_spec("ascendnpuir")
 
 
 def test_the_local_extra_runs_the_main_job(wheel, tmp_path):

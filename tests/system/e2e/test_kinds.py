@@ -7,6 +7,7 @@ import pytest
 
 from npuq import Options
 from tests.support.helpers import KERNELS
+from tests.support.runner_fixtures import TRITON
 
 KINDS = {
     "function": (["axpy.py"], {"entry": "check"}, {"rows": 16}),
@@ -14,6 +15,7 @@ KINDS = {
     "model": (["kernelbench/solution.py", "kernelbench/problem.py"], {"model": "problem.py"}, {"rows": 100}),
     "pytest": (["test_axpy.py", "axpy.py"], {"pytest": True}, {}),
 }
+KINDS |= {"triton": (["triton_add.py"], {}, {"size": 5000})} if TRITON.is_dir() else {}
 
 pytestmark = pytest.mark.parametrize(("files", "options", "params"), KINDS.values(), ids=KINDS)
 
