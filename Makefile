@@ -47,7 +47,7 @@ test-adapter: setup
 build/torch_npu: | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --target $@ torch_npu==2.13.0
 
-test-torch-npu: setup build/torch_npu
+test-torch-npu: triton build/torch_npu
 	@tools/need g++
 	$(BIN)/pytest -m torch_npu -n 2 --dist loadfile
 

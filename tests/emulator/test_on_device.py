@@ -43,6 +43,10 @@ def test_on_device(run_suite, suite, name):
         ("torch.from_dlpack(x)", "DLPack"),
         ("x.to(torch.uint16) + x.to(torch.uint16)", "aten.add.Tensor on these types"),
         ("from torch_npu.contrib import transfer_to_npu; x.cpu().cuda()", "torch_npu.contrib.transfer_to_npu"),
+        (
+            "import subprocess, sys; assert not (e := subprocess.getoutput(f'{sys.executable} -m torch_npu.x')), e",
+            "the NPU of another Python that the job starts",
+        ),
         ("x.cpu().cuda()", None),
         ("x.misspelt", None),
         ("raise NotImplementedError", None),

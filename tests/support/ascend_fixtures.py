@@ -124,7 +124,7 @@ def pytest_collection_modifyitems(items):
 def make_ascend_host(tmp_path_factory):
     assert TORCH_NPU.exists(), "run these tests with `make test-torch-npu`"
     paths = {"PYTHONPATH": TORCH_NPU, "LD_LIBRARY_PATH": build(TORCH_NPU / "torch_npu", TORCH_NPU.parent)}
-    return lambda **options: AscendHost(tmp_path_factory.mktemp("ascend"), **paths, **options)
+    return lambda **options: AscendHost(tmp_path_factory.mktemp("ascend"), **paths | options)
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ def test_a_kernel_has_its_compilers_its_ir_its_memory_and_its_work(run_job):
             "uninitialised_memory",
             "a part of `y` that was never written",
         ),
+        ([LOAD, "v += 7 // i  # here", STORE], "division_by_zero", "a card may give anything"),
         ([LOAD, "v = tl.sqrt(v)  # here", STORE], "first_nan", "math.sqrt"),
         ([LOAD, "tl.store(y + i, v + tl.get_element(v, [size]), i < size)  # here"], "out_of_bounds", "axis of 32"),
     ],

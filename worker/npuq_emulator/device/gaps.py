@@ -21,6 +21,8 @@ def lacking(error: BaseException) -> str | None:
         return _TRANSFER
     if isinstance(error, TypeError) and (found := _NO_OPTION.match(str(error))) and hasattr(operators, found[1]):
         return f"torch_npu.{found[1]} with {found[2]}"
+    if re.search(r"No module named \\?'torch_npu", str(error)):  # This process has it, so the words are another's.
+        return "the NPU of another Python that the job starts"
     if "npu for Dlpack" in str(error):
         return "DLPack"
     if not isinstance(error, NotImplementedError):

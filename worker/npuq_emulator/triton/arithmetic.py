@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from npuq_base.findings import Code, Finding
 from npuq_emulator.interpreter import dtypes
 from npuq_emulator.interpreter.dtypes import Array
 from npuq_emulator.interpreter.faults import Unsupported
@@ -105,6 +106,7 @@ _LIBRARY: dict[str, Function] = {
     "relu": lambda a: np.maximum(a, 0),
     "round": lambda a: np.trunc(a.astype(np.float64) + np.copysign(0.5, a)),
 }
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _ORDERS = (np.less, np.less_equal, np.greater, np.greater_equal)
 _INTEGER_COMPARISONS: tuple[Function, ...] = (np.equal, np.not_equal, *_ORDERS, *map(_on_unsigned, _ORDERS))
 _FLOAT_COMPARISONS: tuple[Function, ...] = (
@@ -119,6 +121,9 @@ _OPPOSITES = (6, 5, 4, 3, 2, 1, 7, 0)
 
 def _elementwise(group: Any, op: Operation, *operands: Array) -> Array:
     result = FUNCTIONS[op.name](*operands)
+    if op.name in _DIVISIONS and not operands[1].all():  # That is harmless in elements that a mask leaves out.
+        message = "An integer is divided by zero here. The emulator gives 0, and a card may give anything."
+        group.launch.suspicions.setdefault(op, Finding(Code.DIVISION_BY_ZERO, message, "note", op.location))
     if op.types[0].element == "bool" and result.dtype != bool:
         result = result.astype(np.int64) & 1
     return held_as(result, op.types[0])

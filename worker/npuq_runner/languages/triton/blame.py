@@ -15,6 +15,8 @@ from npuq_runner.reporter import Reporter
 
 _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
 _ERROR = re.compile(r"^(?:(?P<place>.*?): error|LLVM ERROR): (?!Failed to run)(?P<words>.+)", re.MULTILINE)
+_LAST_WORDS = re.compile(r"^(?!///|\[INFO)(.+)", re.MULTILINE)
+_NO_COMPILER = re.compile(r"No such file or directory: '[^']*(?:bishengir-compile|npuc)'")
 _LATER_SYNTAX = re.compile(
     r"module 'triton\.language\.extra\.cann[\w.]*' has no attribute|No module named 'triton\.language\.extra\.cann\."
     r"|cannot import name '\w+' from 'triton\.language\.extra\.cann"
@@ -77,9 +79,12 @@ def of_a_compile(record: KernelRecord, defined_at: SourceLocation, source: str, 
         return _of_a_later_release(words, location) or finding
     if overflow := _OVERFLOW.search(record.log):
         return _over_capacity(record, overflow, getattr(error, "buffers", []))
+    if _NO_COMPILER.search(record.log):
+        message = "This host cannot build Triton kernels: it lacks bishengir-compile, which comes with CANN."
+        return Finding(Code.MISSING_COMPILER, message, verdict="service_error")
     found = _ERROR.search(record.log)
     place = ttir.location_in(found["place"] or "") if found else None
-    words = found["words"] if found else next(reversed(str(error).strip().splitlines()), type(error).__name__)
+    words = found["words"] if found else (_LAST_WORDS.findall(str(error)) or [type(error).__name__])[-1]
     location = (place and reporter.location(*place)) or record.location
     message = f"Triton-Ascend cannot lower `{record.name}`: {words[:1200]}"
     return Finding(Code.LOWERING_ERROR, message, location=location, verdict="compile_error")

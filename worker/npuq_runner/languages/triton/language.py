@@ -9,16 +9,25 @@ from importlib.metadata import version
 from typing import Any
 
 from npuq_base.findings import Code, Finding, SourceLocation
-from npuq_base.patching import wrap
+from npuq_base.patching import answering, wrap
 from npuq_emulator import triton as emulated
 from npuq_emulator.triton import ttir
 from npuq_runner.languages.base import Language
 from npuq_runner.languages.triton import blame
-from npuq_runner.records import CHOSEN, KernelRecord, Parameter
+from npuq_runner.records import CHOSEN, KernelRecord, Parameter, RehearsalOver
 from npuq_runner.work import Work
 
 _GRID = Parameter("the grid", None, "int32")
 _LAUNCHERS_OWN = 6
+
+
+class _NoDriver:
+    """Triton's own would claim every device in sight."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "get_benchmarker":  # An autotuner asks as it is defined.
+            return answering(None)
+        raise RehearsalOver("Triton compiles only beside its driver")
 
 
 class Triton(Language):
@@ -52,6 +61,8 @@ class Triton(Language):
         if not self._is_usable:
             return
         triton = sys.modules["triton"]
+        if self._target.is_rehearsal:
+            triton.runtime.driver.set_active(_NoDriver())
         for owner in (triton, triton.compiler):
             wrap(owner, "compile", self._compile)
         for timer in ("do_bench", "do_bench_npu"):
