@@ -39,7 +39,7 @@ def test_on_device(run_suite, suite, name):
         ("torch.npu.amp.GradScaler()", "torch.npu.amp.GradScaler"),
         ("torch.npu.Event().ipc_handle()", "torch.npu.Event.ipc_handle"),
         ("torch_npu.npu_swiglu(input=x)", "torch_npu.npu_swiglu with input"),
-        ("with torch.autocast('npu'): x @ x", "torch.autocast"),
+        ("torch.distributed.init_process_group('hccl', rank=0, world_size=2)", "a process group of several ranks"),
         ("torch.from_dlpack(x)", "DLPack"),
         ("x.to(torch.uint16) + x.to(torch.uint16)", "aten.add.Tensor on these types"),
         ("from torch_npu.contrib import transfer_to_npu; x.cpu().cuda()", "torch_npu.contrib.transfer_to_npu"),

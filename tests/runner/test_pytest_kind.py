@@ -205,3 +205,13 @@ def test_pytest_explains_an_assertion_as_it_was_written(run_tests, statement, ex
     assert (job.codes, job.checks) == (["test_failed"], []), job
     assert explanation in job.tests[0].message
     assert "@" not in job.tests[0].message
+
+
+def test_a_call_that_a_test_expects_to_be_refused_is_no_launch(run_tests):
+    right = "def test_right():\n    x, y = torch.randn(2, 64).npu()\n    y = y.clone()\n    build(64)(x, y)\n"
+    right += "    assert torch.equal(x, y)\n"
+    wrong = (
+        "def test_wrong():\n    with pytest.raises(Exception):\n        build(32)(*torch.ones(2, 32).half().npu())\n"
+    )
+    job = run_tests(COPY + right + wrong)
+    assert (job.verdict, job.codes, [each.launches for each in job.kernels]) == ("passed", [], [1, 0]), job

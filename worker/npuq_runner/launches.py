@@ -37,6 +37,7 @@ class Launches:
         self._reporter = reporter
         self._target = target
         self._ours = False
+        self._failed: tuple[BaseException, Launch] | None = None
         self._kept_bytes = 0
         self._lock = threading.Lock()
 
@@ -45,6 +46,15 @@ class Launches:
         skipped = not self._target.computes and not record.is_emulated
         record.call = functools.partial(_make_outputs, record, self._target.device) if skipped else launch
         return functools.partial(self._launch, record, Repeats())
+
+    def expect(self, error: BaseException) -> None:
+        """A call that a test wanted to be refused is no launch."""
+        if self._failed and self._failed[0] is error:
+            record, shapes = self._failed[1].kernel, _shapes(self._failed[1])
+            record.launches, record.was_refused, self._failed = record.launches - 1, True, None
+            if case := record.cases.get(shapes):
+                case.launches -= 1
+            record.cases = {key: each for key, each in record.cases.items() if each.launches}
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
@@ -85,6 +95,9 @@ class Launches:
                 launch.outputs = dict(zip(names, [result] if len(names) == 1 else result or (), strict=False))
             if inspectable:
                 self._target.synchronize()  # So that a fault is raised at the line that caused it.
+        except Exception as error:
+            self._failed = error, launch
+            raise
         finally:
             launch.seconds = time.perf_counter() - started
             self._count(launch, args)

@@ -115,6 +115,8 @@ class KernelRecord:
     tuning: str | None = None
     """What an autotuner made of it."""
     launches: int = 0
+    was_refused: bool = False
+    """A test called it wrongly on purpose."""
     checked: bool = False
     synchronisation: str | None = None
     cases: dict[Shapes, Case] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote
 from werkzeug.datastructures import MultiDict
 
 from npuq.models.request import File
+from npuq.syntax import imports
 
 _MOST_EDITORS = 20
 _MOST_EDITED_BYTES = 256 * 1024
@@ -64,23 +65,27 @@ class Draft:
             self.files.pop(shown_as, None)
 
     def _take_uploads(self, uploads: dict[str, bytes], form: Mapping[str, str]) -> None:
-        """Each replaces its namesake. A new script that nothing refers to replaces the file to run."""
+        """Each replaces its namesake, and no other file. A name that was typed is never replaced by a guess."""
+        is_as_opened = self.path in self._origin and self._origin[self.path].content == self.files.get(self.path)
         new = []
         for name, content in uploads.items():
             namesakes = [each for each in self.files if name in (each, PurePosixPath(each).name)]
             path = min(namesakes, key=lambda each: (each != name, each != self.path), default=name)
             self.files[path] = content
             new += [] if namesakes else [name]
-        if self._is_folder() or PurePosixPath(self.path).name in uploads:
+        if PurePosixPath(self.path).name in uploads:
             self.path = self.path if self.has_something_to_run() else PurePosixPath(self.path).name
-            return
-        named = " ".join(form.get(field, "") for field in ("model", "args", "others"))
-        imports = " ".join(re.findall(r"^[ \t]*(?:from|import) .*", form.get("source", ""), re.MULTILINE))
-        used = set(re.findall(r"\w+", f"{named} {imports}"))
-        scripts = [name for name in new if name.endswith(".py") and PurePosixPath(name).stem not in used]
-        if instead := next(iter(scripts or ([] if self.path in self.files else new)), None):
-            self.files.pop(self.path, None)
-            self.path = instead
+        elif new and (not self.path or is_as_opened):
+            roots = self._roots(new, " ".join(form.get(field, "") for field in ("model", "args", "others")))
+            if len(choices := roots or ([] if self.path else new)) == 1:
+                self.path = choices[0]
+
+    def _roots(self, names: list[str], options: str) -> list[str]:
+        """The scripts among them that nothing imports, and that no option names."""
+        sources = (content for path, content in self.files.items() if path.endswith(".py"))
+        used = {part for source in sources for _, name in imports(source) for part in name.split(".")}
+        used |= set(re.findall(r"\w+", options))
+        return [name for name in names if name.endswith(".py") and PurePosixPath(name).stem not in used]
 
     def _edit(self, path: str, text: str) -> None:
         """A file that was not changed keeps its very bytes."""

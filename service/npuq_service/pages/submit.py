@@ -80,6 +80,9 @@ def _starting_point(origin: Mapping[str, str]) -> Submission | None:
 
 
 def _submission_of(draft: Draft, typed: dict[str, str]) -> Submission:
+    if draft.files and not draft.has_something_to_run():
+        problem = f"There is no file {draft.path[:80]!r}." if draft.path else "It is not clear which file to run."
+        raise UnprocessableEntity(f"{problem} Name one under File to run: {', '.join(sorted(draft.files)[:10])}.")
     if not draft.has_something_to_run():
         raise UnprocessableEntity("There is nothing to run. Paste a file under Source, or upload one.")
     try:

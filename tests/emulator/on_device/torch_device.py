@@ -307,3 +307,24 @@ def test_a_recurrent_layer_moves_to_the_device_and_computes_there(layer, mode):
 
 def test_a_gradient_can_be_checked_numerically():
     assert torch.autograd.gradcheck(torch.sin, torch.randn(3, dtype=torch.float64).npu().requires_grad_())
+
+
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])
+def test_autocast_narrows_products_widens_sums_and_keeps_gradients_whole(narrow):
+    layer, x = torch.nn.Linear(8, 4).npu(), torch.randn(3, 8).npu()
+    with torch.autocast("npu", dtype=narrow):
+        y = layer(x)
+        results = [y, y.relu(), y.softmax(-1), y.sum(), y**2, torch.addcmul(y, y, y.float()), x.cpu() @ x.cpu().T]
+    assert [each.dtype for each in results] == [narrow] * 2 + [torch.float32] * 5
+    assert torch.equal(y, torch.nn.functional.linear(x.to(narrow), layer.weight.to(narrow), layer.bias.to(narrow)))
+    results[3].backward()
+    assert (layer.bias.grad.dtype, layer.bias.grad.tolist()) == (torch.float32, [3.0] * 4)
+
+
+def test_a_process_group_of_one_rank():
+    torch.distributed.init_process_group("hccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    x, gathered = torch.arange(4.0).npu(), torch.empty(4, device="npu")
+    torch.distributed.all_reduce(x)
+    torch.distributed.all_gather_into_tensor(gathered, x)
+    torch.distributed.destroy_process_group()
+    assert gathered.tolist() == [0, 1, 2, 3]

@@ -58,6 +58,25 @@ def test_of_several_uploads_the_named_one_is_run(web):
     assert [file.content for file in sent.files] == [b"\xef\xbb\xbfx = 1\r\n"] * 2
 
 
+CHAIN = {"utils.py": b"u = 1", "deep.py": b"import utils"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "path"),
+    [({"path": "mine.py", "source": "import deep"}, "mine.py"), ({"source": "x = 1"}, "kernel.py"), ({}, "deep.py")],
+)
+def test_uploads_remove_nothing_and_the_file_that_nothing_imports_is_run(web, typed, path):
+    sent = submit(web, file=[upload(*each) for each in CHAIN.items()], **typed)
+    assert (sent.path, set(contents(sent))) == (path, {path, *CHAIN})
+
+
+@pytest.mark.parametrize(("path", "complaint"), [("", "not clear which"), ("kernl.py", "no file 'kernl.py'")])
+def test_the_file_to_run_is_asked_for_and_never_guessed(web, path, complaint):
+    response = web.ada.post("/submit", data={"path": path, "file": [upload(name, b"1") for name in ("a.py", "b.py")]})
+    assert complaint in alert(response)
+    assert set(contents(submit(web, **Form(response).filled(path="b.py")))) == {"a.py", "b.py"}
+
+
 def test_a_sweep_leads_to_its_page(web):
     response = web.ada.post("/submit", data={"source": "m = 1", "sweep": "m=1,2,3"})
     assert response.location == f"/sweeps/{web.store.jobs.list().jobs[0].sweep}"
@@ -144,14 +163,13 @@ def test_an_upload_outlasts_an_error_in_another_field(web, name, content):
     refused = web.ada.post("/submit", data=edit(web).filled(file=files, timeout="soon"))
     assert refused.status_code == 422
     sent = submit(web, **Form(refused).filled(timeout="5"))
-    others = {path: each for path, each in PACKAGE.items() if path != "main.py"}
-    assert (sent.path, contents(sent)) == (name, others | {name: content, "more.bin": b"\r\n\0"})
+    assert (sent.path, contents(sent)) == (name, PACKAGE | {name: content, "more.bin": b"\r\n\0"})
 
 
 def test_an_emptied_source_never_runs_the_old_one(web):
     refused = web.ada.post("/submit", data=edit(web).filled(source=" "))
-    assert "nothing to run" in alert(refused)
-    assert "nothing to run" in alert(web.ada.post("/submit", data=Form(refused).filled()))
+    assert "no file 'main.py'" in alert(refused)
+    assert "no file 'main.py'" in alert(web.ada.post("/submit", data=Form(refused).filled()))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from npuq_emulator.device import extension, operators, runtime, tensor
 
-_NO_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '(\w*)npu' backend")
+_NO_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*npu' backend")
 _NO_OPTION = re.compile(r"(npu_\w+)\(\) got an unexpected keyword argument '(\w+)'")
 _TRANSFER = "torch_npu.contrib.transfer_to_npu"
 
@@ -28,7 +28,7 @@ def lacking(error: BaseException) -> str | None:
     if not isinstance(error, NotImplementedError):
         return None
     if found := _NO_KERNEL.search(str(error)):
-        return "torch.autocast" if found[2] == "Autocast" else found[1]
+        return found[1]
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(tensor))
     return next((f"{frame.f_locals['func']} on these types" for frame in frames if "func" in frame.f_locals), None)
 

@@ -11,7 +11,8 @@ from weakref import WeakSet
 import torch
 import torch.utils._device
 
-from npuq_base import patching
+from npuq_base import diagnostics, patching
+from npuq_base.findings import unsupported
 from npuq_emulator.device import runtime
 
 _NODES = ("davinci0", "davinci_manager", "devmm_svm", "hisi_hdc")
@@ -42,8 +43,19 @@ def install() -> None:
     patching.replace(torch.Tensor, "pin_memory", lambda self, device=None: _pin(self.clone()))
     patching.replace(torch.Tensor, "is_pinned", lambda self, device=None: self.untyped_storage() in _pinned)
 
+    if torch.distributed.is_available():
+        patching.wrap(torch.distributed, "init_process_group", _one_rank)
     # Dynamo would trace the emulator itself, for half a minute, and then run the function as it is written.
     patching.replace(torch, "compile", _uncompiled)
+
+
+def _one_rank(initialise: Callable[..., None], backend: str | None = None, *args: Any, **options: Any) -> None:
+    """The CPU's collectives do HCCL's work."""
+    if "hccl" in (backend or "hccl"):
+        if int(options.get("world_size") or os.environ.get("WORLD_SIZE", 1)) > 1:
+            diagnostics.fail(unsupported("a process group of several ranks"))
+        backend, options = "gloo", options | {"device_id": None}
+    initialise(backend, *args, **options)
 
 
 def _look_for_nodes(look: Callable[..., Any], *args: Any, **options: Any) -> Any:

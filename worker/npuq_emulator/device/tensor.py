@@ -136,7 +136,7 @@ def _through_host(func: Any, *args: Any) -> Any:
 
 def _is_custom(func: Any) -> bool:
     """An operator that a script or a library has defined for the device, as around a kernel, takes its tensors."""
-    return func.namespace not in ("aten", "prims") and torch._C._dispatch_has_computed_kernel_for_dispatch_key(
+    return func.namespace not in ("aten", "c10d", "prims") and torch._C._dispatch_has_computed_kernel_for_dispatch_key(
         func.name(), "PrivateUse1"
     )
 

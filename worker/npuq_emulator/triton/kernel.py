@@ -49,7 +49,7 @@ class EmulatedKernel:
         return self._suspicions
 
     def _submit(self, *given: Any) -> None:
-        grid, arguments = tuple(map(int, given[:3])), {}
+        grid, arguments = tuple(map(int, given[:3])), dict[str, Any]()
         passed = zip(self.src.signature, given[3 + _LAUNCHERS_OWN :], strict=True)
         for name, value in (each for each in passed if each[0] not in self.src.constants):
             value = value.base if isinstance(value, TensorWrapper) else value

@@ -90,7 +90,7 @@ class Watch:
                         job.reporter.finding(finding)
 
     def _warn_of_unchecked(self, kernel: KernelRecord, is_another: bool) -> None:
-        if kernel.failure or kernel.tuning not in (None, CHOSEN):
+        if kernel.failure or kernel.tuning not in (None, CHOSEN) or (kernel.was_refused and not kernel.launches):
             return
         if not kernel.launches:
             code, what = Code.KERNEL_NOT_LAUNCHED, "was compiled but never launched"

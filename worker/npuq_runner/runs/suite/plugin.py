@@ -58,6 +58,7 @@ class Results:
         self._watch.evidence.expected_errors -= 1
         if was_expected := leave(expectation, kind, error, trace):
             self._job.languages.expect(error)
+            self._job.launches.expect(error)
         return was_expected
 
     def _hold(self, finding: Finding) -> bool:
