@@ -154,8 +154,8 @@ def test_two_cores_may_write_the_same_value(run_kernel):
     assert (ran.verdict, ran.codes) == ("passed", []), ran
 
 
-@pytest.mark.parametrize(("barrier", "code"), [(False, "read_race"), (True, "flag_on_wrong_pipe")])
-def test_a_result_from_another_core_needs_a_barrier_that_holds_up_its_load(run_kernel, barrier, code):
+@pytest.mark.parametrize("barrier", [False, True])
+def test_a_result_from_another_core_needs_a_barrier_that_holds_up_its_load(run_kernel, barrier):
     """The scheduler sets its flag for the load before the task's barrier, and not after it."""
     body = f"""
         T.copy(A[0, :], row)
@@ -169,7 +169,7 @@ def test_a_result_from_another_core_needs_a_barrier_that_holds_up_its_load(run_k
             T.copy(spare, B[block, :])
     """
     ran = run_kernel(body, check="torch.testing.assert_close(b, a[0].expand(4, 64))")
-    assert (ran.verdict, ran.finding(code).line) == ("mismatch", ran.here), ran
+    assert (ran.verdict, ran.finding("read_race").line) == ("mismatch", ran.here), ran
 
 
 def test_an_operation_that_the_emulator_lacks_is_named(run_kernel):

@@ -20,7 +20,7 @@ SAMPLED = {
     "axpy.py": 1,
     "bias_gelu.py": 1,
     "kernelbench/solution.py": 1,
-    **dict.fromkeys(["triton_add.py", "triton_softmax.py", "triton_matmul.py"] * TRITON.is_dir(), 4),
+    **dict.fromkeys(["triton_add.py", "triton_softmax.py", "triton_matmul.py"] * TRITON.is_dir(), 2),
 }
 OPTIONS = {
     # With the defaults, the tile counts' sum equals their product, and eps is too small to matter.

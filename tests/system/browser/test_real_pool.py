@@ -121,9 +121,7 @@ def test_a_profile_is_drawn_as_an_estimate_whose_bars_lead_to_lines(page, pool):
     with pool.client() as client:
         result = client.submit(KERNELS / "gemm_relu.py", options=Options(profile=True)).result()
     page.goto(result.url)
-    expect(page.locator(".grounds b")).to_have_text(
-        ["100% of the output", "left to the compiler", "TileLang's lowering"]
-    )
+    expect(page.locator(".grounds b")).to_have_text(["100% of the output", "checked", "TileLang's lowering"])
     expect(page.locator(".work")).to_contain_text(f"{2 * 256 * 512 * 512:,} FLOP")
     expect(page.locator(".estimate")).to_contain_text("Estimate, not a measurement")
     assert result.kernels[0].estimate.bottleneck == "vector V"

@@ -33,9 +33,9 @@ def test_a_templates_first_gate_is_the_emulator(cli, template):
     first, second = commands_of(template)
     cli(*first)
     assert sorted(case.get("name") for case in cases(cli, "emulator.xml")) == [
-        "test_config",
-        "test_rows[16]",
-        "test_rows[8]",
+        "test_config (on emulator)",
+        "test_rows[16] (on emulator)",
+        "test_rows[8] (on emulator)",
     ]
     cli(*second, code=2)  # This pool has no card.
     assert "NPU" in cases(cli, "npu.xml")[0].find("error").get("message")
@@ -114,7 +114,7 @@ def test_shards_run_each_test_once_and_give_one_answer(cli):
     cli.write("tests/test_a.py", "import pytest\n@pytest.mark.parametrize('n', {'a', 'b', 'c'})\ndef test_n(n): pass")
     shards = cli.json("submit", "--pytest", "tests", "--shards", 4, "--junit", "report.xml")
     assert sorted(len(job["tests"]) for job in shards) == [0, 1, 1, 1]
-    assert [case.get("name") for case in cases(cli)] == ["test_n[a]", "test_n[b]", "test_n[c]"]
+    assert [case.get("name") for case in cases(cli)] == [f"test_n[{each}] (on emulator)" for each in "abc"]
     cli.write("tests/test_b.py", "def test_out():\n    print('said \\x1b[3'); assert 1 == 2")
     assert (
         "4 tests in 2 shards"

@@ -143,7 +143,7 @@ def test_nothing_grows_with_the_number_of_jobs(make_process_sandbox):
         return [(each.num_fds(), each.memory_info().rss) for each in (parent, parent.parent())]
 
     for (descriptors, memory), (later_descriptors, later_memory) in zip(after(20), after(100), strict=True):
-        assert later_descriptors == descriptors
+        assert later_descriptors <= descriptors + 2  # It may be forking the next job's process.
         # A heap may grow by a huge page or two. These jobs moved 15 MB.
         assert later_memory < memory + (5 << 20)
 

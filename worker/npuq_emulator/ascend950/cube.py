@@ -23,6 +23,8 @@ _SCALED_TOGETHER = 32
 def classify(call: ir.Call) -> Load | Product | Sync | None:
     if call.name in BETWEEN_PIPES:
         return Sync(is_barrier=False)
+    if call.name == "npuq.pad":  # It is empty after a whole tile, and only those are fused.
+        return Sync(is_barrier=True)
     if call.name in COPIES and call.annotations.keys() <= HINTS and call.args[0].buffer.scope == "global":
         return Load(*call.args[:2])
     return Product._make((*call.args[:5], call.args[9])) if call.name == "tl.tileop.gemm" else None

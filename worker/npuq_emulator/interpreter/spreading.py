@@ -44,6 +44,13 @@ class _Marks(Watch):
 
     def __init__(self) -> None:
         self.of: dict[Storage, Array] = {}
+        self._written: list[tuple[Window, Array, Any]] = []
+        """An operation may take its target before its sources, so these count only once it is over."""
+
+    def after(self, core: Core, stmt: ir.Stmt) -> None:
+        while self._written:
+            window, marks, dtype = self._written.pop()
+            window.put(-1, marks, dtype)
 
     def access(self, core: Core, window: Window, direction: int) -> None:
         if (marks := self.of.get(window.view.storage)) is None:
@@ -56,7 +63,7 @@ class _Marks(Watch):
         if direction & ir.READ and not (window.get(marks, dtype) == -1).all():
             raise Unsupported("an iteration that reads what an earlier one wrote")
         if direction & ir.WRITE:
-            window.put(-1, marks, dtype)
+            self._written.append((window, marks, dtype))
 
 
 def run(core: Core, loop: ir.For, counters: range, iteration: Iteration) -> Generator[Wait, None, int]:
