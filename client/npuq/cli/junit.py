@@ -42,7 +42,8 @@ def _told_apart(cases: list[TestCase], job: Result) -> list[TestCase]:
     """GitLab keeps only one of the tests that have the same name, in all of a pipeline's reports."""
     device = job.options.get("device") or (job.ran_on.kind if job.ran_on else "no device")
     ending = f"{format_params(job.params)} on {device}".strip()
-    names = (f"{case.name} ({f'on {device}' if case.name.startswith('npuq::') else ending})" for case in cases)
+    whole = [case.name if "::" in case.name else f"{case.name}::{case.name}" for case in cases]
+    names = (f"{name} ({f'on {device}' if name.startswith('npuq::') else ending})" for name in whole)
     return [case.model_copy(update={"name": name}) for case, name in zip(cases, names, strict=True)]
 
 

@@ -126,7 +126,7 @@ def test_shards_run_each_test_once_and_give_one_answer(cli):
     cli("submit", "--pytest", "tests", "--shards", 2, "--junit", "report.xml", code=1)
     [broken] = cases(cli)
     assert (broken.get("name"), broken.find("error").get("message")) == (
-        "tests/test_b.py",
+        "tests/test_b.py (on emulator)",
         "ModuleNotFoundError: No module named 'nowhere'",
     )
 
