@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from npuq.bundle.source import Source
     from npuq.client import Client
     from npuq.completion import as_completed
+    from npuq.evaluation import Evaluation
     from npuq.job import Job
     from npuq.models.job import Result
     from npuq.models.outcome import Verdict
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client",
+    "Evaluation",
     "InvalidJob",
     "Job",
     "JobFailed",
@@ -40,6 +42,7 @@ __all__ = [
 
 _MODULES = {
     "Client": "client",
+    "Evaluation": "evaluation",
     "Job": "job",
     "Options": "models.request",
     "Result": "models.job",

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npuq.bundle.pack import Limits, TooLarge
-from npuq.bundle.source import Submitted
+from npuq.bundle.source import Source, Submitted
 from npuq.bundle.submission import build_submission
+from npuq.evaluation import Evaluation
 from npuq.job import Job, job_route
 from npuq.labels import git_labels
 from npuq.login import find_login
 from npuq.models.job import JobPage, Result
 from npuq.models.pool import Worker, WorkerList
 from npuq.models.request import MAX_LABELS, Options
+from npuq.solutions import Batch, matched
 from npuq.tensors import Framework, is_torch
 from npuq.transport import Transport
 
@@ -61,6 +63,27 @@ class Client:
         axes = {name: values for name, values in params.items() if _is_axis(values)}
         return self._send(path, options, {name: params[name] for name in params if name not in axes}, axes)
 
+    def evaluate(
+        self, solutions: Batch, problems: Batch, /, *, options: Options | None = None, **params: Any
+    ) -> Evaluation:
+        """Judge KernelBench solutions. Each side is a folder, a file, a text, or a list or a dict of those.
+
+            evaluation = client.evaluate("solutions", "problems", options=Options(strict=True), rows=8)
+            for result in evaluation:  # as they finish
+                print(result.path, result.verdict)
+            print(evaluation.pass_rate, evaluation.fast_p)
+
+        A parameter reaches the pairs that have it.
+        """
+
+        def submit(solution: Submitted, problem: Submitted) -> Job:
+            unsaved = problem if isinstance(problem, Source) else None
+            model = unsaved.name if unsaved else os.fspath(problem)  # type: ignore[arg-type]
+            own = (options or Options()).model_copy(update={"model": model, "optional_params": bool(params)})
+            return self._send(solution, own, params, None, unsaved)[0]
+
+        return Evaluation(matched(solutions, problems), submit, sum(len(each.devices) for each in self.workers()))
+
     def job(self, id: str) -> Job:
         return Job(self._transport, self._transport.document(Result, "GET", job_route(id)))
 
@@ -99,16 +122,17 @@ class Client:
         options: Options | None,
         params: Mapping[str, Any],
         axes: Mapping[str, Any] | None,
+        beside: Source | None = None,
     ) -> list[Job]:
         options = options or Options()
         has_room = len(options.label) <= MAX_LABELS - 4
         automatic = git_labels(path) if isinstance(path, str | os.PathLike) and has_room else {}
         options = options.model_copy(update={"label": automatic | options.label})
         try:
-            submission = build_submission(path, options, params, axes, Limits())
+            submission = build_submission(path, options, params, axes, Limits(), beside)
         except TooLarge:
             limits = self._transport.document(Limits, "GET", "/limits")
-            submission = build_submission(path, options, params, axes, limits)
+            submission = build_submission(path, options, params, axes, limits, beside)
         request: dict[str, Any] = {
             "content": submission.model_dump_json(exclude_defaults=True),
             "headers": {"Content-Type": "application/json", "Idempotency-Key": uuid.uuid4().hex},

@@ -94,3 +94,8 @@ def work_in_words(work: Work) -> str:
             f"{size(work.global_read_bytes or 0)} read and {size(work.global_write_bytes or 0)} written{ratio}"
         )
     return ", ".join(facts)
+
+
+def standing(kernel: Kernel, verdict: str | None) -> str:
+    """After a mismatch, a kernel that ran may well have been checked, and have failed."""
+    return "checked" if kernel.checked else "not shown right" if verdict == "mismatch" else "not checked"

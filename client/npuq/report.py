@@ -8,7 +8,7 @@ from rich.console import Console, Group
 from rich.text import Text
 
 from npuq.exit_codes import KERNEL_AT_FAULT, PASSED, exit_code
-from npuq.formatting import SYNCHRONISATION, count, harmless, latency, shapes, work_in_words
+from npuq.formatting import SYNCHRONISATION, count, harmless, latency, shapes, standing, work_in_words
 from npuq.models.job import Result
 from npuq.models.kernel import Comparison, Kernel, Latency, Output
 from npuq.models.outcome import Check, Finding, Operator, RanOn, TestCase
@@ -43,7 +43,7 @@ def _lines(job: Result, cause_first: bool) -> list[Text]:
     where = [line((_where(job.ran_on), "dim"))] if job.ran_on else []
     findings = sorted(job.findings, key=lambda each: each.severity != "error") if cause_first else job.findings
     sections = {
-        "Kernels": [each for kernel in job.kernels for each in _kernel(kernel, job.verdict == "compile_error")],
+        "Kernels": [each for kernel in job.kernels for each in _kernel(kernel, job.verdict)],
         "Timed together": [_comparison(comparison) for comparison in job.comparisons],
         "Work in one call": list(_operators(job.operators)),
         "Tests": list(_tests(job.tests, job.summary)),
@@ -86,7 +86,7 @@ def _where(ran_on: RanOn) -> str:
     return f"Ran on {'a CPU' if ran_on.kind == 'cpu' else ran_on.soc or ran_on.kind}{worker}."
 
 
-def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
+def _kernel(kernel: Kernel, verdict: str | None) -> Iterator[Text]:
     yield line((kernel.title, "cyan"), f"  {shapes(kernel.shapes)}  {format_params(kernel.arguments)}".rstrip())
     if kernel.tuning:
         yield line("  autotuner: ", (kernel.tuning, "green" if kernel.tuning == "chosen" else "dim"))
@@ -96,7 +96,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
     facts = [
         f"{built.reached or 'not traced'} ({'cached' if built.cached else f'{built.seconds:.2f} s'})",
         count(kernel.launches, "launch", "es"),
-        "checked" if kernel.checked else "not checked",
+        standing(kernel, verdict),
     ]
     yield line("  ", ", ".join(facts))
     if kernel.checked and (outputs := [each for each in kernel.outputs if each.elements]):
@@ -107,7 +107,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         yield line((f"  Judged by {built.compiler}. No Ascend compiler saw this kernel.", "yellow"))
     elif built.compiler and built.compiler.startswith(("tilelang-ascend", "triton-ascend")):
         yield line(f"  Judged by the real {built.compiler}.")
-    elif built.reached == "traced" and not failed_to_compile:
+    elif built.reached == "traced" and verdict != "compile_error":
         yield line(("  No Ascend compiler saw this kernel.", "yellow"))
     if kernel.memory:
         uses = (
@@ -118,7 +118,7 @@ def _kernel(kernel: Kernel, failed_to_compile: bool) -> Iterator[Text]:
         yield line("  ", work)
     yield from _speed(kernel)
     yield from _estimate(kernel)
-    if failed_to_compile and built.reached != "binary":
+    if verdict == "compile_error" and built.reached != "binary":
         yield from (line(("  | " + each, "dim")) for each in built.log.strip().splitlines()[-_LOG_LINES:])
 
 

@@ -20,6 +20,7 @@ COPY --from=requirements /src/build.txt /
 RUN pip-install -r /build.txt
 WORKDIR /src
 COPY pyproject.toml README.md ./
+COPY docs/findings.md docs/
 COPY kernels kernels
 COPY client client
 COPY pool pool

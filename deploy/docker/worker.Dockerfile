@@ -11,6 +11,7 @@ ARG WHEELS=deploy/docker
 COPY ${WHEELS} /wheels
 WORKDIR /src
 COPY pyproject.toml README.md ./
+COPY docs/findings.md docs/
 COPY kernels kernels
 COPY client client
 COPY pool pool

@@ -20,7 +20,11 @@ TESTS = [
 
 @pytest.fixture(scope="module")
 def run_suite(run_job):
-    return cache(lambda suite: run_job({f"test_{suite.name}": suite, "conftest.py": FIXTURES}, pytest=True))
+    return cache(
+        lambda suite: run_job(
+            {f"test_{suite.name}": suite, "conftest.py": FIXTURES}, pytest=True, args=["--disable-plugin-autoload"]
+        )
+    )
 
 
 @pytest.mark.parametrize(("suite", "name"), TESTS)
@@ -36,13 +40,14 @@ def test_on_device(run_suite, suite, name):
     [
         ("import torch_npu.testing", "torch_npu.testing"),
         ("torch_npu._C", "torch_npu._C"),
-        ("torch.npu.amp.GradScaler()", "torch.npu.amp.GradScaler"),
+        ("torch.npu.amp.custom_fwd()", "torch.npu.amp.custom_fwd"),
         ("torch.npu.Event().ipc_handle()", "torch.npu.Event.ipc_handle"),
         ("torch_npu.npu_swiglu(input=x)", "torch_npu.npu_swiglu with input"),
         ("torch.distributed.init_process_group('hccl', rank=0, world_size=2)", "a process group of several ranks"),
-        ("torch.from_dlpack(x)", "DLPack"),
+        ("torch_npu.profiler.profile().start(); open('kernel_details.csv')", "the files of torch_npu.profiler"),
+        ("torch_npu.npu_dynamic_quant(x, dst_type=torch.quint4x2)", "torch_npu.npu_dynamic_quant with this dst_type"),
         ("x.to(torch.uint16) + x.to(torch.uint16)", "aten.add.Tensor on these types"),
-        ("from torch_npu.contrib import transfer_to_npu; x.cpu().cuda()", "torch_npu.contrib.transfer_to_npu"),
+        ("import torch_npu.contrib.function", "torch_npu.contrib.function"),
         (
             "import subprocess, sys; assert not (e := subprocess.getoutput(f'{sys.executable} -m torch_npu.x')), e",
             "the NPU of another Python that the job starts",

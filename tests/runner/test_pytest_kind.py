@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from tests.support.helpers import KERNELS
+from tests.support.kernels import DOUBLE, SOFTMAX
 
 HEADER = "import pytest, torch\nONE = torch.ones(4)\n"
 PASSES = "def test_good(): torch.testing.assert_close(ONE, ONE)\n"
@@ -215,3 +216,80 @@ def test_a_call_that_a_test_expects_to_be_refused_is_no_launch(run_tests):
     )
     job = run_tests(COPY + right + wrong)
     assert (job.verdict, job.codes, [each.launches for each in job.kernels]) == ("passed", [], [1, 0]), job
+
+
+BOTH = {
+    "test_both.py": """
+        import pytest, torch
+        import for_a2, for_950
+
+        def test_a2():
+            x = torch.randn(8, 64).half().npu()
+            torch.testing.assert_close(for_a2.double(8, 64)(x), for_a2.reference(x))
+
+        def test_950():
+            x = torch.randn(8, 64).npu()
+            torch.testing.assert_close(for_950.softmax(x), for_950.reference(x))
+
+        def test_a_shared_reference():
+            assert (for_a2.reference(1), for_950.reference(torch.ones(1)).item()) == (2, 1)
+    """,
+    "for_a2.py": DOUBLE,
+    "for_950.py": SOFTMAX,
+}
+
+
+def test_a_suite_for_both_tilelangs_is_told_how_to_split(run_tests):
+    job = run_tests(BOTH)
+    assert (job.verdict, job.codes, job.tests) == ("unverified", ["mixed_dialects"], []), job
+    assert all(f"npuq submit --pytest test_both.py --dialect {each}" in job.summary for each in ("adapter", "mainline"))
+
+
+@pytest.mark.parametrize(("dialect", "skipped"), [("adapter", "test_950"), ("mainline", "test_a2")])
+def test_each_dialect_skips_the_others_tests(run_tests, dialect, skipped):
+    job = run_tests(BOTH, dialect=dialect, strict=True)
+    assert (job.verdict, [name for name, each in outcomes(job).items() if each != "passed"]) == ("passed", [skipped])
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [("test_a2()", "passed"), ("test_a2(); test_950()", "unverified")])
+def test_a_script_ends_at_a_kernel_of_the_other_dialect(run_job, ending, verdict):
+    assert run_job(BOTH | {"test_both.py": textwrap.dedent(BOTH["test_both.py"]) + ending}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("code", "body"),
+    [
+        ("loose_tolerance", "torch.testing.assert_close(double(8, 64)(x), x * 2, rtol=0, atol=99)"),
+        ("uniform_inputs", "x.fill_(1); torch.testing.assert_close(double(8, 64)(x), x * 2)"),
+        ("output_partly_checked", "torch.testing.assert_close(double(8, 64)(x)[0], x[0] * 2)"),
+        ("pipe_hazard", "torch.testing.assert_close(racy.double(8, 64)(x), x * 2)"),
+    ],
+)
+def test_a_marker_ignores_a_finding_for_its_test_alone(run_tests, code, body):
+    head = "import pytest, torch, racy\nfrom right import double\nx = torch.randn(8, 64).half().npu()\n"
+    marked = f"{head}@pytest.mark.npuq(ignore=['{code}'])\ndef test_marked(): {body}\n"
+    kernels = {"right.py": DOUBLE, "racy.py": DOUBLE.replace("SYNC: True", "SYNC: False")}
+    alone, beside = (
+        run_tests({"test_it.py": marked + more} | kernels, args=["--strict-markers"], strict=True)
+        for more in ("", f"def test_other(): {body}")
+    )
+    assert (alone.verdict, alone.finding(code).severity) == ("passed", "note"), alone
+    assert beside.verdict in ("unverified", "mismatch"), beside
+    assert outcomes(beside)["test_marked"] == "passed"
+
+
+@pytest.mark.parametrize("marker", ["ignore=['pipe_hazzard']", "'pipe_hazard'"])
+def test_a_marker_that_ignores_nothing_is_refused(run_tests, marker):
+    assert run_tests(f"@pytest.mark.npuq({marker})\n{PASSES}").verdict == "invalid"
+
+
+def test_an_exact_test_of_one_kernel_says_nothing_of_anothers_approximation(run_tests):
+    tests = """
+        import torch, exact, rough
+        x = torch.rand(8, 64).npu() + 1
+        def test_rough(): torch.testing.assert_close(rough.double(8, 64, "float32")(x), x.rsqrt(), rtol=0.02, atol=0)
+        def test_exact(): torch.testing.assert_close(exact.double(8, 64, "float32")(x), x * 2)
+    """
+    kernels = {"exact.py": DOUBLE, "rough.py": DOUBLE.replace("add(tile, tile, tile)", "rsqrt(tile, tile)")}
+    assert run_tests({"test_it.py": tests} | kernels).codes == []
+    assert run_tests({"test_it.py": tests.replace("0.02", "1e-5")} | kernels).codes == ["approximate_instruction"]

@@ -48,6 +48,8 @@ class AscendHost:
         self.grants = {"job_readable": str(STANDINS), "job_writable": ":".join(writable)}
         """The same, as a worker's settings."""
         self.python = str(folder / "bin" / "python")
+        self.variables = {f"NPUQ_{name.upper()}": value for name, value in self.grants.items()}
+        self.variables["NPUQ_MAINLINE_PYTHON"] = self.python
         for part in ("bin", "scenario", "runtime", "compiler", "opp"):
             (folder / part).mkdir(parents=True)
         (folder / "version.info").write_text("Version=9.2.0\n")

@@ -87,7 +87,7 @@ def make_task(source, params=None, *, files=None, path=None, dialect=None, soc=N
         path=path or next(iter(source), ""),
         files=bundle,
         params=params or {},
-        options=Options(**settings),
+        options=Options(**settings, dialect=dialect),
         dialect=dialect or detect_dialect(bundle, path),
         soc=soc,
         **task,

@@ -60,7 +60,16 @@ class Checkout:
     def __init__(self, folder, project):
         self.folder, self.project = folder, project
         names = [".dockerignore", "README.md", "pyproject.toml", "docker-compose.yml", "docker-compose.worker.yml"]
-        names += ["client", "pool", "service", "worker", "kernels", "deploy", *filter(None, [os.environ.get("WHEELS")])]
+        names += [
+            "client",
+            "pool",
+            "service",
+            "worker",
+            "kernels",
+            "deploy",
+            "docs",
+            *filter(None, [os.environ.get("WHEELS")]),
+        ]
         for name in names:
             if (CHECKOUT / name).is_dir():
                 shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -43,7 +43,7 @@ class Bench:
 @contextmanager
 def bench(packages=None, **settings):
     with tempfile.TemporaryDirectory() as home:
-        pool = Pool(Path(home), job_threads=THREADS, **settings)
+        pool = Pool(Path(home), **{"job_threads": THREADS} | settings)
         pool.environment |= {"PYTHONPATH": packages} if packages else {}
         try:
             yield Bench(pool.start())

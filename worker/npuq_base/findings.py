@@ -1,6 +1,7 @@
 """What npuq can say about a job. docs/findings.md gives the meaning of each code."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
@@ -44,6 +45,7 @@ class Code(str, Enum):
     KERNEL_NOT_COMPILED = auto()
     MAIN_NOT_CALLED = auto()
     MISSING_MODULE = auto()
+    MIXED_DIALECTS = auto()
     SETUP_FAILED = auto()
     STOPPED_EARLY = auto()
     SYNTAX_ERROR = auto()
@@ -227,6 +229,11 @@ class Finding:
     hazard: Hazard | None = None
     spares: frozenset[str] = frozenset()
     """Of an approximate instruction: the kernel's tensors that its result cannot reach."""
+
+    def unless_in(self, ignored: Container[str]) -> "Finding":
+        """As a note, if its code is among those and may be ignored."""
+        may_be_ignored = self.severity == "warning" or self.code in IGNORABLE_ERRORS
+        return replace(self, severity="note", verdict=None) if may_be_ignored and self.code in ignored else self
 
 
 def unsupported(what: str, location: SourceLocation | None = None) -> Finding:

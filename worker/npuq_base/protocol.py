@@ -136,6 +136,8 @@ class Options:
     requirements: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     dump: list[str] = field(default_factory=list)
+    dialect: str | None = None
+    optional_params: bool = False
     compile_only: bool = False
     profile: bool = False
     soc: str | None = None
@@ -197,6 +199,8 @@ class Request:
     """This user's build cache for this toolchain and SoC. It outlives the job."""
     artifact_bytes: int = Limits.artifact_bytes
     is_confined: bool = False
+    other_dialect: list[str] = field(default_factory=list)
+    """The files whose kernels are for the other TileLang."""
     part: Part = "whole"
     """Which of a pair's three runs this is."""
     batch: Batch = Batch()

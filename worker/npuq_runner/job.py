@@ -1,10 +1,11 @@
 """What every run works with."""
 
+from functools import partial
 from pathlib import Path
 
 from npuq_base import diagnostics
 from npuq_base.protocol import Request
-from npuq_runner import targets
+from npuq_runner import habits, targets
 from npuq_runner.checks.log import CheckLog
 from npuq_runner.checks.provenance import Provenance
 from npuq_runner.languages import Languages
@@ -21,15 +22,16 @@ class Job:
     def __init__(self, request: Request, reporter: Reporter) -> None:
         self.request = request
         self.reporter = reporter
+        reporter.advise = partial(habits.advice, request.dialect)
         self.path: Path = reporter.root / request.path
         self.target = targets.choose(request, reporter)
         self.launches = Launches(reporter, self.target)
         self.languages = Languages(request, reporter, self.target, self.launches)
         self.kernels = self.languages.kernels
         self.measurer = Measurer(request, reporter, self.target, self.kernels, self.launches)
-        self.parameters = Parameters(request.params)
+        self.parameters = Parameters(request.params, request.options.optional_params)
         self.loader = Loader(reporter.root)
-        self.checks = CheckLog(reporter, self.kernels, self.may_have_kernels, self.target.seconds_left)
+        self.checks = CheckLog(reporter, self.kernels, self.launches, self.may_have_kernels, self.target.seconds_left)
         diagnostics.progress_listeners.append(self._tell_progress)
 
     def begin(self) -> None:

@@ -114,6 +114,7 @@ class Launches:
     def _count(self, launch: Launch, args: tuple[Any, ...]) -> None:
         record, shapes = launch.kernel, _shapes(launch)
         with self._lock:
+            record.excused = self._reporter.excused & record.excused if record.launches else self._reporter.excused
             record.launches += 1
             if shapes not in record.cases and len(record.cases) < MAX_CASES:
                 record.cases[shapes] = Case(

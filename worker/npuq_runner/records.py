@@ -117,6 +117,8 @@ class KernelRecord:
     launches: int = 0
     was_refused: bool = False
     """A test called it wrongly on purpose."""
+    excused: frozenset[str] = frozenset()
+    """The codes that every test which launched it ignores."""
     checked: bool = False
     synchronisation: str | None = None
     cases: dict[Shapes, Case] = field(default_factory=dict)

@@ -12,12 +12,13 @@ import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npuq_base.findings import IGNORABLE_ERRORS, Code, Finding, SourceLocation
 from npuq_base.protocol import Stage
+
+_MAY_BE_A_HABIT = ("compile_error", "runtime_error", "invalid", "unsupported")
 
 
 class Reporter:
@@ -28,6 +29,10 @@ class Reporter:
         self.findings: list[Finding] = []
         self.interceptors: list[Callable[[Finding], bool]] = []
         """Each sees a finding first, and says whether it has taken it over."""
+        self.excused: frozenset[str] = frozenset()
+        """The codes that the running test's marker ignores."""
+        self.advise: Callable[[str], str] = lambda text: ""
+        """Gives what to add to an error with this message and line."""
         self._ignored = IGNORABLE_ERRORS.intersection(ignored)
         self._versions: dict[str, str] = {}
         self._user_files: dict[str | None, str | None] = {}
@@ -47,8 +52,7 @@ class Reporter:
         self.send("stage", stage=stage)
 
     def finding(self, finding: Finding) -> None:
-        if finding.code in self._ignored:
-            finding = replace(finding, severity="note", verdict=None)
+        finding = finding.unless_in(self.excused | self._ignored)
         if not any(intercept(finding) for intercept in self.interceptors):
             self.publish(finding)
 
@@ -89,7 +93,13 @@ class Reporter:
                 for each in (hazard.earlier, hazard.later)
             )
             document["hazard"] = {"buffer": hazard.buffer, "earlier": earlier, "later": later}
-        return {"finding": document | self.describe(finding.location), "verdict": finding.verdict}
+        document |= self.describe(finding.location)
+        if finding.verdict in _MAY_BE_A_HABIT and (
+            advice := self.advise(f"{finding.message}\n{document.get('source')}")
+        ):
+            first, *rest = finding.message.split("\n")
+            document["message"] = "\n".join([f"{first.rstrip('.')}. {advice}", *rest])
+        return {"finding": document, "verdict": finding.verdict}
 
     def describe(self, location: SourceLocation | None) -> dict[str, Any]:
         """The file, the line and its text."""

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+import torch
+
 from npuq_base import patching
 from npuq_base.findings import Code
 from npuq_runner.errors import Invalid
@@ -20,13 +22,22 @@ Edit = Callable[[ast.Module, Path, bytes], None]
 
 
 def expose(name: str, hook: Callable[..., Any]) -> str:
-    """Make a function callable from edited code, under a name that no source can spell."""
-    patching.add(builtins, f"@{name}", hook)
-    return f"@{name}"
+    """Make a function callable from edited code, under a name that no source can spell.
+
+    Dynamo refuses a builtin that it does not know, unless its name starts with an underscore.
+    """
+
+    def unless_traced(*args: Any) -> Any:
+        """Each hook gives back its last argument, and `torch.compile` is to see no more than that."""
+        __tracebackhide__ = True
+        return (None, *args)[-1] if torch.compiler.is_dynamo_compiling() else hook(*args)
+
+    patching.add(builtins, f"_@{name}", unless_traced)
+    return f"_@{name}"
 
 
 def is_hook(name: str) -> bool:
-    return name.startswith("@")
+    return name.startswith("_@")
 
 
 class Loader:

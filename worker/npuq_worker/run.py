@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import PurePosixPath
 
+from npuq.dialect import in_the_other_tilelang
 from npuq.models.outcome import Outcome
 from npuq_base import protocol
 from npuq_worker import events
@@ -194,6 +195,7 @@ def _encode(task: Task, step: Step, toolchain: str) -> bytes:
         "kind": task.kind,
         "soc": task.soc,
         "dialect": task.dialect,
+        "other_dialect": in_the_other_tilelang(task.files, task.path, task.dialect) if len(task.files) > 1 else [],
         "path": task.path,
         "params": dict(task.params),
         "options": task.options.model_dump(mode="json", include={each.name for each in fields(protocol.Options)}),

@@ -146,7 +146,7 @@ def _qualified(task: Task, outcome: Outcome, verdict: Verdict | None, summary: s
         summary += f" That rests on {count(outcome.controls, 'control')}: the script noticed spoilt outputs."
     if verdict in (Verdict.RUNTIME_ERROR, Verdict.UNVERIFIED):
         summary = " ".join([summary, *(each.message for each in outcome.findings if each.code in _HINTS)])
-    if any(finding.code == Code.UNKNOWN_PARAMETER for finding in outcome.findings):
+    if verdict == Verdict.INVALID and any(finding.code == Code.UNKNOWN_PARAMETER for finding in outcome.findings):
         # From Python, every keyword of `submit` is a parameter, `timeout` too.
         for name in task.params.keys() & Options.model_fields.keys():
             summary += f" To set npuq's own {name}, pass options=Options({name}=...)."

@@ -38,18 +38,24 @@ class TooLarge(InvalidJob):
     pass
 
 
-def pack(submitted: Submitted, options: Options, limits: Limits) -> dict[str, Any]:
-    """The `path`, `files` and `options` of a submission, with paths made relative to the job's root."""
+def pack(submitted: Submitted, options: Options, limits: Limits, beside: Source | None = None) -> dict[str, Any]:
+    """The `path`, `files` and `options` of a submission, with paths made relative to the job's root.
+
+    `beside` holds more files that are not on the disk.
+    """
     try:
-        return _Bundle(submitted, options, limits).fields()
+        return _Bundle(submitted, options, limits, beside).fields()
     except OSError as error:
         raise InvalidJob(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 class _Bundle:
-    def __init__(self, submitted: Submitted, options: Options, limits: Limits) -> None:
+    def __init__(self, submitted: Submitted, options: Options, limits: Limits, beside: Source | None) -> None:
         self._options, self._limits = options, limits
         self._unsaved = contents_of(submitted) if isinstance(submitted, Source) else {}
+        for file, content in (contents_of(beside) if beside else {}).items():
+            if self._unsaved.setdefault(file, content) != content:
+                raise InvalidJob(f"Two different files are both called {file.name}. Give one Source another name.")
         self._contents: dict[Path, bytes] = {}
         self._taken = 0
         self._folders = Folders()

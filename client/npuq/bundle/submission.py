@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from npuq.bundle.pack import Limits, TooLarge, pack
-from npuq.bundle.source import Submitted
+from npuq.bundle.source import Source, Submitted
 from npuq.errors import InvalidJob
 from npuq.models.request import MAX_DESCRIPTION_BYTES, Options, Submission, SweepSubmission, explain
 
@@ -20,11 +20,12 @@ def build_submission(
     params: Mapping[str, Any],
     axes: Mapping[str, Any] | None,
     limits: Limits,
+    beside: Source | None = None,
 ) -> Submission:
     if axes is not None and max(len(options.points), 1) * math.prod(map(_length, axes.values())) > limits.sweep_points:
         raise TooLarge(f"The sweep has more than the limit of {limits.sweep_points:,} points (NPUQ_MAX_SWEEP_POINTS).")
     with plain_errors():
-        fields = pack(path, options, limits) | {"params": _as_json(params)}
+        fields = pack(path, options, limits, beside) | {"params": _as_json(params)}
         return Submission(**fields) if axes is None else SweepSubmission(**fields, axes=_as_json(axes))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from npuq._version import __version__
-from npuq.cli import compare, extras, jobs, people, pool, submit, tokens
+from npuq.cli import compare, extras, guide, jobs, people, pool, submit, tokens
 from npuq.cli.arguments import JobCommand
 from npuq.cli.console import print_json, say
 from npuq.errors import InvalidJob, NpuqError
@@ -61,6 +61,9 @@ def _app(asked_for: str) -> typer.Typer:
         people.whoami,
         people.usage,
         people.share,
+        guide.skill,
+        guide.explain,
+        guide.operations,
     ):
         app.command()(command)
     for action, description in pool.ADMIN_ACTIONS.items():

@@ -24,6 +24,7 @@ from npuq.cli.tables import sweep_name, sweep_table
 from npuq.cli.watch import Watcher
 from npuq.cli.winners import require_winners_path, save_winners
 from npuq.errors import InvalidJob, NotFound, NpuqError
+from npuq.evaluation import Score
 from npuq.exit_codes import PASSED, exit_code
 from npuq.models.job import Result
 from npuq.models.request import MAX_SHARDS, Options
@@ -32,6 +33,7 @@ from npuq.points import read_points
 from npuq.report import report
 from npuq.saving import require_folder, save_artifacts, write_file
 from npuq.search import without_misfits
+from npuq.solutions import pairs
 from npuq.tensors import parse_inputs
 
 Names = list[str] | None
@@ -70,6 +72,7 @@ def run_jobs(
     precision: Annotated[
         str | None, Option(metavar="DTYPE", help="Cast inputs and models to float16, bfloat16 or float32.")
     ] = None,
+    optional_params: Annotated[bool, Option("--optional-params", help="Let a pair lack a parameter.")] = False,
     pytest: Annotated[bool, Option("--pytest", help="Run PATH under pytest.")] = False,
     shards: Annotated[int, Option(min=1, max=MAX_SHARDS, metavar="N", help="Spread the tests over so many jobs.")] = 1,
     include: Annotated[Names, Option(metavar="PATH", help="Send this file or folder too.")] = None,
@@ -168,8 +171,9 @@ def _orders(context: typer.Context, is_sweep: bool, is_batch: bool) -> list[Orde
         raise InvalidJob("--shards goes with --pytest.")
     variants: list[tuple[str, dict[str, str]]] = [(asked["path"], {})]
     if is_batch:
-        pairs = batch.pairs(Path(asked["path"]), Path(asked["model"]))
-        variants = [(str(solution), {"model": str(problem)}) for solution, problem in pairs]
+        options.optional_params = bool(params)
+        found = pairs(Path(asked["path"]), Path(asked["model"]))
+        variants = [(str(solution), {"model": str(problem)}) for solution, problem in found]
     elif shards > 1:
         variants = [(asked["path"], {"shard": f"{number}/{shards}"}) for number in range(1, shards + 1)]
     orders = [Order(path, options.model_copy(update=change), params, axes) for path, change in variants]
@@ -189,8 +193,10 @@ def _refusal_in(junit: Path | None, path: str) -> Iterator[None]:
 
 def _print_results(context: typer.Context, jobs: list[Result], whole: Result, is_sweep: bool, is_batch: bool) -> None:
     is_sharded = context.params["shards"] > 1
+    if is_batch:
+        Score(jobs).warn_of_lost_parameters()
     if context.params["as_json"]:
-        print_json(batch.figures(jobs) | {"jobs": jobs} if is_batch else jobs if is_sweep or is_sharded else whole)
+        print_json(Score(jobs).figures() | {"jobs": jobs} if is_batch else jobs if is_sweep or is_sharded else whole)
         if is_sharded:
             say(f"{whole.verdict}: {whole.summary}")
     elif is_batch:

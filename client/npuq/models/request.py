@@ -132,6 +132,8 @@ class Options(Request):
     """A KernelBench problem. Its `Model` is compared with the file's `ModelNew`."""
     precision: Literal["float16", "bfloat16", "float32"] | None = None
     """The type to cast that problem's inputs and both models to."""
+    optional_params: bool = False
+    """A parameter that this pair lacks is a note. A batch sets it, so `rows` shrinks the problems that have one."""
     pytest: bool = False
     """Run the file or folder under pytest."""
     test: Name | None = None
@@ -211,7 +213,7 @@ _GOES_WITH = {
     **dict.fromkeys(("reference", "output", "inputs"), ("kernel",)),
     **dict.fromkeys(("test", "shard"), ("pytest",)),
     "keep_outputs": ("kernel", "model"),
-    "precision": ("model",),
+    **dict.fromkeys(("precision", "optional_params"), ("model",)),
 }
 POOL_OPTIONS = {"points", "label"}
 """The service deals with these, and no worker sees them."""

@@ -12,7 +12,7 @@ from npuq_service.pages import charts, compare, history, job, lists, once, roofl
 
 _FILTERS = (
     *(wording.ago, wording.command, wording.duration, wording.number, wording.ranges),
-    *(formatting.count, formatting.latency, formatting.size),
+    *(formatting.count, formatting.latency, formatting.size, formatting.standing),
     *(wording.prose, wording.revision, wording.shape, wording.status, wording.terminal, wording.tone),
 )
 _FUNCTIONS = (

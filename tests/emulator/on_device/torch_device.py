@@ -4,8 +4,10 @@ import copy
 import glob
 import math
 import os
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch_npu
@@ -174,65 +176,6 @@ def test_a_graph_that_holds_nothing_cannot_be_replayed():
         torch.npu.NPUGraph().replay()
 
 
-def test_torch_npu_operators():
-    x, gamma = torch.randn(3, 8), torch.randn(8)
-    normed, _ = torch_npu.npu_rms_norm(x.npu(), gamma.npu(), 1e-3)
-    torch.testing.assert_close(normed.cpu(), torch.nn.functional.rms_norm(x, [8], gamma, 1e-3))
-
-
-@pytest.mark.parametrize(
-    ("forward", "backward"),
-    [(torch_npu.npu_swiglu, torch_npu.npu_swiglu_backward), (torch.nn.functional.gelu, torch_npu.npu_gelu_backward)],
-)
-def test_backward_operators_agree_with_autograd(forward, backward):
-    x = torch.randn(3, 8, requires_grad=True)
-    y = forward(x)
-    grad = torch.randn_like(y)
-    torch.testing.assert_close(backward(grad.npu(), x.detach().npu()).cpu(), torch.autograd.grad(y, x, grad)[0])
-
-
-def test_tokens_go_to_their_experts_and_back():
-    tokens, experts = torch.tensor([[1.0], [10.0]]).npu(), torch.tensor([[2, 0], [1, 0]]).npu()
-    copies, places = torch_npu.npu_moe_token_permute(tokens, experts)
-    assert (copies.flatten().tolist(), places.tolist()) == ([1, 10, 10, 1], [3, 0, 2, 1])
-    weights = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).npu()
-    assert torch_npu.npu_moe_token_unpermute(copies, places, weights).tolist() == [[3], [70]]
-
-
-@pytest.mark.parametrize("namespace", [lambda: torch_npu, lambda: torch.ops.npu])
-def test_a_torch_npu_operator_that_is_lacking_is_named(namespace):
-    with pytest.raises(RuntimeError, match=r"does not model `.*npu_ffn`"):
-        namespace().npu_ffn(torch.ones(1).npu())
-
-
-@pytest.mark.parametrize("layout", ["BNSD", "BSND", "BSH"])
-def test_fused_attention_with_shared_heads_and_a_mask(layout):
-    q, k, v = (torch.randn(2, heads, 5, 8) for heads in (4, 2, 2))
-    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.3, enable_gqa=True)
-
-    def laid_out(x):
-        return (x if layout == "BNSD" else x.transpose(1, 2).flatten(2 if layout == "BSH" else 3)).npu()
-
-    mask = torch.ones(5, 5).triu(1).bool().npu()
-    result = torch_npu.npu_fusion_attention(*map(laid_out, (q, k, v)), 4, layout, atten_mask=mask, scale=0.3, pse=None)
-    torch.testing.assert_close(result[0], laid_out(expected))
-    with pytest.raises(RuntimeError, match="npu_fusion_attention with this keep_prob"):
-        torch_npu.npu_fusion_attention(*map(laid_out, (q, k, v)), 4, layout, keep_prob=0.9)
-
-
-@pytest.mark.parametrize(("mode", "turned"), [("half", [-3, -4, 1, 2]), ("interleave", [-2, 1, -4, 3])])
-def test_a_quarter_turn_of_the_rotary_embedding(mode, turned):
-    x = torch.arange(1.0, 5).npu()
-    assert torch_npu.npu_rotary_mul(x, torch.zeros_like(x), torch.ones_like(x), rotary_mode=mode).tolist() == turned
-
-
-def test_cross_entropy_gives_the_log_probabilities_too():
-    x, target = torch.randn(3, 5).npu(), torch.tensor([4, 0, 2]).int().npu()
-    loss, log_probabilities, _, _ = torch_npu.npu_cross_entropy_loss(x, target, reduction="none")
-    torch.testing.assert_close(loss, x.logsumexp(1) - x[torch.arange(3), target.long()])
-    torch.testing.assert_close(log_probabilities.exp(), x.softmax(1))
-
-
 def test_the_drivers_nodes_are_there_however_one_asks():
     assert os.path.exists("/dev/davinci_manager")  # noqa: PTH110
     assert Path("/dev/davinci0").is_char_device()
@@ -258,31 +201,6 @@ def test_pinned_memory():
     assert batch.to("npu", non_blocking=True).tolist() == [0, 1, 2, 3]
     with torch.device("npu"):
         assert torch.zeros(1).is_npu
-
-
-def test_a_compiled_function_runs_as_it_is_written():
-    doubled = torch.compile(mode="max-autotune")(lambda x: x * 2)
-    assert torch.compile(doubled, backend="npu")(torch.ones(1).npu()).item() == 2
-
-
-def test_sparse_attention_over_a_paged_cache():
-    query, cache = torch.randn(1, 3, 8).npu(), torch.randn(2, 4, 1, 8).npu()
-    listed, pages, one, seven = (torch.tensor(each).int().npu() for each in ([[[0, 5, 7, -1]]], [[1, 0]], [1], [7]))
-    result, _, _ = torch_npu.npu_sparse_flash_attention(
-        query,
-        cache,
-        cache,
-        listed,
-        0.5,
-        block_table=pages,
-        actual_seq_lengths_query=one,
-        actual_seq_lengths_kv=seven,
-        layout_query="TND",
-        layout_kv="PA_BSND",
-        sparse_mode=0,
-    )
-    seen = torch.cat([cache[1, 0], cache[0, 1]])
-    torch.testing.assert_close(result, (query @ seen.T * 0.5).softmax(-1) @ seen)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
@@ -328,3 +246,55 @@ def test_a_process_group_of_one_rank():
     torch.distributed.all_gather_into_tensor(gathered, x)
     torch.distributed.destroy_process_group()
     assert gathered.tolist() == [0, 1, 2, 3]
+
+
+def test_a_scaler_skips_the_step_whose_gradients_overflow():
+    weight = torch.nn.Parameter(torch.ones(2).npu())
+    optimiser, scaler = torch.optim.SGD([weight], lr=0.5), torch.npu.amp.GradScaler()
+    for factor in (math.inf, 1):
+        optimiser.zero_grad()
+        scaler.scale((weight * factor).sum()).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    assert weight.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    "place", [lambda make: make().npu(), lambda make: make(device="npu"), lambda make: make().to("npu")]
+)
+def test_a_lazy_module_gets_its_weights_on_the_device(place):
+    layers = place(partial(torch.nn.LazyLinear, 3)), place(torch.nn.LazyBatchNorm1d)
+    model = torch.nn.Sequential(*layers).double()
+    model(torch.randn(4, 5).double().npu()).sum().backward()
+    made = [layers[0].weight, layers[0].weight.grad, layers[1].running_mean]
+    assert [(each.is_npu, each.dtype, each.shape[-1]) for each in made] == [(True, torch.float64, n) for n in (5, 5, 3)]
+
+
+def test_dlpack_shares_memory_but_not_with_the_host():
+    x = torch.ones(2, 3).npu().T
+    shared = [torch.from_dlpack(x), torch.from_dlpack(torch.utils.dlpack.to_dlpack(x))]
+    x[0] = 5
+    assert [(each.is_npu, each.tolist()) for each in shared] == [(True, x.tolist())] * 2
+    with pytest.raises((RuntimeError, BufferError), match="device"):
+        np.from_dlpack(x)
+
+
+def test_a_bare_storage_is_on_the_device():
+    storage = torch.UntypedStorage(8, device="npu")
+    over_it = torch.empty(0, device="npu").set_(storage).fill_(3)
+    moved = over_it.cpu().untyped_storage().to(device="npu")
+    assert {each.device.type for each in (storage, moved, over_it.untyped_storage())} == {"npu"}
+    assert torch.empty(0, device="npu").set_(moved).tolist() == [3, 3]
+
+
+def test_a_script_runs_under_the_profiler(tmp_path):
+    profiler, ended = torch_npu.profiler, []
+    settings = profiler._ExperimentalConfig(profiler_level=profiler.ProfilerLevel.Level1)
+    with profiler.profile(
+        schedule=profiler.schedule(wait=0, warmup=1, active=1),
+        on_trace_ready=ended.append,
+        experimental_config=settings,
+    ) as run:
+        run.step()
+    run.export_chrome_trace(tmp_path / "trace.json")
+    assert (ended, (tmp_path / "trace.json").read_text()) == ([run], "[]")

@@ -99,7 +99,7 @@ def test_an_empty_profile_is_not_taken_for_a_result(npu):
 def test_a_graphs_replay_is_timed_beside_eager_launches(npu):
     """The device refuses to synchronise or to be read in a capture, so the job passes only if no hook did either."""
     job = npu.run(with_add(GRAPH))
-    assert job.verdict == "passed", job
+    assert (job.verdict, job.controls) == ("passed", 1), job
     (comparison,) = job.comparisons
     kernels, dispatch, operator = 2 * 100, 20, 10
     assert comparison.name == "graph replay"

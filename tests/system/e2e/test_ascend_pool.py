@@ -76,7 +76,7 @@ def test_a_templates_second_gate_runs_on_the_card(cards, tmp_path, template):
     cli = Command(tmp_path, cards._pool.environment)
     cli.write("tests/test_add.py", with_add("def test_add():\n" + textwrap.indent(CHECK, "    ")))
     assert "Ran on Ascend950PR_9589" in cli(*commands_of(template)[1], "--label", "branch=main").stdout
-    assert 'name="test_add"' in (tmp_path / "npu.xml").read_text()
+    assert 'name="test_add (on npu)"' in (tmp_path / "npu.xml").read_text()
 
 
 def test_the_readmes_kernel_is_compiled_with_no_card_held_and_then_timed(cards):
@@ -190,7 +190,7 @@ def test_run_compiles_while_every_card_is_in_use(ascend_host, lone_cli):
     smi = NpuSmi(lone_cli.folder / "smi")
     smi.show("950", {"id": 0, "pids": [4242]})
     lone_cli.write("job.py", with_add())
-    host = {"PATH": smi.search_path, "NPUQ_MAINLINE_PYTHON": ascend_host.python}
+    host = {"PATH": smi.search_path} | ascend_host.variables
     assert lone_cli.json("run", "job.py", "--compile-only", **host)["verdict"] == "compiled"
     assert "in use" in lone_cli("run", "job.py", code=2, **host).stderr
 
@@ -215,7 +215,7 @@ def test_run_sanitizes_too(ascend_host, lone_cli):
     smi = NpuSmi(lone_cli.folder / "smi")
     smi.show("950", {"id": 0})
     lone_cli.write("job.py", with_add())
-    job = lone_cli.json("run", "job.py", "--sanitize", PATH=smi.search_path, NPUQ_MAINLINE_PYTHON=ascend_host.python)
+    job = lone_cli.json("run", "job.py", "--sanitize", PATH=smi.search_path, **ascend_host.variables)
     assert (job["verdict"], job["ran_on"]["kind"], job["kernels"][0]["synchronisation"]) == (
         "passed",
         "npu",

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.kernels import DOUBLE
 from tests.support.templates import commands_of, write_package
 
 CHECK = "import torch\ntorch.testing.assert_close({}, 1.0)\n"
@@ -179,3 +180,11 @@ def test_shards_cover_the_suite_whatever_its_order_or_do_not_pass(cli):
     assert sorted(test["output"].strip() for job in shards for test in job["tests"]) == [f"[{n}]" for n in range(6)]
     cli.write("test_a.py", shuffled.format("range(10**9)") + test)
     assert "did not collect the same" in cli("submit", "--pytest", "test_a.py", "--shards", 2, code=3).stdout
+
+
+def test_a_kernel_that_one_shard_launches_and_another_checks_is_checked(cli):
+    head = "import torch\nfrom double import double\nx = torch.randn(8, 64).half().npu()\n"
+    launch = "def test_a(): assert double(8, 64)(x).shape == x.shape\n"
+    cli.write("double.py", DOUBLE)
+    cli.write("test_it.py", f"{head}{launch}def test_b(): torch.testing.assert_close(double(8, 64)(x), x * 2)")
+    assert "warning" not in cli("submit", "--pytest", "test_it.py", "--strict", "--shards", 2).stdout

@@ -68,3 +68,5 @@ def test_the_plain_install_is_light_and_submits_to_a_pool(wheel, pool, tmp_path)
     npuq = Command(tmp_path, clean_environment(home=tmp_path, url=pool.url, token=pool.token), [programs / "npuq"])
     assert npuq.json("submit", KERNELS / "gemm_relu.py", "--m", "256")["verdict"] == "passed"
     assert "npuq[local]" in npuq("up", code=2).stderr
+    assert "nothing can meet" in npuq("explain", "deadlock").stdout
+    assert "name: npuq" in npuq("skill").stdout

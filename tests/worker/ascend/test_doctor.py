@@ -30,8 +30,7 @@ def unzipped(path):
 def test_each_device_is_examined_through_the_real_path(doctor, ascend_host, npu_smi, tmp_path):
     npu_smi.show("950", {"id": 0}, {"id": 1}, {"id": 2, "pids": [4242]}, {"id": 3, "health": "Critical"})
     ascend_host.script(miscomputing=[1])
-    grants = {f"NPUQ_{name.upper()}": value for name, value in ascend_host.grants.items()}
-    report = doctor("--report", "host.zip", NPUQ_MAINLINE_PYTHON=ascend_host.python, **grants)
+    report = doctor("--report", "host.zip", **ascend_host.variables)
     found = statuses(report)
     assert [device["name"] for device in report["devices"]] == ["npu0", "npu1", "npu2", "npu3"]
     trials = [f"{kernel} kernel, {start}" for kernel in ("good", "bad") for start in ("forked", "cold")]

@@ -53,6 +53,10 @@ def language_module() -> ModuleType:
     return _module("tilelang.language", members)
 
 
+def modelled() -> list[str]:
+    return [f"T.{name}" for name in (*_SHARED, *language.__all__, *(f"tile.{each}" for each in TILE_FUNCTIONS))]
+
+
 def activate() -> None:
     dialect = language_module()
     layouts = dict.fromkeys(("make_zn_layout", "make_nz_layout", "make_col_major_layout"), lambda buffer: buffer)

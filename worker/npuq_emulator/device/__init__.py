@@ -6,7 +6,7 @@ import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from npuq_base import patching
-from npuq_emulator.device import autocast, extension, generator, loading, runtime, tensor
+from npuq_emulator.device import autocast, extension, generator, lazy, runtime, storage, tensor
 
 
 @cache
@@ -17,4 +17,5 @@ def register() -> None:
     patching.replace(torch, "Generator", generator.Generator)
     extension.install()
     autocast.register()
-    loading.install()
+    lazy.install()
+    storage.install()

@@ -9,11 +9,7 @@ import torch
 
 from npuq_base import diagnostics, patching
 from npuq_base.findings import unsupported
-from npuq_emulator.device import operators, runtime
-
-_OPERATORS = {name: function for name, function in vars(operators).items() if name.startswith("npu_")}
-named: set[str] = set()
-"""What the script has asked for, of all that the emulator lacks."""
+from npuq_emulator.device import contrib, operators, profiler, runtime
 
 
 class _Lacking:
@@ -21,7 +17,6 @@ class _Lacking:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        named.add(name)
 
     def __getattr__(self, name: str) -> "_Lacking":
         if name.startswith("_"):
@@ -42,7 +37,11 @@ def _module(name: str, **members: Any) -> ModuleType:
 
 def install() -> None:
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
-    parts = {"npu": runtime, "profiler": _module("torch_npu.profiler"), "contrib": _module("torch_npu.contrib")}
-    patching.add(torch.ops, "npu", _module("torch.ops.npu", **_OPERATORS))
-    package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **_OPERATORS)
+    profiling = _module("torch_npu.profiler", **{name: getattr(profiler, name) for name in profiler.__all__})
+    contributed = _module("torch_npu.contrib")
+    contributed.__path__ = contrib.__path__
+    del contributed.__getattr__  # Python then looks for a module of that name.
+    parts = {"npu": runtime, "profiler": profiling, "contrib": contributed}
+    patching.add(torch.ops, "npu", _module("torch.ops.npu", **operators.BY_NAME))
+    package = _module("torch_npu", __version__=torch.__version__.partition("+")[0], **parts, **operators.BY_NAME)
     patching.provide({"torch_npu": package} | {f"torch_npu.{name}": part for name, part in parts.items()})

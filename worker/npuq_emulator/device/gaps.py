@@ -4,27 +4,28 @@ import re
 import traceback
 from types import ModuleType
 
-from npuq_emulator.device import extension, operators, runtime, tensor
+from npuq_emulator.device import operators, profiler, runtime, tensor
 
 _NO_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*npu' backend")
 _NO_OPTION = re.compile(r"(npu_\w+)\(\) got an unexpected keyword argument '(\w+)'")
-_TRANSFER = "torch_npu.contrib.transfer_to_npu"
+_PROFILERS_FILES = re.compile("ASCEND_PROFILER_OUTPUT|kernel_details|op_summary|op_statistic|trace_view")
 
 
 def lacking(error: BaseException) -> str | None:
     """The name of what was missing."""
-    if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(("torch_npu", "torch-npu")):
+    if isinstance(error, ImportError) and str(error.name).startswith(("torch_npu", "torch-npu")):
         return error.name
     if isinstance(error, AttributeError) and (owner := _name_of_stand_in(error.obj)):
         return f"{owner}.{error.name}"
-    if _TRANSFER in extension.named and "not compiled with CUDA" in str(error):
-        return _TRANSFER
-    if isinstance(error, TypeError) and (found := _NO_OPTION.match(str(error))) and hasattr(operators, found[1]):
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    if profiler.has_run and any(_PROFILERS_FILES.search(repr(code.co_consts)) for code in codes):
+        return "the files of torch_npu.profiler"
+    if type(error).__module__ == "torch._dynamo.exc" and operators.__path__[0] in str(error):
+        return "this operator of torch_npu in a compiled graph"
+    if isinstance(error, TypeError) and (found := _NO_OPTION.match(str(error))) and found[1] in operators.BY_NAME:
         return f"torch_npu.{found[1]} with {found[2]}"
     if re.search(r"No module named \\?'torch_npu", str(error)):  # This process has it, so the words are another's.
         return "the NPU of another Python that the job starts"
-    if "npu for Dlpack" in str(error):
-        return "DLPack"
     if not isinstance(error, NotImplementedError):
         return None
     if found := _NO_KERNEL.search(str(error)):
@@ -36,6 +37,6 @@ def lacking(error: BaseException) -> str | None:
 def _name_of_stand_in(value: object) -> str | None:
     if isinstance(value, ModuleType):
         return "torch.npu" if value is runtime else value.__name__ if value.__name__.startswith("torch_npu") else None
-    if type(value).__module__ == runtime.__name__:
-        return f"torch.npu.{type(value).__name__}"
+    if owner := {runtime.__name__: "torch.npu", profiler.__name__: "torch_npu.profiler"}.get(type(value).__module__):
+        return f"{owner}.{type(value).__name__}"
     return {id(runtime.amp): "torch.npu.amp", id(runtime.config): "torch.npu.config"}.get(id(value))

@@ -13,7 +13,7 @@ import torch.utils._device
 
 from npuq_base import diagnostics, patching
 from npuq_base.findings import unsupported
-from npuq_emulator.device import runtime
+from npuq_emulator.device import compiling, runtime
 
 _NODES = ("davinci0", "davinci_manager", "devmm_svm", "hisi_hdc")
 _REDIRECTED = {"/dev", "/dev/", *(f"/dev/{node}" for node in _NODES)}
@@ -45,8 +45,7 @@ def install() -> None:
 
     if torch.distributed.is_available():
         patching.wrap(torch.distributed, "init_process_group", _one_rank)
-    # Dynamo would trace the emulator itself, for half a minute, and then run the function as it is written.
-    patching.replace(torch, "compile", _uncompiled)
+    compiling.install()
 
 
 def _one_rank(initialise: Callable[..., None], backend: str | None = None, *args: Any, **options: Any) -> None:
@@ -82,7 +81,3 @@ def _pin(tensor: torch.Tensor) -> torch.Tensor:
         raise RuntimeError(f"Only a tensor on the CPU can be pinned, and this one is on {tensor.device}.")
     _pinned.add(tensor.untyped_storage())
     return tensor
-
-
-def _uncompiled(model: Any = None, **options: Any) -> Any:
-    return _uncompiled if model is None else model

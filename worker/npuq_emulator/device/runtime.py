@@ -248,7 +248,7 @@ is_available = is_initialized = _yes
 init = empty_cache = reset_peak_memory_stats = reset_max_memory_allocated = set_compile_mode = set_option = _nothing
 set_op_timeout_ms = get_device_capability = _nothing
 memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _no_bytes
-amp = SimpleNamespace(autocast=partial(torch.autocast, "npu"))
+amp = SimpleNamespace(autocast=partial(torch.autocast, "npu"), GradScaler=partial(torch.amp.GradScaler, "npu"))
 utils = SimpleNamespace(set_device=set_device, current_device=current_device, synchronize=synchronize)
 config = SimpleNamespace(allow_internal_format=False)
 matmul = SimpleNamespace(allow_hf32=False)

@@ -28,6 +28,14 @@ _addressed: WeakSet[torch.UntypedStorage] = WeakSet()
 """The storages whose address a script may know. A kernel's pointer can lead nowhere else."""
 
 
+class NpuStorage(torch.UntypedStorage):
+    """Memory of the host's that stands for the device's."""
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("npu", 0)
+
+
 class NpuTensor(torch.Tensor):
     host: torch.Tensor
 
@@ -64,7 +72,20 @@ class NpuTensor(torch.Tensor):
 
     def untyped_storage(self) -> torch.UntypedStorage:
         _addressed.add(storage := self.host.untyped_storage())
+        storage.__class__ = NpuStorage
         return storage
+
+    def __dlpack__(self, *, stream: Any = None, max_version: Any = None) -> Any:  # type: ignore[override]
+        if self.requires_grad:
+            raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+        return torch.to_dlpack(self)  # type: ignore[attr-defined]
+
+    def __dlpack_device__(self) -> Any:
+        return torch.utils.dlpack.DLDeviceType.kDLExtDev, 0
+
+    def __coerce_same_metadata_as_tangent__(self, metadata: Any, expected_type: Any = None) -> "NpuTensor":
+        """A compiled backward pass expects plain tensors, which these stand for."""
+        return self
 
     def tolist(self) -> Any:
         return self.cpu().tolist()

@@ -93,7 +93,7 @@ class Asserts:
         return [ast.copy_location(ast.Expr(hook_call(self._begin, index, at=test)), test), statement]
 
     def _asserting(self, index: int) -> None:
-        evaluation = _Evaluation(self._assertions[index], sys._getframe(1), len(self._evidence.failures))
+        evaluation = _Evaluation(self._assertions[index], sys._getframe(2), len(self._evidence.failures))
         self._open[threading.get_ident(), index] = evaluation
 
     def _compared(self, index: int, is_compared: bool, value: Any) -> Any:
@@ -127,7 +127,7 @@ class Asserts:
     def _asserted(self, index: int, value: Any) -> bool:
         __tracebackhide__ = True  # For pytest.
         assertion, key = self._assertions[index], (threading.get_ident(), index)
-        evaluation = self._open.get(key) or _Evaluation(assertion, sys._getframe(1), len(self._evidence.failures))
+        evaluation = self._open.get(key) or _Evaluation(assertion, sys._getframe(2), len(self._evidence.failures))
         evaluation.has_values |= isinstance(value, torch.Tensor | np.bool_)
         if self._is_made_up() and (evaluation.has_values or not assertion.is_if):
             return assertion.wanted

@@ -50,7 +50,8 @@ def gap(kernel: KernelRecord, parameter: Parameter, share: float) -> list[Findin
         return []
     if share:
         message = f"The checks compared only {compared:,} of the {written:,} elements written to {subject}."
-        return [Finding(Code.OUTPUT_PARTLY_CHECKED, message, "warning", kernel.location)]
+        return [Finding(Code.OUTPUT_PARTLY_CHECKED, message, "warning", kernel.location).unless_in(kernel.excused)]
     if parameter.reads and kernel.checked:  # It may be scratch space.
         return []
-    return [Finding(Code.OUTPUT_UNCHECKED, f"No check compared {subject}.", "warning", kernel.location)]
+    message = f"No check compared {subject}."
+    return [Finding(Code.OUTPUT_UNCHECKED, message, "warning", kernel.location).unless_in(kernel.excused)]

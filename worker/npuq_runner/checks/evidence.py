@@ -43,7 +43,7 @@ class Evidence:
         self.log, self._reporter, self._kernels = log, reporter, kernels
         self._process = os.getpid()
         self._thorough = Coverage()
-        self._weak: dict[SourceLocation | None, tuple[Finding, Parts]] = {}
+        self._weak: dict[tuple[SourceLocation | None, str], tuple[Finding, Parts]] = {}
         self._passed: set[object] = set()
         """The fingerprints of the comparisons that passed."""
 
@@ -159,11 +159,12 @@ class Evidence:
 
     def _warn(self, check: Check, message: str, parts: Parts, bars_a_pass: bool = False) -> None:
         """Of a weak check, unless a thorough one covers the same outputs."""
-        finding = Finding(Code.WEAK_CHECK, message, "warning", check.location)
-        earlier = self._weak.get(check.location)
+        finding = Finding(Code.WEAK_CHECK, message, "warning", check.location).unless_in(self._reporter.excused)
+        key = check.location, finding.severity
+        earlier = self._weak.get(key)
         if not earlier or (bars_a_pass and not earlier[0].verdict) or self._thorough.is_whole(earlier[1]):
             barring = replace(finding, severity="error", verdict="unverified")
-            self._weak[check.location] = barring if bars_a_pass else finding, parts
+            self._weak[key] = barring if bars_a_pass else finding, parts
 
     def read(self, tensor: torch.Tensor, value: Any, taint: Taint) -> None:
         """Python has learnt something of an output. It may be making a check that no hook sees."""

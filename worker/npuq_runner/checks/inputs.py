@@ -25,4 +25,4 @@ class Inputs:
         for kernel, are_varied in self._are_varied.items():
             if kernel in checked and not are_varied:
                 message = f"Each input of {kernel.name} holds one value throughout, so a wrong index would not show."
-                yield Finding(Code.UNIFORM_INPUTS, message, "warning", kernel.location)
+                yield Finding(Code.UNIFORM_INPUTS, message, "warning", kernel.location).unless_in(kernel.excused)

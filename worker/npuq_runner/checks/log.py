@@ -10,6 +10,7 @@ from npuq_base.findings import OF_UNWRITTEN_MEMORY, Code, Finding, SourceLocatio
 from npuq_runner.checks.coverage import Coverage
 from npuq_runner.checks.taint import Parts
 from npuq_runner.compare.difference import Difference
+from npuq_runner.launches import Launches
 from npuq_runner.records import KernelRecord
 from npuq_runner.reporter import Reporter
 
@@ -73,23 +74,25 @@ class CheckLog:
         self,
         reporter: Reporter,
         kernels: Sequence[KernelRecord],
+        launches: Launches,
         may_compile: Callable[[], bool],
         seconds_left: Callable[[], float],
     ) -> None:
         self._seconds_left = seconds_left
         self._seconds_to_investigate = _SECONDS_TO_INVESTIGATE
         self._reporter = reporter
-        self._kernels = kernels
+        self._kernels, self._launches = kernels, launches
         self._may_compile = may_compile
         self._counts = {True: 0, False: 0}
         self._failed_at: set[str] = set()
         self._unrelated: list[Check] = []
         self._of_kernels = 0
-        self.gaps: dict[Finding, None] = {}
+        self.gaps: dict[Finding, bool] = {}
+        """Whether every test that left it ignores it."""
         self._held_back: list[Check] | None = None
-        self._approximations: dict[Finding, None] = {}
-        self._tight_checks: set[frozenset[str]] = set()
-        """The names of the outputs that each compared."""
+        self._approximations: set[tuple[Finding, KernelRecord | None]] = set()
+        self._of_this_test: set[Finding] = set()
+        self._too_rough: dict[Finding, None] = {}
         reporter.interceptors.append(self._defer_approximation)
         self.coverage = Coverage()
         self.on_trial: Callable[[Finding], object] | None = None
@@ -119,7 +122,10 @@ class CheckLog:
 
     def note_tolerance(self, check: Check, parts: Parts) -> None:
         if check.difference and check.difference.is_tighter_than(APPROXIMATION):
-            self._tight_checks.add(frozenset(output.name for output, _ in parts))
+            for finding, kernel in self._approximations:
+                is_reached = any(each.kernel is kernel and each.name not in finding.spares for each, _ in parts)
+                if is_reached or (not parts and finding in self._of_this_test):
+                    self._too_rough[finding.unless_in(self._reporter.excused)] = None
 
     def record_unrelated(self, check: Check) -> None:
         """Take a passed check of values that no kernel made. It counts only in a job that turns out to compile none."""
@@ -133,19 +139,21 @@ class CheckLog:
 
         def defer(finding: Finding) -> bool:
             if is_gap := finding.code in OF_UNWRITTEN_MEMORY:
-                self.gaps[finding] = None
+                self.gaps[finding] = self.gaps.get(finding, True) and finding.code in self._reporter.excused
             return is_gap
 
         self._reporter.interceptors.append(defer)
 
     def _defer_approximation(self, finding: Finding) -> bool:
         if is_approximation := finding.code == Code.APPROXIMATE_INSTRUCTION:
-            self._approximations[finding] = None
+            finding = replace(finding, severity="warning")  # It is the test with the tight check that may ignore it.
+            self._approximations.add((finding, self._launches.latest))
+            self._of_this_test.add(finding)
         return is_approximation
 
     def hold(self) -> None:
         """Keep failed checks back until it is known how the running test ends."""
-        self._held_back = []
+        self._held_back, self._of_this_test = [], set()
 
     def release(self, *, failures_count: bool) -> list[Finding]:
         """The findings of the checks that were kept back, for the caller to report."""
@@ -160,11 +168,10 @@ class CheckLog:
         return bool(self._held_back)
 
     def close(self) -> None:
-        for finding in self._approximations:
-            if any(not names or names - finding.spares for names in self._tight_checks):
-                self._reporter.publish(finding)
-        for gap in self.gaps:
-            self._reporter.publish(replace(gap, severity="warning", verdict=None))
+        for finding in self._too_rough:
+            self._reporter.publish(finding)
+        for gap, is_ignored in self.gaps.items():
+            self._reporter.publish(replace(gap, severity="note" if is_ignored else "warning", verdict=None))
         if not self._kernels:
             for check in self._unrelated:
                 self._report(check)

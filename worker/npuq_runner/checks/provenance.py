@@ -167,6 +167,8 @@ class Provenance(TorchFunctionMode):
             self.on_leaving(tensor, value, taint)
 
     def _of_one(self, value: Any) -> Taint:
+        if torch.nn.parameter.is_lazy(value):
+            return CLEAN
         if isinstance(value, torch.Tensor):
             unknown = FOREIGN if self._launches else CLEAN
             taint = next((self._taints.get(storage, unknown) for storage in _storages(value)), unknown)

@@ -1,7 +1,7 @@
 """What only another run can settle: the outputs that may have been checked, and the failures that may be wanted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -101,7 +101,8 @@ class Unproven:
                     wanted.add((kernel, parameter.name))
                     self._send(kernel, parameter, output, missed, far)
                 elif far:
-                    self._reporter.warn(Code.LIMIT_EXCEEDED, far[0].message, far[0].location)
+                    finding = Finding(Code.LIMIT_EXCEEDED, far[0].message, "warning", far[0].location)
+                    self._reporter.finding(finding.unless_in(kernel.excused))
         for site, check in self._checks.items() if wanted else ():
             self._reporter.send("unproven_check", site=site, check=check.document())
         if wanted or self._asked:
@@ -144,13 +145,17 @@ class Unproven:
             sites=sorted(output.sites),
             compared=round(share * record.elements),
             if_seen=self._documents(gap(kernel, parameter, share) if share else []),
-            if_weak=self._documents(weak or [Finding(Code.WEAK_CHECK, message, "warning", kernel.location)]),
+            if_weak=self._documents(
+                weak or [Finding(Code.WEAK_CHECK, message, "warning", kernel.location)], kernel.excused
+            ),
             if_missed=self._documents([*self._with_causes(far), *missed]),
-            if_nan_is_missed=self._documents([replace(blind, location=kernel.location)] * output.has_nan),
+            if_nan_is_missed=self._documents(
+                [replace(blind, location=kernel.location)] * output.has_nan, kernel.excused
+            ),
         )
 
     def _with_causes(self, far: list[Finding]) -> list[Finding]:
         return [*self._log.gaps, *far] if far and far[0].verdict == "mismatch" else far
 
-    def _documents(self, findings: Iterable[Finding]) -> list[dict[str, Any]]:
-        return [self._reporter.document(finding) for finding in findings]
+    def _documents(self, findings: Iterable[Finding], ignored: Container[str] = ()) -> list[dict[str, Any]]:
+        return [self._reporter.document(finding.unless_in(ignored)) for finding in findings]

@@ -85,6 +85,7 @@ class Language(ABC):
             record = KernelRecord(self._reporter, len(self.kernels), name, function, parameters, location)
             self.kernels.append(record)
         record.soc, record.file = self._target.soc, location and location.file
+        record.excused = self._reporter.excused
         return record
 
     @contextmanager

@@ -40,8 +40,8 @@ def like(default: Any, value: Any) -> Any:
 
 
 class Parameters:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = dict(values)
+    def __init__(self, values: Mapping[str, Any], are_optional: bool = False) -> None:
+        self.values, self._are_optional = dict(values), are_optional
         self._reached: set[str] = set()
         self.offered: list[str] = []
 
@@ -93,7 +93,7 @@ class Parameters:
     def refuse_unreached(self, awaited: Collection[str] = ()) -> None:
         """End the job if a parameter has reached nothing, unless it is among those still awaited somewhere."""
         lost = [parameter for parameter in self.unreached if parameter not in awaited]
-        if not lost:
+        if not lost or self._are_optional:
             return
         if all(fitting(parameter, self.offered) for parameter in lost):
             why = "The code that would take it did not run."

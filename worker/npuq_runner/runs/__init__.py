@@ -7,6 +7,7 @@ from npuq_runner.errors import Invalid
 from npuq_runner.job import Job
 from npuq_runner.runs import script, survey
 from npuq_runner.runs.kernel.run import run_kernel
+from npuq_runner.runs.other_dialect import OtherDialect
 from npuq_runner.runs.pair.candidate import run_candidate
 from npuq_runner.runs.pair.judge import run_judge
 from npuq_runner.runs.pair.prepare import prepare
@@ -18,6 +19,8 @@ _PARTS = {"prepare": prepare, "candidate": run_candidate, "judge": run_judge}
 
 def run(job: Job) -> None:
     options = job.request.options
+    if job.request.other_dialect:
+        job.loader.edits.append(OtherDialect(job).edit)
     if options.pytest:
         run_tests(job)
     elif options.model:

@@ -5,7 +5,7 @@ import unittest
 from collections.abc import Callable
 from typing import Any
 
-from npuq_base.findings import Code
+from npuq_base.findings import Code, Finding
 from npuq_base.patching import answering, replace, wrap
 from npuq_runner.checks.asserts import Asserts
 from npuq_runner.checks.comparers import Comparers
@@ -98,6 +98,5 @@ class Watch:
             code, what = Code.OUTPUT_UNREAD, "ran, but nothing read its output"
         else:
             code, what = Code.OUTPUT_UNCHECKED, "ran, but its output was never compared with an expected value"
-        self._job.reporter.warn(
-            code, f"{'Another specialisation of ' * is_another}{kernel.name} {what}.", kernel.location
-        )
+        message = f"{'Another specialisation of ' * is_another}{kernel.name} {what}."
+        self._job.reporter.finding(Finding(code, message, "warning", kernel.location).unless_in(kernel.excused))

@@ -146,6 +146,8 @@ class _Candidate:
         job.checks.count_as_compared(*(sources.origin, sources.parts) if is_known else (self.launched, parts))
         for kernel in (each for each in job.kernels if each in self.launched and not each.checked and not each.tuning):
             job.reporter.warn(Code.OUTPUT_UNREAD, f"{kernel.name} ran, but ModelNew does not use it.", kernel.location)
+        if names := job.parameters.unreached:
+            job.reporter.note(Code.UNKNOWN_PARAMETER, f"This pair has no {', '.join(names)}, so it ran as it is.")
         job.reporter.send("efforts", efforts=self._efforts)
         self._measure_kernels()
 
@@ -183,6 +185,7 @@ class _Candidate:
         return {
             "name": kernel.title,
             "digest": kernel.digest,
+            "place": tuple(kernel.location or (None, None)),
             "effort": int(self._efforts.get(kernel.digest, Effort.COMPUTES)),
             "flops": (work and work.flops) or 0,
             "elements": max((each.elements for each in kernel.written.values()), default=0),

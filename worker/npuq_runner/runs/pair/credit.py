@@ -17,6 +17,7 @@ _LEAST_SHARE = 0.25
 class Launched:
     name: str
     digest: str
+    place: tuple[str | None, int | None]
     effort: int
     flops: int
     elements: int

@@ -75,9 +75,13 @@ def _read_replies(job: Job) -> tuple[dict[str, Any], Iterator[_Reply]]:
             message = f"What the solution's run left for the judge cannot be read: {error!r:.200}"
             raise Stop(Finding(Code.VERDICT_REFUSED, message, verdict="unverified")) from None
 
+    def launched(fields: dict[str, Any]) -> Launched:
+        file, line = fields["place"]
+        return replace(Launched(**fields), place=(file and str(file)[:1024], line and int(line)))
+
     def reply(fields: dict[str, Any]) -> _Reply:
         operators = {str(name): [int(figures[n]) for n in range(4)] for name, figures in fields["operators"].items()}
-        return replace(_Reply(**fields), operators=operators, kernels=[Launched(**each) for each in fields["kernels"]])
+        return replace(_Reply(**fields), operators=operators, kernels=list(map(launched, fields["kernels"])))
 
     heading = take(lambda fields: {"line": fields["line"] and int(fields["line"]), "weights": dict(fields["weights"])})
     return heading, iter(partial(take, reply), None)
@@ -95,6 +99,7 @@ class _Judge:
     def take(self, call: Call, reply: _Reply) -> None:
         if self._has_state:
             return
+        self._rounds.source = self._job.reporter.location(*reply.kernels[-1].place) if reply.kernels else None
         if call.kind in _PROBES:
             self._probe(call, reply)
             return
@@ -109,7 +114,9 @@ class _Judge:
             keeping.keep_outputs(self._job, trial)
         self._credit.take(reply.kernels, reply.operators, self._operators.tally)
         if self._is_in_step(call.group, call.seed, trial):
-            self._rounds.judge([trial], _OCCASIONS[call.kind], is_repeat=call.kind == "repeat")
+            names = list(dict.fromkeys(each.name for each in reply.kernels))
+            way = f"It came through {', '.join(names)}." * (len(names) > 1)
+            self._rounds.judge([trial], f"{way} {_OCCASIONS[call.kind]}", is_repeat=call.kind == "repeat")
         if call.kind == "timed" and not self._job.failed():
             self._take_timed(call, reply)
 
@@ -156,8 +163,8 @@ class _Judge:
         elif not reply.error:
             self._credit.take(reply.kernels, reply.operators, self._operators.tally)
         if differences and self._is_in_step(call.group, call.seed, trial):
-            code, occasion = _PROBES[call.kind]
-            grade: Any = ("warning", self.location) if call.kind == "larger" else ("error", self.location, "mismatch")
+            (code, occasion), place = _PROBES[call.kind], self._rounds.source or self.location
+            grade: Any = ("warning", place) if call.kind == "larger" else ("error", place, "mismatch")
             self._probed.append(Finding(code, f"{occasion}, {differences[0]}", *grade))
 
     def _take_timed(self, call: Call, reply: _Reply) -> None:

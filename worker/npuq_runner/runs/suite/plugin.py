@@ -43,6 +43,7 @@ class Results:
         self.was_interrupted = False
         self._job, self._watch = job, watch
         self._test: _Test | None = None
+        self._excused: dict[str, frozenset[str]] = {}
         self._room_for_output = _OUTPUT_OF_PASSES
         job.reporter.interceptors.append(self._hold)
         for expectation in (pytest.raises(Exception), unittest.TestCase().assertRaises(Exception)):  # noqa: PT011, PT027
@@ -79,6 +80,9 @@ class Results:
             config.option.numprocesses = 0
         return (yield)
 
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "npuq(ignore): make these findings notes, for this test")
+
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, Any, Any]:
         return (yield from self._noting_refusal())
@@ -95,7 +99,10 @@ class Results:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if control := self._job.request.control:
+        self._excused = {item.nodeid: _ignored_by(item) for item in items}
+        if any(each.code == Code.MIXED_DIALECTS for each in self._job.reporter.findings):
+            items.clear()
+        elif control := self._job.request.control:
             config.option.maxfail = 0
             items[:] = [item for item in items if item.nodeid in control.tests] or items[:1]
         elif shard := self._job.request.options.shard:
@@ -121,6 +128,7 @@ class Results:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._test = _Test(nodeid)
         self._job.checks.hold()
+        self._job.reporter.excused = self._excused.get(nodeid, frozenset())
         self._watch.evidence.unproven.test = nodeid
         if self._job.target.computes:
             self._job.reporter.send("test_started", name=nodeid)
@@ -155,6 +163,7 @@ class Results:
         if test.outcome == "passed" and self._job.checks.holds_a_failure():
             test.outcome, test.message = "failed", "The test ended well, but a comparison in it failed."
         self._close(test)
+        self._job.reporter.excused = frozenset()
 
     def _close(self, test: _Test) -> None:
         job = self._job
@@ -206,6 +215,17 @@ class Results:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         is_for_testing = any(word in frame.f_globals.get("__name__", "") for word in ("test", "tilelang", "npuq"))
         return is_for_testing or self._job.reporter.is_users(frame.f_code.co_filename)
+
+
+def _ignored_by(item: pytest.Item) -> frozenset[str]:
+    codes: set[str] = set()
+    for marker in item.iter_markers("npuq"):
+        if marker.args or set(marker.kwargs) != {"ignore"}:
+            raise pytest.UsageError(f"The marker of {item.nodeid} must read npuq(ignore=[...]).")
+        codes.update([named] if isinstance(named := marker.kwargs["ignore"], str) else named)
+    if unknown := codes - set(map(str, Code)):
+        raise pytest.UsageError(f"{item.nodeid} ignores {min(map(str, unknown))}, which is the code of no finding.")
+    return frozenset(codes)
 
 
 def _message(report: pytest.TestReport | pytest.CollectReport) -> str:

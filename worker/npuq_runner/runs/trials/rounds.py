@@ -37,6 +37,8 @@ class Rounds:
     def __init__(self, job: Job, location: SourceLocation | None) -> None:
         self._job = job
         self._location = location
+        self.source: SourceLocation | None = None
+        """Where wrong values are placed, if that is not the call itself."""
         self._first: list[list[torch.Tensor]] = []
         self.reference_has_state = False
 
@@ -91,9 +93,8 @@ class Rounds:
             for check in self._failures(trial):
                 code = check.code or (Code.RESULT_UNSTABLE if is_repeat else None)
                 remark = f"{occasion} {check.remark}".strip()
-                self._job.checks.record(
-                    replace(check, location=self._location, remark=remark, code=code, kernels=kernels)
-                )
+                place = (check.difference and not check.code and self.source) or self._location
+                self._job.checks.record(replace(check, location=place, remark=remark, code=code, kernels=kernels))
             if self._job.failed():
                 keeping.keep_mismatch(self._job, trial)
                 return

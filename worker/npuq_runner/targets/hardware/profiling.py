@@ -4,7 +4,6 @@ import csv
 import importlib
 import math
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 from npuq_runner.records import Call
@@ -27,7 +26,7 @@ def profile(launch: Call, synchronize: Call, folder: Path) -> tuple[dict[str, fl
         synchronize()
     # torch_npu makes no files of its own if msprof ends between two of its polls, so we keep and read msprof's.
     table = next(folder.rglob("op_summary_*.csv"), None)
-    trace = next(chain(folder.rglob("trace_view.json"), folder.rglob("msprof_*.json")), None)
+    trace = next(folder.rglob("msprof_*.json"), None)
     return read_pipes(table) if table else {}, trace.read_bytes() if trace else None
 
 
