@@ -1,4 +1,6 @@
-"""C = A @ B on the cube cores of an A2 or A3, with explicit memories and barriers.
+"""C = A @ B on the cube cores of an A2 or A3, with explicit memories.
+
+`T.gemm_v0` orders itself against the copies around it, so the two barriers only make that plain.
 
 npuq submit kernels/a2_gemm.py --m 300 --k 200
 """

@@ -10,7 +10,7 @@ from npuq.bundle.source import Source, Submitted
 from npuq.bundle.submission import build_submission
 from npuq.evaluation import Evaluation
 from npuq.job import Job, job_route
-from npuq.labels import git_labels
+from npuq.labels import ancestors_of, git_labels
 from npuq.login import find_login
 from npuq.models.job import JobPage, Result
 from npuq.models.pool import Worker, WorkerList
@@ -128,6 +128,8 @@ class Client:
         has_room = len(options.label) <= MAX_LABELS - 4
         automatic = git_labels(path) if isinstance(path, str | os.PathLike) and has_room else {}
         options = options.model_copy(update={"label": automatic | options.label})
+        if not isinstance(path, Source) and (commit := automatic.get("commit")) and options.label["commit"] == commit:
+            options.ancestors = options.ancestors or ancestors_of(path, commit)
         try:
             submission = build_submission(path, options, params, axes, Limits(), beside)
         except TooLarge:

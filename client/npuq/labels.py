@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from npuq import git
+from npuq.models.request import MAX_ANCESTORS
 
 _BRANCH_IN_CI = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME")
 """CI checks out a commit, and names its branch in one of these."""
@@ -15,7 +16,7 @@ _REMOTE = re.compile(
 
 def git_labels(path: str | os.PathLike[str]) -> dict[str, str]:
     """Nothing outside a repository, or without git."""
-    root = git.checkout_of(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's own raises for `~k.py`
+    root = _checkout_of(path)
     status = root and git.ask(root, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno")
     if not (root and status):
         return {}
@@ -27,6 +28,17 @@ def git_labels(path: str | os.PathLike[str]) -> dict[str, str]:
         "dirty": re.search("^[^#]", status, re.MULTILINE) and "true",
     }
     return {key: os.fsencode(value).decode(errors="replace")[:256] for key, value in labels.items() if value}
+
+
+def ancestors_of(path: str | os.PathLike[str], commit: str) -> list[str]:
+    """Along its first parents, which is its own branch and then the one that it left."""
+    root = _checkout_of(path)
+    listed = root and git.ask(root, "rev-list", "--first-parent", "--skip=1", f"-{MAX_ANCESTORS}", commit)
+    return [each[:10] for each in (listed or "").split()]
+
+
+def _checkout_of(path: str | os.PathLike[str]) -> Path | None:
+    return git.checkout_of(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's own raises for `~k.py`
 
 
 def _repository(root: Path, hops: int = 3) -> str | None:

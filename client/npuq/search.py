@@ -1,12 +1,14 @@
 """A sweep as a search: the best configuration at each point."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from npuq.formatting import estimate_of, latency_of, soc_of, used_kernels
+from npuq.formatting import estimate_of, latency_of, shapes, soc_of, used_kernels
 from npuq.models.job import Result
+from npuq.models.kernel import Kernel
 from npuq.params import format_params, format_value
 from npuq.points import Point
 
@@ -21,8 +23,8 @@ def varying(jobs: list[Result]) -> list[str]:
 
 
 def by_point(jobs: list[Result]) -> list[tuple[Point, list[Result]]]:
-    """A sweep's jobs, in groups that can be ranked. An axis that changes the tensors' shapes belongs to the point."""
-    shaping = [name for name in dict.fromkeys(name for job in jobs for name in job.params) if _is_shaping(name, jobs)]
+    """A sweep's jobs, in groups that can be ranked. With no `points`, an axis that changes the shapes is the point."""
+    shaping = [] if any(job.point for job in jobs) else [name for name in varying(jobs) if _is_shaping(name, jobs)]
     groups: dict[str, tuple[Point, list[Result]]] = {}
     for job in jobs:
         point = job.point | {name: job.params[name] for name in shaping if name in job.params}
@@ -33,18 +35,53 @@ def by_point(jobs: list[Result]) -> list[tuple[Point, list[Result]]]:
 def _is_shaping(name: str, jobs: list[Result]) -> bool:
     seen = defaultdict(set)
     for job in jobs:
-        if job.verdict in ("passed", "compiled", "unverified") and name not in job.point:
+        if job.verdict in ("passed", "compiled", "unverified"):
             others = format_params({other: value for other, value in job.params.items() if other != name})
-            seen[others].add(json.dumps([kernel.shapes for kernel in used_kernels(job)]))
+            seen[others].add(json.dumps(sorted(set(map(problem_of, used_kernels(job))))))
     return any(len(shapes) > 1 for shapes in seen.values())
 
 
+def problem_of(kernel: Kernel) -> str:
+    return shapes([shape for place, shape in enumerate(kernel.shapes) if place not in kernel.workspaces])
+
+
 def winner(jobs: list[Result]) -> Result | None:
-    """Of those that passed: by latency if any has one, and else by the estimate's high end."""
+    """Of those that passed: by latency if any has one, and else by the estimate's high end. Of equals, the first."""
+    times = _times(jobs)
+    return min((job for job in jobs if job.id in times), key=lambda job: times[job.id], default=None)
+
+
+def ties(jobs: list[Result]) -> list[Result]:
+    """The others that are as quick as the winner, or within the spread of its samples."""
+    if not (first := winner(jobs)):
+        return []
+    times, spread = _times(jobs), max((each.latency.spread or 0 for each in first.kernels if each.latency), default=0)
+    return [job for job in jobs if job is not first and times.get(job.id, math.inf) <= times[first.id] * (1 + spread)]
+
+
+def why_no_winner(jobs: list[Result]) -> str:
+    if any(job.verdict == "passed" for job in jobs):
+        return "Those that passed have no latency and no estimate to rank them by. Run the search on a card."
+    return "None has passed." if any(job.verdict != "compiled" for job in jobs) else "They were only compiled."
+
+
+def why_no_contest(jobs: list[Result]) -> str:
+    """For a sweep in which each job is a point of its own. Nothing, if that is as it was asked."""
+    groups = by_point(jobs)
+    if len(jobs) < 2 or len(groups) < len(jobs) or any(job.point for job in jobs):
+        return ""
+    names = " and ".join(groups[0][0])
+    return f"Nothing was ranked, since {names} changed the tensors' shapes. To rank them anyway, give --points."
+
+
+def _times(jobs: list[Result]) -> dict[str, float]:
     passed = [job for job in jobs if job.verdict == "passed"]
     times = {job.id: time for job in passed if (time := latency_of(job))}
-    times = times or {job.id: ends[1] for job in passed if (ends := estimate_of(job))}
-    return min((job for job in passed if job.id in times), key=lambda job: times[job.id], default=None)
+    return times or {job.id: ends[1] for job in passed if (ends := estimate_of(job))}
+
+
+def configuration_of(job: Result, point: Point, varied: Iterable[str]) -> dict[str, Any]:
+    return {name: job.params[name] for name in varied if name in job.params and name not in point}
 
 
 def best(jobs: Iterable["Job | Result"]) -> list[dict[str, Any]]:
@@ -55,11 +92,12 @@ def best(jobs: Iterable["Job | Result"]) -> list[dict[str, Any]]:
         entry: dict[str, Any] = {"point": point, "config": None}
         if job := winner(tried):
             ends, time = estimate_of(job), latency_of(job)
-            entry["config"] = {
-                name: value for name, value in job.params.items() if name in varied and name not in point
-            }
+            entry["config"] = configuration_of(job, point, varied)
             entry |= {"by": "latency", "latency_us": time} if time else {"by": "estimate", "estimate_us": ends}
             entry |= {"soc": soc_of(job), "job": job.id}
+            entry |= {"tied": tied} if (tied := [configuration_of(e, point, varied) for e in ties(tried)]) else {}
+        else:
+            entry["reason"] = why_no_winner(tried)
         entries.append(entry)
     return entries
 

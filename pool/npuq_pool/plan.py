@@ -28,6 +28,7 @@ class JobSpec(BaseModel):
     sweep: str | None = None
     point: dict[str, JsonValue] = {}
     labels: dict[str, str] = {}
+    ancestors: list[str] = []
     timeout: float
     abridged: bool = False
 
@@ -62,6 +63,7 @@ def plan(submission: Submission, settings: Settings) -> list[JobSpec]:
         dialect=dialect,
         sweep=new_id() if is_sweep else None,
         labels=options.label,
+        ancestors=options.ancestors,
         timeout=_timeout_of(options, settings),
     )
     return [

@@ -33,7 +33,7 @@ def create_app(service: Service) -> Flask:
     app.extensions["npuq"] = service
     app.config.update(
         MAX_CONTENT_LENGTH=max_body_bytes(service.settings),
-        MAX_FORM_MEMORY_SIZE=service.settings.max_bundle_bytes + 2**20,
+        MAX_FORM_MEMORY_SIZE=max_body_bytes(service.settings),
         MAX_FORM_PARTS=service.settings.max_bundle_files + _MAX_FORM_FIELDS,
         PROVIDE_AUTOMATIC_OPTIONS=False,
     )
@@ -54,6 +54,6 @@ def _report(error: Exception) -> ResponseReturnValue:
 
 def _add_headers(response: Response) -> Response:
     response.headers.update(_SECURITY_HEADERS)
-    if request.endpoint != "static":
-        response.headers["Cache-Control"] = "no-store"
+    if request.endpoint not in ("static", "editor.ace"):
+        response.headers.setdefault("Cache-Control", "no-store")
     return response

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import npuq
 from npuq.comparison import gate
 from npuq.pairing import Pairing
-from npuq.search import without_misfits
+from npuq.search import why_no_contest, why_no_winner, without_misfits
 
 POINTS = [{"M": 256, "dtype": "float16", "causal": True}, {"M": 64, "dtype": "bf16"}]
 
@@ -150,3 +150,22 @@ def test_a_misfit_counts_only_where_nothing_fits():
 def test_a_latency_counts_on_the_same_chip_and_shapes_and_beyond_the_spread(after, is_over):
     history = [[job(us=100)]]
     assert (gate([after], history, Pairing([after], history), {"latency": 5}).state == "failed") == is_over
+
+
+def test_what_points_list_is_the_point_and_a_workspace_is_no_shape():
+    tiles = [job(str(tile), rows=tile, us=tile, params={"m": 1, "tile": tile}) for tile in (2, 1)]
+    assert "tile changed the tensors' shapes" in why_no_contest(tiles)
+    listed = [each.model_copy(update={"point": {"m": 1}}) for each in tiles]
+    assert [each["config"] for each in npuq.best(listed)] == [{"tile": 1}]
+    for each in tiles:
+        each.kernels[0].workspaces = [0]
+    assert [each["config"] for each in npuq.best(tiles)] == [{"tile": 1}]
+
+
+@pytest.mark.parametrize(
+    ("times", "said"),
+    [([100, 104, 110], {"tied": [{"tile": 1}]}), ([None, None], {"config": None, "reason": why_no_winner([job()])})],
+)
+def test_a_tie_or_the_lack_of_a_winner_is_said(times, said):
+    [entry] = npuq.best([job(str(tile), us=us, spread=0.05, params={"tile": tile}) for tile, us in enumerate(times)])
+    assert entry.items() >= said.items()

@@ -18,6 +18,7 @@ def public(thing):
 def test_public_names():
     errors = "InvalidJob JobFailed NotFound NpuqError Refused StillRunning Unauthorized Unreachable"
     assert set(npuq.__all__) == {
+        "Evaluation",
         "Client",
         "Job",
         "Options",
@@ -30,13 +31,13 @@ def test_public_names():
         "read_points",
         *errors.split(),
     }
-    assert public(npuq.Client) == {"submit", "sweep", "job", "jobs", "workers", "close"}
+    assert public(npuq.Client) == {"submit", "sweep", "evaluate", "job", "jobs", "workers", "close"}
     assert public(npuq.Job) == {"id", "url", "status", "result", "logs", "cancel", "download", "outputs", "gate"}
 
 
 def test_every_option_is_a_flag():
     usage = subprocess.check_output([sys.executable, "-m", "npuq", "submit", "--help"], text=True)
-    for name in set(npuq.Options.model_fields) - {"args", "test", "shard"}:
+    for name in set(npuq.Options.model_fields) - {"args", "test", "shard", "ancestors"}:
         assert f"--{name.replace('_', '-')} " in usage
 
 

@@ -1,5 +1,9 @@
 import pytest
 
+from tests.support.helpers import KERNELS
+from tests.support.kernels import DOUBLE
+from tests.support.runner_fixtures import needs_triton
+
 OPTIONS = """
     import argparse
     parser = argparse.ArgumentParser()
@@ -126,3 +130,26 @@ def test_an_entry_that_cannot_be_called_is_invalid(run_job, entry, params, named
     job = run_job(ENTRY, params, entry=entry)
     assert job.verdict == "invalid", job
     assert named in job.summary
+
+
+@pytest.mark.parametrize(
+    ("example", "params", "entry"),
+    [
+        ("gemm_relu.py", {"block_m": 128}, None),
+        ("gemm_relu.py", {"block_m": 128}, "main"),
+        pytest.param("triton_add.py", {"BLOCK": 2048}, None, marks=needs_triton),
+    ],
+)
+def test_an_argument_that_the_report_prints_can_be_set(run_job, example, params, entry):
+    job = run_job(KERNELS / example, params, entry=entry)
+    assert (job.verdict, job.kernels[0].arguments.items() >= params.items()) == ("passed", True), job
+
+
+def test_a_kernels_argument_is_replaced_in_its_place_and_in_any_file(run_job):
+    script = "from lib import double\ndouble(8, 64, 'float16')"
+    job = run_job({"job.py": script, "lib.py": DOUBLE}, {"n": 128})
+    assert job.kernels[0].arguments == {"M": 8, "N": 128, "dtype": "float16"}, job
+
+
+def test_two_spellings_of_one_name_are_told_apart(run_job):
+    assert "The parameter M sets that name already" in run_job("M = 1", {"m": 2, "M": 3}).summary

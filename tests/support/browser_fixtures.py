@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,13 @@ def page(window):
         tab.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or complaints.append(request.url))
         yield tab
     assert complaints == []
+
+
+def type_source(page, text):
+    """In the place of what the form's editor holds."""
+    page.locator(".source .ace_content").click()
+    page.keyboard.press("Control+a")
+    page.evaluate("(text) => ace.edit(document.querySelector('.source .ace_editor')).onPaste(text)", text)
 
 
 def sign_in(page, url, token):

@@ -93,6 +93,10 @@ def family_of(soc: str | None) -> Family | None:
     return next((family for family in FAMILIES.values() if re.fullmatch(family.pattern, soc or "")), None)
 
 
+def emulated_family(soc: str | None, dialect: str | None) -> Family:
+    return family_of(soc) or (A2 if dialect in A2.dialects else ASCEND_950)
+
+
 def find_soc(name: str | None) -> Soc | None:
     return next((soc for names, soc in _SOCS.items() if (name or "").removeprefix("Ascend") in names.split()), None)
 

@@ -118,6 +118,7 @@ class Code(str, Enum):
     OUT_OF_BOUNDS = auto()
     PIPE_HAZARD = auto()
     READ_RACE = auto()
+    STORES_COLLIDE = auto()
     SURPLUS_INPUT = auto()
     SYNCHRONISE_IN_CAPTURE = auto()
     TOO_MANY_BLOCKS = auto()

@@ -66,8 +66,7 @@ def begin(
 
     _lowering_cache = cache and cache / "lowered"
     tensor.skip_arithmetic, kernel.records_timelines, kernel.dumps = rehearse, profile, list(dumps)
-    family = chips.A2 if dialect in chips.A2.dialects else chips.ASCEND_950
-    runtime.soc_name = soc if soc and chips.family_of(soc) else family.emulated_soc
+    runtime.soc_name = soc if soc and chips.family_of(soc) else chips.emulated_family(soc, dialect).emulated_soc
     timers.replace_do_bench()
     host.install()
     # TileLang looked for a device before there was one. Its profiler and `T.device_assert` go by these.

@@ -166,14 +166,21 @@ class KernelRecord:
                 continue
         return name
 
+    def _is_scratch(self, tensor: Parameter) -> bool:
+        """The script may allocate a workspace itself: the kernel writes it and reads it back, and no check looks."""
+        is_unseen = self.checked and tensor.name in self.written and not self.written[tensor.name].compared
+        return tensor.role == "workspace" or (tensor.reads and is_unseen)
+
     def publish(self) -> None:
-        declared = tuple(parameter.shape for parameter in self.parameters if parameter.shape is not None)
+        tensors = [parameter for parameter in self.parameters if parameter.shape is not None]
+        declared = tuple(parameter.shape or () for parameter in tensors)
         first, *others = self.cases.values() or [Case(declared, work=self.work)]
         kernel = {
             "name": self.name,
             "qualified_name": f"{self.file}::{self.title}" if self.file else self.title,
-            "dtypes": [parameter.dtype for parameter in self.parameters if parameter.shape is not None],
+            "dtypes": [parameter.dtype for parameter in tensors],
             "shapes": first.shapes,
+            "workspaces": [place for place, each in enumerate(tensors) if self._is_scratch(each)],
             "launches": self.launches,
             "checked": self.checked,
             "synchronisation": self.synchronisation if self.launches else None,

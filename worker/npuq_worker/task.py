@@ -43,7 +43,7 @@ class Task:
         mode: Mode,
         sanitized: Outcome | None = None,
     ) -> "Task":
-        asked = spec.model_dump(exclude={"sweep", "point", "labels", "abridged"})
+        asked = spec.model_dump(exclude={"sweep", "point", "labels", "ancestors", "abridged"})
         asked["options"] = options = Options.model_validate(spec.options)
         # With no latency to go by, a sweep's jobs are told apart by their estimates.
         options.profile |= bool(spec.sweep) and placement.kind == "emulator" and not options.compile_only

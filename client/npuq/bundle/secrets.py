@@ -1,8 +1,9 @@
 """Files that hold keys or credentials. A folder is sent without them."""
 
 import re
+from collections.abc import Callable
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _NAMES = """
     .env .env.* *.env .envrc .netrc _netrc .pypirc .npmrc .git-credentials .gitcookies .htpasswd .pgpass .my.cnf .s3cfg
@@ -22,9 +23,16 @@ _SNIFFED_BYTES = 16_384
 
 def is_secret(file: Path, folder: Path) -> bool:
     """By its name, by a folder that it lies in from `folder` down, or by how it starts."""
-    if file.suffix in _SOURCE_CODE:
+
+    def read() -> bytes:
+        with file.open("rb") as content:
+            return content.read(_SNIFFED_BYTES)
+
+    return looks_secret(folder.name / file.relative_to(folder), read)
+
+
+def looks_secret(path: PurePath, read: Callable[[], bytes]) -> bool:
+    if path.suffix in _SOURCE_CODE:
         return False
-    if _FOLDERS & {folder.name, *file.relative_to(folder).parts} or any(fnmatch(file.name.lower(), e) for e in _NAMES):
-        return True
-    with file.open("rb") as content:
-        return bool(_CONTENTS.search(content.read(_SNIFFED_BYTES)))
+    is_named_so = _FOLDERS & set(path.parts) or any(fnmatch(path.name.lower(), each) for each in _NAMES)
+    return bool(is_named_so or _CONTENTS.search(read()[:_SNIFFED_BYTES]))

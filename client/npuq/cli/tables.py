@@ -12,7 +12,7 @@ from npuq.models.job import Result
 from npuq.models.pool import Worker
 from npuq.params import format_params, format_value
 from npuq.report import headline, line, verdict_style
-from npuq.search import by_point, varying, winner
+from npuq.search import by_point, configuration_of, ties, varying, why_no_contest, why_no_winner, winner
 
 
 def _traffic(job: Result) -> int | None:
@@ -71,8 +71,20 @@ def sweep_table(jobs: list[Result], sort: str | None = None) -> Group:
         Text(),
         table(titles, (row(job) for tried in groups for job in tried)),
         Text(f"\n{tally}"),
+        *map(line, [] if waiting else _remarks_on(jobs)),
         line(sweep_name(jobs[0])),
     )
+
+
+def _remarks_on(jobs: list[Result]) -> Iterator[str]:
+    yield from filter(None, [why_no_contest(jobs)])
+    varied = varying(jobs)
+    for point, tried in by_point(jobs):
+        where = f" at {format_params(point)}" * bool(point)
+        if len(tried) > 1 and not winner(tried):
+            yield f"No winner{where}. {why_no_winner(tried)}"
+        elif tied := [format_params(configuration_of(job, point, varied)) for job in ties(tried)]:
+            yield f"The best{where} is tied with {'; '.join(tied)}."
 
 
 def sweep_name(job: Result) -> str:

@@ -37,6 +37,8 @@ class Result(Outcome):
     point: dict[str, JsonValue] = {}
     """Those of the parameters that came from a sweep's `points`."""
     labels: dict[str, str] = {}
+    ancestors: list[str] = []
+    """The commits before the one in `labels`, nearest first and abbreviated."""
     gate: str | None = None
     """With a `baseline`: `pending`, `passed`, `failed`, `founded` or `not_compared`. `npuq accept` gives `accepted`."""
     abridged: bool = False

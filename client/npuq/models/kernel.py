@@ -134,6 +134,8 @@ class Kernel(Document):
     """One per tensor argument."""
     shapes: list[list[int | str]] = []
     """One shape per tensor argument. A symbolic size stays a name until a launch binds it."""
+    workspaces: list[int] = []
+    """The places, among those shapes, of the tensors that are only its scratch space."""
     launches: int = 0
     checked: bool = False
     synchronisation: str | None = None

@@ -23,6 +23,7 @@ from pydantic_core import ErrorDetails
 
 MAX_NESTING = 16
 MAX_LABELS = 20
+MAX_ANCESTORS = 50
 MAX_SHARDS = 256
 MAX_POINTS = 10_000
 MAX_NAME_BYTES = 255
@@ -162,6 +163,8 @@ class Options(Request):
     """For a sweep: the parameters of each shape, at which every combination of the axes is tried."""
     label: Annotated[dict[LabelKey, LabelValue], Field(max_length=MAX_LABELS)] = {}
     """To find the job by. In a git checkout the client adds `repository`, `commit`, `branch` and `dirty`."""
+    ancestors: Annotated[list[Annotated[str, Field(pattern="^[0-9a-f]{7,64}$")]], Field(max_length=MAX_ANCESTORS)] = []
+    """The commits before the one in `label`, nearest first, for its history. In a git checkout the client sets them."""
     baseline: Annotated[Text, Field(pattern="^[^=]+=.", max_length=321)] | None = None
     """KEY=VALUE: the label of the jobs to compare with. `Job.gate` gives the result."""
     fail_over: dict[Measure, Annotated[float, Field(ge=0)]] = {}
@@ -215,7 +218,7 @@ _GOES_WITH = {
     "keep_outputs": ("kernel", "model"),
     **dict.fromkeys(("precision", "optional_params"), ("model",)),
 }
-POOL_OPTIONS = {"points", "label"}
+POOL_OPTIONS = {"points", "label", "ancestors"}
 """The service deals with these, and no worker sees them."""
 
 

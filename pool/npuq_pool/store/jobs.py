@@ -117,6 +117,7 @@ class Jobs:
         """Newest first. `path` is a job's whole path or its file's name; `device` is a kind or a family.
 
         `loosely` takes a `path` or a `user` that no job has as a part of one. The page may then end early.
+        So it may for the start of a commit.
         """
         if cursor and not re.fullmatch(r"[0-9]{1,14}", cursor):
             raise Rejected("That cursor is not the `next` of any page.")
@@ -125,6 +126,9 @@ class Jobs:
             parts["user"], user = user, None
         if loosely and path and not self._has_any(path_tag(path)):
             parts["path"], path = path, None
+        for each in label:
+            if re.fullmatch("commit=[0-9a-f]{4,39}", each) and not self._has_any(label_tag(each)):
+                parts["commit"], label = each.partition("=")[2], [other for other in label if other != each]
         filters = {"user": user, "verdict": verdict, "state": state, "device": device, "sweep": sweep}
         tags = [f"{name}:{value}" for name, value in filters.items() if value] + ([path_tag(path)] if path else [])
         if user and verdict:
@@ -132,10 +136,19 @@ class Jobs:
         return self.tagged([*tags, *map(label_tag, label)], limit, cursor, is_brief=not sweep, parts=parts)
 
     def history(self, job: Result, label: Sequence[str], limit: int) -> builtins.list[Result]:
-        """The latest labelled jobs that ran its file with its parameters on its chip, oldest first."""
+        """The latest labelled jobs that ran its file with its parameters on its chip, oldest first.
+
+        They are of its repository. Where a job names none, they are its user's.
+        """
         tags = [series_tag(job.path, job.params), f"device:{job.ran_on.kind if job.ran_on else ''}", "state:done"]
-        found = self.tagged([*tags, *map(label_tag, label)], limit, None, is_brief=True).jobs
-        return [each for each in reversed(found) if same_chip(each, job) or not soc_of(each)]
+
+        def latest(whose: str) -> builtins.list[Result]:
+            return self.tagged([*tags, whose, *map(label_tag, label)], limit, None, is_brief=True).jobs
+
+        found = latest(label_tag(f"repository={job.labels['repository']}")) if "repository" in job.labels else []
+        found += [each for each in latest(f"user:{job.user}") if "repository" not in each.labels]
+        found = sorted(found[::-1], key=lambda each: each.submitted_at)[-limit:]
+        return [each for each in found if same_chip(each, job) or not soc_of(each)]
 
     def _has_any(self, tag: str) -> bool:
         with self._connection.client() as client:

@@ -7,7 +7,7 @@ from typing import Any
 from npuq.formatting import size
 from npuq.models.gate import GateState
 from npuq.models.request import Submission
-from npuq_base.chips import FAMILIES
+from npuq_base.chips import FAMILIES, emulated_family
 from npuq_pool.errors import Conflict, Full, OverQuota, StoreError
 from npuq_pool.plan import JobSpec, new_id, plan
 from npuq_pool.routing import EMULATOR, route_for
@@ -69,6 +69,8 @@ def _route(spec: JobSpec, knows_npu: bool) -> dict[str, object]:
     }
     if device in FAMILIES:
         tags.add(f"device:{device}")
+    if kind == EMULATOR:
+        tags.add(f"device:{emulated_family(str(spec.options.get('soc', '')), spec.dialect).name}")
     if spec.sweep:
         tags.add(f"sweep:{spec.sweep}")
     sanitizer = {"sanitizer": EMULATOR} if kind == "npu" and "sanitize" in spec.options else {}

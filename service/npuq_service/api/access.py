@@ -23,6 +23,10 @@ def may_change(who: Caller, job: Result) -> bool:
     return who.role == "admin" or (who.role == "user" and who.user == job.user)
 
 
+def may_submit() -> bool:
+    return caller().role != "read-only"
+
+
 def public(view: View) -> View:
     _public_views.add(view)
     return view
@@ -56,7 +60,7 @@ def secret() -> str:
 def authenticate() -> None:
     if request.endpoint is None or not is_public(request.endpoint):
         g.caller = identify(secret())
-        if g.caller.role == "read-only" and request.method not in SAFE_METHODS and request.endpoint not in _HARMLESS:
+        if not may_submit() and request.method not in SAFE_METHODS and request.endpoint not in _HARMLESS:
             raise Forbidden("This token is read-only.")
 
 

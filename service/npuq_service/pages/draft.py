@@ -14,9 +14,13 @@ from urllib.parse import quote, unquote
 
 from werkzeug.datastructures import MultiDict
 
+from npuq.bundle.secrets import looks_secret
+from npuq.formatting import size
 from npuq.models.request import File
 from npuq.syntax import imports
 
+_CLUTTER = re.compile(r"/(\.git|\.venv|__pycache__)/")
+"""Of a folder. draft.js leaves out the same."""
 _MOST_EDITORS = 20
 _MOST_EDITED_BYTES = 256 * 1024
 """Of a file other than the one under Source."""
@@ -38,8 +42,11 @@ class Draft:
         self._origin = {file.path: file for file in origin}
         self.files = {file.path: file.content for file in origin}
         self.path = path
+        self.objections: list[str] = []
+        """What the user must settle before the draft is sent."""
+        self._typed: set[str] = set()
 
-    def apply(self, form: MultiDict[str, str], uploads: list[dict[str, Any]]) -> None:
+    def apply(self, form: MultiDict[str, str], uploads: list[dict[str, Any]], most_bytes: int) -> None:
         self.path = form.get("path", "").strip()
         for field, value in form.items():
             kind, _, name = field.partition(":")
@@ -51,7 +58,7 @@ class Draft:
         for name in form.getlist("remove"):
             self.files.pop(unquote(name), None)
         self._take_source(unquote(form.get("source_name", "")), form.get("source", ""))
-        self._take_uploads({upload["path"]: upload["content"] for upload in uploads}, form)
+        self._take_uploads(uploads, form, most_bytes)
 
     def _take_source(self, shown_as: str, text: str) -> None:
         """A new name under `path` renames the file that Source showed."""
@@ -64,21 +71,34 @@ class Draft:
         if shown_as != self.path or not text.strip():
             self.files.pop(shown_as, None)
 
-    def _take_uploads(self, uploads: dict[str, bytes], form: Mapping[str, str]) -> None:
-        """Each replaces its namesake, and no other file. A name that was typed is never replaced by a guess."""
+    def _take_uploads(self, given: list[dict[str, Any]], form: Mapping[str, str], most_bytes: int) -> None:
+        """A name that was typed is never replaced by a guess."""
         is_as_opened = self.path in self._origin and self._origin[self.path].content == self.files.get(self.path)
-        new = []
+        uploads = {each["path"]: each["content"] for each in given if not _CLUTTER.search(each["path"])}
+        earlier = set(self.files)
         for name, content in uploads.items():
-            namesakes = [each for each in self.files if name in (each, PurePosixPath(each).name)]
-            path = min(namesakes, key=lambda each: (each != name, each != self.path), default=name)
-            self.files[path] = content
-            new += [] if namesakes else [name]
+            self._take_upload(name, content, earlier - (uploads.keys() - {name}), most_bytes)
+        new = [name for name in uploads if name in self.files.keys() - earlier]
         if PurePosixPath(self.path).name in uploads:
             self.path = self.path if self.has_something_to_run() else PurePosixPath(self.path).name
         elif new and (not self.path or is_as_opened):
             roots = self._roots(new, " ".join(form.get(field, "") for field in ("model", "args", "others")))
             if len(choices := roots or ([] if self.path else new)) == 1:
                 self.path = choices[0]
+
+    def _take_upload(self, name: str, content: bytes, earlier: set[str], most_bytes: int) -> None:
+        """It replaces its one namesake, unless that holds what was typed. The form cannot hold one past the limit."""
+        namesakes = [name] if name in earlier else [each for each in earlier if PurePosixPath(each).name == name]
+        path = namesakes[0] if len(namesakes) == 1 else self.path if self.path in namesakes else name
+        if path in self._typed and text_of(path, content) != text_of(path, self.files[path]):
+            self.objections.append(f"`{name}` was both typed and uploaded. Clear the text, or leave the upload out.")
+            path = f"uploaded/{name}"
+        elif "/" in name and looks_secret(PurePosixPath(name), lambda: content):
+            self.objections.append(f"`{name}` looks like a key. Leave it out, or upload it by itself to send it.")
+        if len(content) + sum(len(each) for other, each in self.files.items() if other != path) > most_bytes:
+            self.objections.append(f"`{name}` would take the job past {size(most_bytes)} (NPUQ_MAX_BUNDLE_BYTES).")
+        else:
+            self.files[path] = content
 
     def _roots(self, names: list[str], options: str) -> list[str]:
         """The scripts among them that nothing imports, and that no option names."""
@@ -92,6 +112,7 @@ class Draft:
         text = text.replace("\r\n", "\n")
         if path not in self.files or text_of(path, self.files[path]) != text:
             self.files[path] = _encode(text)
+            self._typed.add(path)
 
     def _is_folder(self) -> bool:
         return self.path == "." or any(name.startswith(f"{self.path}/") for name in self.files)

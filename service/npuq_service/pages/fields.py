@@ -36,7 +36,7 @@ _QUOTED_OR_GAP = re.compile(r"""'[^']*'?|"(?:\\.|[^"\\])*"?|(?P<gap>(?<![\s,;])[
 
 def as_text(submission: Submission) -> dict[str, str]:
     axes = submission.axes if isinstance(submission, SweepSubmission) else {}
-    options = submission.options.model_dump(mode="json", exclude_defaults=True)
+    options = submission.options.model_dump(mode="json", exclude_defaults=True, exclude={"ancestors"})
     arguments = shlex.join(options.pop("args", []))
     fields = {name: str(options.pop(name)) for name in _PLAIN if name in options}
     return fields | {
@@ -59,6 +59,8 @@ def as_document(fields: Mapping[str, str]) -> dict[str, Any]:
     options["args"] = _words(fields.get("args", ""))
     params = parse_assignments(_assignments(fields.get("params", ""), False), parse_value, "NAME=VALUE")
     axes = parse_assignments(_assignments(fields.get("sweep", ""), True), parse_values, "NAME=V1,V2")
+    # An example's own value gives way to a sweep of it.
+    params = {name: value for name, value in params.items() if name.lower() not in map(str.lower, axes)}
     return {"params": params, "options": options} | ({"axes": axes} if axes else {})
 
 
@@ -92,6 +94,8 @@ def in_the_forms_words(refusal: str) -> str:
         label = LABELS.get(name, f"`--{name.replace('_', '-')}`") if name else "A file's name"
         return f"{label} " if found["verb"] else f"{label}: "
 
+    if path := re.match(r"path: (.*?)(?:;|$)", refusal):  # The file of that name is refused in the same words.
+        refusal = re.sub(rf"; files\.\d+\.path: {re.escape(path[1])}", "", refusal)
     place = r"(?:options\.(?P<option>\w+)|(?P<field>path|params|axes)|files)(?:\.[^:;]*)?"
     text = re.sub(rf"(?:^|(?<=; )){place}: (?P<verb>(?:Input|String) (?=should))?", subject, refusal)
     text = re.sub(r"should match pattern '.*?'(?=;|$)", "is not in the right form", text)

@@ -7,7 +7,9 @@ from npuq.errors import InvalidJob
 from npuq.models.request import Options
 from npuq.params import parse_assignments
 
-_NAMES = {f"--{name.replace('_', '-')}": name for name in Options.model_fields if name not in ("args", "points")}
+_NAMES = {
+    f"--{name.replace('_', '-')}": name for name in Options.model_fields if name not in ("args", "points", "ancestors")
+}
 TAKES_VALUE = {flag: Options.model_fields[name].annotation is not bool for flag, name in _NAMES.items()}
 
 

@@ -10,7 +10,9 @@ from npuq.models.job import Result
 from npuq.models.outcome import Finding
 from npuq_service.api import access
 from npuq_service.pages.code import Listing, listing
+from npuq_service.pages.marks import cause_of, marks_of, worst_first
 from npuq_service.pages.once import submit_once
+from npuq_service.pages.reruns import request_of
 from npuq_service.pages.timeline import Timeline, draw_timeline
 from npuq_service.pages.trust import grounds_of
 
@@ -18,7 +20,6 @@ routes = Blueprint("job", __name__, url_prefix="/jobs/<id>")
 
 LOG_CHARACTERS = 100_000
 MOST_TIMELINES = 4
-_SEVERITIES = {"error": 0, "warning": 1}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def show(id: str) -> str:
         "job/page.html",
         job=job,
         findings=findings,
-        marks=[*findings, *filter(None, map(_other_end, findings))],
+        cause=cause_of(job),
+        marks=marks_of(job),
         grounds=grounds_of(job),
         timelines=_timelines(job),
         may_cancel=access.may_change(access.caller(), job),
@@ -70,23 +72,7 @@ def cancel(id: str) -> ResponseReturnValue:
 
 @routes.post("/again")
 def run_again(id: str) -> ResponseReturnValue:
-    return submit_once(access.jobs().submission(id))
-
-
-def worst_first(job: Result) -> list[Finding]:
-    return sorted(job.findings, key=lambda finding: _SEVERITIES.get(finding.severity, len(_SEVERITIES)))
-
-
-def _other_end(finding: Finding) -> Finding | None:
-    """What stands at the line of a hazard's earlier access."""
-    if not (hazard := finding.hazard) or (hazard.earlier.file, hazard.earlier.line) == (finding.file, finding.line):
-        return None
-    earlier, later = hazard.earlier, hazard.later
-    message = (
-        f"{earlier.pipe} {'writes' if earlier.writes else 'reads'} `{hazard.buffer}` here, "
-        f"and {later.pipe} does not wait for that at line {later.line}."
-    )
-    return finding.model_copy(update={"file": earlier.file, "line": earlier.line, "message": message})
+    return submit_once(request_of(id))
 
 
 def _timelines(job: Result) -> dict[str, Timeline | None]:
@@ -104,7 +90,7 @@ def generated_code_of(job: Result) -> list[str]:
 
 def _source(job: Result, files: dict[str, bytes], findings: list[Finding]) -> Listing | None:
     """The file asked for, else the one with the worst finding, else the one that was run."""
-    blamed = (finding.file for finding in findings if finding.severity == "error")
+    blamed = (each.file for each in (cause_of(job), *(each for each in findings if each.severity == "error")) if each)
     scripts = (name for name in files if name.endswith(".py"))
     name = next((name for name in (request.args.get("file"), *blamed, job.path, *scripts) if name in files), None)
     return listing(name, files[name]) if name else None

@@ -28,8 +28,11 @@ def jobs() -> ResponseReturnValue:
         return redirect(url_for("compare.compare", job=ticked))
     filters = {name: value for name in _FILTERS if (value := request.args.get(name, "").strip())}
     labels = [label for each in request.args.getlist("label") if (label := each.strip())]
-    cursor = request.args.get("cursor")
-    page = access.jobs().list(**filters, label=labels, limit=PAGE_SIZE, cursor=cursor, loosely=True)
+    # The cursors of all the pages up to this one, so that there is a way back.
+    trail = list(filter(None, request.args.get("here" if wanted == "compare" else "cursor", "").split(".")))
+    page = access.jobs().list(
+        **filters, label=labels, limit=PAGE_SIZE, cursor=trail[-1] if trail else None, loosely=True
+    )
     elsewhere = []
     for id in set(ticked) - {job.id for job in page.jobs}:
         with suppress(Missing):
@@ -37,6 +40,7 @@ def jobs() -> ResponseReturnValue:
     return render_template(
         "jobs.html",
         page=page,
+        trail=trail,
         filters=filters,
         labels=labels,
         verdicts=list(Verdict),

@@ -4,8 +4,8 @@ import hashlib
 import secrets
 
 from flask import redirect, request, url_for
-from flask.typing import ResponseReturnValue
 from markupsafe import Markup
+from werkzeug import Response
 
 from npuq.models.request import Submission, SweepSubmission
 from npuq_service.api import access
@@ -15,7 +15,7 @@ def once_field() -> Markup:
     return Markup('<input type="hidden" name="once" value="{}">').format(secrets.token_hex(8))
 
 
-def submit_once(submission: Submission) -> ResponseReturnValue:
+def submit_once(submission: Submission) -> Response:
     """Leads to its page. After Back, the same form may hold another request, so the key covers that too."""
     user, jobs, key = access.caller().user, access.jobs(), request.form.get("once")
     if key:

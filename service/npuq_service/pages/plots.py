@@ -1,7 +1,7 @@
 """One figure of many jobs, drawn as lines."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from npuq import formatting
@@ -11,8 +11,10 @@ from npuq_service.pages.charts import axis_ticks, is_drawable, percent
 
 LINES_IN_A_PLOT = 6
 """As many as there are colours."""
-_MOST_PLOTS = 8
-_MOST_AXIS_LABELS = 8
+MOST_PLOTS = 8
+_CHARACTER_WIDTH, _DOT_WIDTH = 2.6, 4.0
+"""As percentages of the narrowest plot."""
+_LONGEST_LABEL = 12
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,17 @@ class Plot:
     y_ticks: dict[float, str]
     lines: dict[str, list[Dot]]
     limit: float
+    axis: str
+    caption: str
 
 
 def draw_plots(
-    measure: Measure, lines: Mapping[str, Mapping[int, Result]], labels: list[str], marked: Collection[str]
+    measure: Measure,
+    lines: Mapping[str, Mapping[int, Result]],
+    labels: list[str],
+    marked: Collection[str],
+    axis: str,
+    caption: str = "",
 ) -> list[Plot]:
     """Each line has its jobs by their place among the `labels`. Many lines take several plots, on one scale."""
     figures = {
@@ -92,20 +101,32 @@ def draw_plots(
     }
     ticks = measure.ticks(max(figures.values(), default=0))
     places = [percent(index + 0.5, len(labels)) for index in range(len(labels))]
-    named = [(place, label) for place, label in zip(places, labels, strict=True) if label]
-    x_ticks = dict(named[:: math.ceil(len(named) / _MOST_AXIS_LABELS) or 1])
     y_ticks = {place: measure.show(value) for place, value in ticks.items()}
-    drawn = [
-        (
-            name,
-            [
-                Dot(job, places[index], percent(figures[job.id], ticks[100.0]), job.id in marked)
-                for index, job in sorted(line.items())
-                if job.id in figures
-            ],
-        )
-        for name, line in lines.items()
+
+    def dots_of(name: str, names: list[str]) -> Iterator[Dot]:
+        """Those that share a place stand side by side, so that none covers another."""
+        for index, job in sorted(lines[name].items()):
+            sharing = [each for each in names if index in lines[each]]
+            step = min(_DOT_WIDTH, 100 / len(labels) / len(sharing))
+            x = round(places[index] + step * (sharing.index(name) - (len(sharing) - 1) / 2), 2)
+            if job.id in figures:
+                yield Dot(job, x, percent(figures[job.id], ticks[100.0]), job.id in marked)
+
+    shared = _spaced(places, labels), y_ticks
+    limit, names = percent(measure.limit, ticks[100.0]), list(lines)
+    groups = [names[start : start + LINES_IN_A_PLOT] for start in range(0, len(names), LINES_IN_A_PLOT)[:MOST_PLOTS]]
+    return [
+        Plot(measure, *shared, {name: list(dots_of(name, group)) for name in group}, limit, axis, caption)
+        for group in groups
     ]
-    starts = range(0, len(drawn), LINES_IN_A_PLOT)[:_MOST_PLOTS]
-    limit = percent(measure.limit, ticks[100.0])
-    return [Plot(measure, x_ticks, y_ticks, dict(drawn[start : start + LINES_IN_A_PLOT]), limit) for start in starts]
+
+
+def _spaced(places: list[float], labels: list[str]) -> dict[float, str]:
+    """Those of the labels that have room."""
+    kept, free_from = {}, -math.inf
+    for place, label in zip(places, labels, strict=True):
+        text = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+        reach = (len(text) + 0.5) * _CHARACTER_WIDTH / 2
+        if text and place - reach >= free_from:
+            kept[place], free_from = text, place + reach
+    return kept

@@ -54,6 +54,7 @@ def sign_in() -> ResponseReturnValue:
 def sign_out() -> ResponseReturnValue:
     response = redirect(url_for(".form"), 303)
     response.delete_cookie(access.cookie_name())
+    response.headers["Clear-Site-Data"] = '"storage"'  # The form's drafts.
     return response
 
 

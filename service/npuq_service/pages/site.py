@@ -8,7 +8,20 @@ from npuq.params import format_params, format_value
 from npuq_service.api import access
 from npuq_service.api.context import public_url
 from npuq_service.api.problems import headers_of, problem_of
-from npuq_service.pages import charts, compare, history, job, lists, once, roofline, signin, submit, sweeps, wording
+from npuq_service.pages import (
+    charts,
+    compare,
+    editor,
+    history,
+    job,
+    lists,
+    once,
+    roofline,
+    signin,
+    submit,
+    sweeps,
+    wording,
+)
 
 _FILTERS = (
     *(wording.ago, wording.command, wording.duration, wording.number, wording.ranges),
@@ -18,7 +31,7 @@ _FILTERS = (
 _FUNCTIONS = (
     *(charts.draw_error_map, charts.draw_latencies, charts.draw_stages, charts.percent),
     *(once.once_field, roofline.draw_roofline, roofline.rates_of),
-    *(formatting.latency_of, signin.csrf_field, public_url),
+    *(formatting.latency_of, signin.csrf_field, access.may_submit, public_url),
 )
 
 
@@ -28,7 +41,7 @@ def add_pages(app: Flask) -> None:
     templates.filters |= {each.__name__: each for each in _FILTERS} | {"value": format_value, "params": format_params}
     templates.globals |= {each.__name__: each for each in _FUNCTIONS} | {"synchronisation": formatting.SYNCHRONISATION}
     app.before_request(signin.refuse_forged_forms)
-    for module in (lists, job, sweeps, history, compare, submit, signin):
+    for module in (lists, job, sweeps, history, compare, submit, signin, editor):
         app.register_blueprint(module.routes)
 
 

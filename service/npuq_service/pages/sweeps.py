@@ -4,14 +4,14 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from flask import Blueprint, redirect, render_template, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
 from npuq.models.job import Result
 from npuq.params import format_params, format_value
 from npuq.points import Point
-from npuq.search import by_point, varying, winner
+from npuq.search import by_point, configuration_of, ties, varying, why_no_contest, why_no_winner, winner
 from npuq_service.api import access
 from npuq_service.api.context import service
 from npuq_service.pages import plots
@@ -24,9 +24,13 @@ _MOST_MAPS = 12
 
 
 @routes.get("")
-def show(id: str) -> str:
-    jobs = _jobs_of(id)
-    return render_template("sweep.html", sweep=Sweep(jobs), may_cancel=access.may_change(access.caller(), jobs[0]))
+def show(id: str) -> ResponseReturnValue:
+    jobs, ticked = _jobs_of(id), request.args.getlist("job")
+    if len(ticked) == 2:
+        return redirect(url_for("compare.compare", job=ticked))
+    may_cancel = access.may_change(access.caller(), jobs[0])
+    shown = {"may_cancel": may_cancel, "ticked": ticked, "most_plots": plots.MOST_PLOTS}
+    return render_template("sweep.html", sweep=Sweep(jobs), **shown)
 
 
 @routes.post("/cancel")
@@ -41,6 +45,15 @@ def _jobs_of(sweep: str) -> list[Result]:
     if jobs := access.jobs().list(sweep=sweep, limit=service.settings.max_sweep_points).jobs:
         return jobs[::-1]
     raise NotFound(f"There is no sweep {sweep[:40]!r}. Finished jobs expire after a while.")
+
+
+@dataclass(frozen=True)
+class Contest:
+    point: Point
+    winner: Result | None
+    ties: list[Result]
+    why_none: str
+    tried: int
 
 
 @dataclass(frozen=True)
@@ -64,30 +77,64 @@ class Sweep:
         self.is_done = all(job.state == "done" for job in jobs)
         self.ran_on = next((job.ran_on for job in jobs if job.ran_on), None)
         self.measures = plots.known_of(jobs, plots.LATENCY, plots.ESTIMATE, plots.FULLEST, plots.TRAFFIC)
-        self.is_timed = any(each in self.measures for each in (plots.LATENCY, plots.ESTIMATE))
         self._points = by_point(jobs)
-        self.contests = [(point, winner(tried), len(tried)) for point, tried in self._points if len(tried) > 1]
-        self.winners = {job.id for _, job, _ in self.contests if job}
-        self.lines: defaultdict[str, dict[int, Result]] = defaultdict(dict)
-        """Along the longest axis, one for each combination of the others."""
-        self.axis = max(self.axes, key=lambda name: len(self.axes[name]), default="")
-        for job in sorted(jobs, key=self._places) if self.axis else ():
-            others = format_params({name: job.params.get(name) for name in self.axes if name != self.axis})
-            self.lines[others][self.axes[self.axis].index(_value(job, self.axis))] = job
+        self.contests = [
+            Contest(point, winner(tried), ties(tried), why_no_winner(tried), len(tried))
+            for point, tried in self._points
+            if len(tried) > 1
+        ]
+        self.winners = {each.winner.id for each in self.contests if each.winner}
+        self.tied = {job.id for each in self.contests for job in each.ties}
+        self.remark = why_no_contest(jobs) if self.is_done else ""
 
     def draw_plots(self) -> list[plots.Plot]:
         """Of the first measure. A job that does not fit has no time, so then memory is drawn too."""
-        if not (self.axis and self.measures):
+        if not (self.axes and self.measures):
             return []
         overflows = any((plots.FULLEST.of(job) or 0) > 100 for job in self.jobs)
         shown = dict.fromkeys([self.measures[0], *[plots.FULLEST] * overflows])
-        labels = self.axes[self.axis]
-        return [plot for measure in shown for plot in plots.draw_plots(measure, self.lines, labels, self.winners)]
+        return [plot for measure in shown for plot in self._plots_of(measure)[: plots.MOST_PLOTS]]
+
+    def _plots_of(self, measure: plots.Measure) -> list[plots.Plot]:
+        """Points differ in size, so each has a scale of its own, unless they are all that varies."""
+        searched = {name for _, tried in self._points for name in varying(tried)}
+        if len(self._points) == 1 or not (searched or self.jobs[0].point):
+            return self._along_an_axis(measure, self.jobs, {})
+        if len(searched) > 1:
+            return [plot for point, tried in self._points for plot in self._along_an_axis(measure, tried, point)]
+        lines: defaultdict[str, dict[int, Result]] = defaultdict(dict)
+        for place, (point, tried) in enumerate(self._points):
+            for job in sorted(tried, key=self._places):
+                lines[format_params(configuration_of(job, point, searched))][place] = job
+        names = [name for name in self.axes if name not in searched]
+        labels = [",".join(format_value(point.get(name)) for name in names) for point, _ in self._points]
+        drawn = self._over_the_best(measure) if searched and not measure.limit else measure
+        return plots.draw_plots(drawn, lines, labels, self.winners, ",".join(names))
+
+    def _along_an_axis(self, measure: plots.Measure, jobs: list[Result], point: Point) -> list[plots.Plot]:
+        """Along the longest, with a line for each combination of the others."""
+        if not (axes := varying(jobs)):
+            return []
+        axis = max(axes, key=lambda name: len(self.axes[name]))
+        lines: defaultdict[str, dict[int, Result]] = defaultdict(dict)
+        for job in sorted(jobs, key=self._places):
+            others = format_params({name: job.params.get(name) for name in axes if name != axis})
+            lines[others][self.axes[axis].index(_value(job, axis))] = job
+        return plots.draw_plots(measure, lines, self.axes[axis], self.winners, axis, format_params(point))
+
+    def _over_the_best(self, measure: plots.Measure) -> plots.Measure:
+        ratios: dict[str, float] = {}
+        for _, tried in self._points:
+            figures = {job.id: figure for job in tried if (figure := measure.of(job))}
+            least = figures.get(first.id) if (first := winner(tried)) else None
+            ratios |= {id: figure / (least or min(figures.values())) for id, figure in figures.items()}
+        title = f"{measure.title}, over each point's best"
+        return plots.Measure(title, lambda job: ratios.get(job.id), lambda ratio: f"{ratio:.3g}\N{MULTIPLICATION SIGN}")
 
     def draw_heat_maps(self) -> list[HeatMap]:
-        """One for each point that was tried along two axes or more. Else one of all, if the sweep has just two."""
+        """One for each point that was tried along two axes or more. Else one of all, for two axes of shapes."""
         groups = [(point, tried) for point, tried in self._points if len(varying(tried)) > 1]
-        groups = groups or ([({}, self.jobs)] if len(self.axes) == 2 else [])
+        groups = groups or ([({}, self.jobs)] if len(self.axes) == 2 and not self.contests else [])
         return [self._heat_map(*group) for group in groups[:_MOST_MAPS]] if self.measures else []
 
     def _heat_map(self, point: Point, jobs: list[Result]) -> HeatMap:

@@ -17,6 +17,14 @@ class Ground:
     detail: str
 
 
+_OF_A_PAIR = Ground(
+    "Judged",
+    "in three runs",
+    "good",
+    "One made the inputs, one ran the solution, and one ran the reference and compared. They are the stages below.",
+)
+
+
 def grounds_of(job: Result) -> list[Ground]:
     built = [kernel for kernel in used_kernels(job) if kernel.compile.reached]
     if job.verdict not in ("passed", "compiled", "unverified") or not built:
@@ -27,6 +35,7 @@ def grounds_of(job: Result) -> list[Ground]:
     return [
         Ground("Compared", *_compared(launched)),
         *ordering,
+        *[_OF_A_PAIR] * bool(job.options.get("model") and job.verdict == "passed"),
         Ground("Compiler", *_compiler(launched or built, is_cpu)),
     ]
 
@@ -46,6 +55,7 @@ def _compared(launched: list[Kernel]) -> tuple[str, str, str]:
         f"`{each.name}`: {each.compared:,} of {count(each.elements, 'element')}." for each in outputs[:_MOST_OUTPUTS]
     ]
     parts += [f"And {len(outputs) - _MOST_OUTPUTS:,} more."] * (len(outputs) > _MOST_OUTPUTS)
+    parts += ["The script ran again with an output spoilt, and noticed."] * any(each.by_control for each in outputs)
     return f"{share}% of the output", "good" if share == 100 else "warn", " ".join(parts)
 
 

@@ -43,7 +43,7 @@ def test_a_search_shows_each_points_winner_and_heat_map(web, hand_worker):
         return timed(m * (10 + abs(a - m) + b), "mismatch" if (a, b) == (3, 1) else "passed")
 
     page = sweep(web, hand_worker, {"a": [3, 1, 2], "b": [1, 2]}, outcome, [{"m": 1}, {"m": 3}])
-    assert "m= 1 a= 1 b= 1 11 µs of 6 m= 3 a= 3 b= 2 36 µs of 6" in words(page)
+    assert "m= 1 a= 1 b= 1 11 µs of 6 m= 3 a= 3 b= 2 tied with a= 2 b= 1 36 µs of 6" in words(page)
     assert "m= 1 a b 1 2 3 1 11 µs 12 µs mismatch 2 12 µs 13 µs 14 µs" in words(page)
     assert re.findall(r'<td class="(shade-\d.*?|bad)"', page.text)[:6] == [
         *("shade-0 best", "shade-1", "bad", "shade-1", "shade-3", "shade-4")
@@ -83,18 +83,18 @@ def test_history_names_the_commit_that_moved_each_figure(web, hand_worker):
     run("wrong", 10, verdict="mismatch")
     run("chip", 5, soc="B4")
     run("shape", 5, m=2)
-    run("local", 206, dirty="true", branch="wip")
+    run("noise", 206, dirty="true", branch="wip")
     run("faster", 51.5, kibibytes=128)
     assert "/history" in web.ada.get(f"/jobs/{first}").text
     page = web.ada.get(f"/jobs/{first}/history")
     rows = re.findall(r"(\w+) (?:passed|mismatch) ([^=]*) commit=", words(page))
     assert rows == [
         ("faster", "-50% 51.5 µs +100% 128 KiB 2 KiB"),
-        ("local", "+100% 206 µs 64 KiB 2 KiB"),
+        ("noise", "+100% 206 µs 64 KiB 2 KiB"),
         *((name, f"{median} µs 64 KiB 2 KiB") for name, median in (("wrong", 10), ("noise", 103), ("first", 100))),
     ]
     assert (sections(page), page.text.count("<figure")) == (["heading", "plot", "jobs"], 3)
-    assert "local" not in words(web.ada.get(f"/jobs/{first}/history?label=branch=main"))
+    assert "206" not in words(web.ada.get(f"/jobs/{first}/history?label=branch=main"))
     assert web.ada.get(f"/jobs/{first}/history?kernel=1").status_code == 404
 
 

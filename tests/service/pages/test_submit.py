@@ -53,7 +53,7 @@ def test_pasted_text_is_saved_in_the_encoding_that_it_declares(web):
 
 def test_of_several_uploads_the_named_one_is_run(web):
     uploads = [(io.BytesIO(b"\xef\xbb\xbfx = 1\r\n"), name) for name in ("a.py", "b.py")]
-    sent = submit(web, file=uploads, path="b.py", source="ignored")
+    sent = submit(web, file=uploads, path="b.py")
     assert sent.path == "b.py"
     assert [file.content for file in sent.files] == [b"\xef\xbb\xbfx = 1\r\n"] * 2
 
@@ -97,7 +97,7 @@ def test_a_sweep_leads_to_its_page(web):
         ({"others": "--sead 1"}, "--sead is not an option of a job."),
         ({"others": "--seed"}, "--seed needs a value."),
         ({"path": "../a.py"}, "File to run: '../a.py' must be a relative path"),
-        ({"device": "950"}, "--device emulator"),
+        ({"device": "950"}, "Use the device emulator"),
     ],
 )
 def test_a_refused_form_says_why_and_loses_nothing(web, wrong, named):
@@ -248,3 +248,52 @@ def test_what_the_form_shows_is_read_back_the_same(params, setup):
     shown = fields.as_text(Submission(path="a.py", source="", params=params, options=Options(setup=setup)))
     read = fields.as_document(shown)
     assert (read["params"], Options(**read["options"])) == (params, Options(setup=setup))
+
+
+def test_an_upload_never_replaces_what_was_typed(web):
+    refused = web.ada.post("/submit", data={"source": "typed = 1", "file": upload("kernel.py", b"uploaded = 1")})
+    assert "both typed and uploaded" in alert(refused)
+    assert sorted(contents(submit(web, **Form(refused).filled())).values()) == [b"typed = 1", b"uploaded = 1"]
+
+
+def test_a_folder_keeps_its_layout_and_its_keys_are_asked_about(web):
+    files = {"run.py": b"import pkg.run", "pkg/run.py": b"1", "pkg/__pycache__/run.pyc": b"", "pkg/.env": b"A=1"}
+    refused = web.ada.post("/submit", data={"path": "run.py", "file": [upload(*each) for each in files.items()]})
+    assert "pkg/.env looks like a key" in alert(refused)
+    assert set(contents(submit(web, **Form(refused).filled(remove="pkg/.env")))) == {"run.py", "pkg/run.py"}
+
+
+def test_a_file_up_to_the_limit_outlasts_a_mistake_and_one_past_it_spoils_nothing(make_web):
+    web = make_web(max_bundle_bytes=2**23)
+    files = [upload("large.bin", bytes(2**23 - 9)), upload("more.bin", bytes(2**20))]
+    refused = web.ada.post("/submit", data={"source": "a = 1", "file": files})
+    assert "more.bin would take the job past 8 MiB" in alert(refused)
+    typed = Form(refused).filled(file=upload("small.bin", b"1"))
+    assert set(contents(submit(web, **typed))) == {"kernel.py", "large.bin", "small.bin"}
+
+
+def test_a_bad_path_is_reported_once(web):
+    assert alert(web.ada.post("/submit", data={"source": "1", "path": "../a.py"})).count("../a.py") == 1
+
+
+def test_a_sweep_takes_the_place_of_an_examples_own_value():
+    assert fields.as_document({"params": "m=300 k=200", "sweep": "M=256,1024"})["params"] == {"k": 200}
+
+
+@pytest.mark.parametrize(
+    ("newest", "source", "changes"),
+    [("old", "a = 1", {}), ("new", "a = 1", {"branch": None}), ("old", "a = 2", {"dirty": "true", "rank": None})],
+)
+def test_a_rerun_keeps_the_labels_that_still_hold(web, newest, source, changes):
+    labels = {"commit": "old", "branch": "main", "rank": "gold", "run": "7"}
+    options = Options(label=labels, baseline="rank=gold", ancestors=["abcdef0"])
+    job = web.store.jobs.submit("ada", Submission(path="a.py", source="a = 1", options=options))
+    web.store.jobs.submit("ada", Submission(path="b.py", source="", options=Options(label=labels | {"commit": newest})))
+    submit(web, **Form(web.ada.get(f"/submit?job={job.id}")).filled(source=source))
+    if source == "a = 1":
+        web.ada.post(f"/jobs/{job.id}/again")
+    again = web.store.jobs.list(limit=1).jobs[0]
+    assert (again.labels, again.ancestors) == (
+        {key: each for key, each in (labels | changes).items() if each},
+        ["abcdef0"],
+    )

@@ -255,3 +255,18 @@ def test_a_listing_has_the_lines_that_python_counts(text, name):
     lines = [html.unescape(re.sub("</?span.*?>", "", str(line))) for line in code.listing(name, text.encode()).lines]
     expected = expected[:-1] if len(expected) > 1 and not expected[-1] else expected
     assert [line.lstrip("\ufeff") for line in lines] == [line.lstrip("\ufeff") for line in expected]
+
+
+def test_a_short_commit_and_an_emulated_chip_find_their_jobs(web):
+    commits = ["6c07f31" + "a" * 33, "a6c07f31" + "a" * 32]
+    ids = [
+        web.store.jobs.submit("ada", script(label={"commit": each}, soc=soc)).id
+        for each, soc in zip(commits, ["910B3", None], strict=True)
+    ]
+    for query, found in (
+        ("label=commit=6c07f31", ids[:1]),
+        ("device=a2", ids[:1]),
+        ("device=950", ids[1:]),
+        ("device=a3", []),
+    ):
+        assert re.findall(r'href="/jobs/(\w+)"', web.ada.get(f"/?{query}").text) == found

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from npuq.models.job import Event
-from npuq.models.request import SweepSubmission
+from npuq.models.request import Options, SweepSubmission
 from npuq_service.pages.lists import PAGE_SIZE
 from tests.service.pages.outcomes import MARKUP, finish_in_full, submission
-from tests.support.browser_fixtures import sign_in
+from tests.support.browser_fixtures import sign_in, type_source
 from tests.support.redis_fixtures import script
 from tests.support.web_fixtures import Server
 
@@ -30,7 +30,7 @@ LEAST_CONTRAST = """() => {
       return [Math.max(ratio, 1 / ratio), element.outerHTML.slice(0, 200)];
     }).sort((a, b) => a[0] - b[0])[0];
 }"""
-TOO_WIDE = """[...document.querySelectorAll("main *:not(.code *)")]
+TOO_WIDE = """[...document.querySelectorAll("main *:not(.code *, .ace_editor *)")]
   .filter((box) => box.getBoundingClientRect().right > innerWidth).map((box) => box.outerHTML.slice(0, 80))"""
 
 LINKS_OFF_THE_SCREEN = """[...document.querySelectorAll(".site :is(a, button), td.wide a")]
@@ -140,7 +140,7 @@ def test_a_double_click_submits_once(page, server, signed_in, store, hand_worker
             button.click()
 
     page.goto(f"{server.url}/submit")
-    page.get_by_label("Source").fill("print(1)")
+    type_source(page, "print(1)")
     click_twice("Submit")
     hand_worker.finish(hand_worker.claim())
     click_twice("Run again")
@@ -149,10 +149,11 @@ def test_a_double_click_submits_once(page, server, signed_in, store, hand_worker
 
 def test_a_draft_outlasts_a_revoked_token(page, server, signed_in, store, tokens, hand_worker):
     page.goto(f"{server.url}/submit")
-    page.get_by_label("Source").fill("print('draft')")
+    type_source(page, "print('draft')")
     store.tokens.revoke(store.tokens.find(tokens["admin"]).id)
     page.get_by_role("button", name="Submit").click()
     expect(page.get_by_role("alert")).to_contain_text("was revoked")
+    expect(page.get_by_role("alert")).not_to_contain_text("`")
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Sign in in a new tab").click()
     opened.value.get_by_label("Token").fill(tokens["bob"])
@@ -168,8 +169,8 @@ def test_edit_repeats_the_error_and_numbers_its_line(page, server, signed_in, st
     hand_worker.finish(hand_worker.claim(), "runtime_error", findings=[finding])
     page.goto(f"{server.url}/submit?job={job.id}")
     expect(page.locator("#earlier")).to_contain_text("job.py:400 It broke.")
-    expect(page.locator(".gutter mark")).to_have_text("400")
-    expect(page.locator(".gutter mark")).to_be_in_viewport()
+    expect(page.locator(".ace_gutter-cell.ace_error")).to_have_text("400")
+    expect(page.locator(".ace_gutter-cell.ace_error")).to_be_in_viewport()
 
 
 def test_a_live_page_says_when_the_service_is_away(window, tmp_path, redis_server, store, tokens, hand_worker):
@@ -215,7 +216,8 @@ def test_the_keyboard_alone_signs_in_submits_cancels_and_filters(page, server, t
     expect(page.get_by_label("Token")).to_be_focused()
     page.keyboard.type(tokens["ada"])
     press("Enter")
-    tab_to(page, page.get_by_label("Source"))
+    tab_to(page, page.get_by_label("Edit Source"))
+    page.keyboard.press("Enter")
     page.keyboard.type("print(1)")
     press("Control+Enter")
     tab_to(page, page.get_by_role("button", name="Cancel"))
@@ -237,3 +239,129 @@ def test_a_link_to_a_line_survives_signing_in(page, server, tokens, store, hand_
     page.get_by_role("button", name="Sign in").click()
     expect(page).to_have_url(link)
     assert page.evaluate("document.cookie") == ""
+
+
+def chosen(name, content):
+    return {"name": name, "mimeType": "", "buffer": content}
+
+
+def sent_files(store):
+    [job, *_] = store.jobs.list().jobs
+    return job.path, {file.path: len(file.content) for file in store.jobs.files(job.id)}
+
+
+def test_the_form_keeps_everything_through_several_goes_a_mistake_and_back(
+    page, server, signed_in, store, hand_worker, tmp_path
+):
+    (tmp_path / "pkg/__pycache__").mkdir(parents=True)
+    for name, size in {
+        "pkg/deep.py": 1,
+        "pkg/__pycache__/deep.pyc": 1,
+        "large.bin": 26_000_000,
+        "huge.bin": 34_000_000,
+    }.items():
+        (tmp_path / name).write_bytes(b"#" * size)
+    page.goto(f"{server.url}/submit")
+    type_source(page, "import pkg.deep")
+    for label, name, rows in (("Add files", "large.bin", 1), ("Add a folder", "pkg", 2), ("Add files", "huge.bin", 2)):
+        page.get_by_label(label).set_input_files(tmp_path / name)
+        expect(page.locator("#uploads code")).to_have_count(rows)
+    expect(page.get_by_role("alert")).to_contain_text("was not added")
+    page.get_by_label("Parameters").fill("m 1")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("NAME=VALUE")
+    page.get_by_label("Parameters").fill("m=1")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("h1 .badge")).to_have_text("queued")
+    assert sent_files(store) == ("kernel.py", {"kernel.py": 15, "large.bin": 26_000_000, "pkg/deep.py": 1})
+    page.go_back()
+    page.get_by_role("button", name="Leave out large.bin").click()
+    expect(page.get_by_label("Parameters")).to_have_value("m=1")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.locator("h1 .badge")).to_have_text("queued")
+    assert sent_files(store) == ("kernel.py", {"kernel.py": 15, "pkg/deep.py": 1})
+
+
+def test_the_form_asks_which_file_to_run_and_works_without_scripts(window, server, store, tokens, hand_worker):
+    with window.browser.new_context(java_script_enabled=False) as context, context.new_page() as page:
+        page.goto(f"{server.url}/submit")
+        page.get_by_label("Token").fill(tokens["ada"])
+        page.keyboard.press("Enter")
+        page.get_by_label("Add files").set_input_files([chosen("a.py", b"1"), chosen("b.py", b"22")])
+        page.get_by_role("button", name="Submit").click()
+        expect(page.get_by_role("alert")).to_contain_text("not clear which file")
+        page.get_by_label("File to run").fill("b.py")
+        page.get_by_role("button", name="Submit").click()
+        expect(page.locator("h1 .badge")).to_have_text("queued")
+        assert sent_files(store) == ("b.py", {"a.py": 1, "b.py": 2})
+        page.go_back()
+        expect(page.get_by_role("checkbox", name="Leave out a.py")).to_be_visible()
+
+
+def test_the_editor_indents_and_marks_both_lines_of_a_hazard(page, server, signed_in, store, hand_worker):
+    store.jobs.submit("ada", submission("add"))
+    page.goto(f"{server.url}/submit?job={finish_in_full(store, hand_worker, 'add')}")
+    expect(page.locator(".source .ace_gutter-cell.ace_error")).to_have_text(["1", "2"])
+    type_source(page, "if 1:")
+    page.keyboard.type("\nif 2:\n\tpass")
+    expect(page.locator("#source")).to_have_value("if 1:\n    if 2:\n            pass")
+
+
+def test_a_read_only_user_is_offered_only_what_they_can_do(page, server, store, hand_worker):
+    job = store.jobs.submit("ada", script())
+    hand_worker.finish(hand_worker.claim())
+    sign_in(page, server.url, store.tokens.create("guest", "read-only"))
+    page.goto(f"{server.url}/jobs/{job.id}")
+    expect(page.locator(".site .role")).to_have_text("read-only")
+    expect(page.locator(".site nav a, #verdict .actions :is(a, button)")).to_have_text(["Jobs", "Pool", "Compare"])
+
+
+def test_the_list_goes_back_and_a_lone_tick_stays_on_its_page(page, server, signed_in, store, hand_worker):
+    for name in ("oldest", "oldest", *["middle"] * PAGE_SIZE, *["newest"] * PAGE_SIZE):
+        store.jobs.submit("ada", script(path=f"{name}.py"))
+    page.reload()
+    for button, first in (("Older", "middle"), ("Older", "oldest"), ("Compare", "oldest"), ("Newer", "middle")):
+        with page.expect_navigation():
+            page.get_by_role("button", name=button).click()
+        assert page.locator("td.wide a").first.text_content() == f"{first}.py"
+
+
+def searched(store, worker, points, axes, time):
+    jobs = store.jobs.sweep("ada", SweepSubmission(path="a.py", source="", axes=axes, options=Options(points=points)))
+    for job in jobs:
+        estimate = {"bound_us": 1.0, "low_us": 1.0, "high_us": time(**job.params)}
+        worker.finish(worker.claim(), kernels=[{"name": "k", "launches": 1, "estimate": estimate}])
+    return jobs
+
+
+def test_each_point_has_its_own_scale_ties_are_said_and_every_dot_can_be_reached(
+    page, server, signed_in, store, hand_worker
+):
+    jobs = searched(store, hand_worker, [{"m": 1}, {"m": 900}], {"a": [1, 2, 3], "b": [1, 2, 3]}, lambda m, a, b: m * a)
+    page.goto(f"{server.url}/sweeps/{jobs[0].sweep}")
+    expect(page.locator("#winners tr").first).to_contain_text("tied with")
+    expect(page.locator("#plot h3 code")).to_have_text(["m=1", "m=900"])
+    page.locator("#plot").scroll_into_view_if_needed()
+    reached = page.locator("circle").evaluate_all(
+        "(dots) => dots.filter((dot) => { const box = dot.getBoundingClientRect();"
+        " return document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === dot }).length"
+    )
+    assert reached == len(jobs)
+    page.get_by_role("checkbox").first.check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("alert")).to_have_text("A comparison takes two jobs, not 1.")
+    page.get_by_role("checkbox").nth(3).check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator("#sides")).to_contain_text("2.0× that of A")
+
+
+def test_one_axis_is_drawn_as_lines_across_the_points(page, server, signed_in, store, hand_worker):
+    points = [{"m": size, "n": size + 1, "k": 2 * size} for size in (1, 2, 3, 400)]
+    jobs = searched(store, hand_worker, points, {"tile": [64, 128]}, lambda m, n, k, tile: m * tile)
+    page.goto(f"{server.url}/sweeps/{jobs[0].sweep}")
+    expect(page.locator(".plot .legend li")).to_have_text(["tile=64", "tile=128"])
+    heights = page.locator("circle").evaluate_all("(dots) => dots.map((dot) => dot.getAttribute('cy'))")
+    assert (len(heights), len(set(heights))) == (8, 2)
+    waiting = store.jobs.sweep("ada", SweepSubmission(path="a.py", source="", axes={"a": [1, 2]}))
+    page.goto(f"{server.url}/sweeps/{waiting[0].sweep}")
+    expect(page.locator("#points td.wide").first).to_contain_text("waiting for an emulator slot")

@@ -1,15 +1,17 @@
 """A person's way through the pages, on a real pool."""
 
 import re
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
 from npuq import Options
-from tests.support.browser_fixtures import sign_in
+from tests.support.browser_fixtures import sign_in, type_source
 from tests.support.helpers import KERNELS
+from tests.support.runner_fixtures import needs_triton
 
-GEMM = (KERNELS / "gemm_relu.py").read_text()
+GEMM, A2_GEMM = ((KERNELS / name).read_text() for name in ("gemm_relu.py", "a2_gemm.py"))
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +25,7 @@ def badge(page):
 
 def paste(page, source):
     page.get_by_role("link", name="Submit").click()
-    page.get_by_label("Source").fill(source)
+    type_source(page, source)
     page.get_by_role("button", name="Submit").click()
 
 
@@ -72,7 +74,7 @@ def test_a_running_job_shows_its_output_and_is_cancelled(page):
 def test_an_uploaded_mismatch_shows_which_tiles_are_wrong(page):
     source = edited("T.max(half[i, j], 0)", "T.max(half[i, j], -1)")
     page.get_by_role("link", name="Submit").click()
-    page.get_by_label("Or upload").set_input_files({"name": "内核.py", "mimeType": "", "buffer": source.encode()})
+    page.get_by_label("Add files").set_input_files({"name": "内核.py", "mimeType": "", "buffer": source.encode()})
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("h1")).to_have_text("mismatch 内核.py")
     expect(page.locator(".error-map rect.wrong").first).to_be_visible()
@@ -132,12 +134,10 @@ def test_a_profile_is_drawn_as_an_estimate_whose_bars_lead_to_lines(page, pool):
 
 
 @pytest.mark.parametrize(
-    ("name", "sweep"), [("gemm_relu.py", "k=1024, 128"), ("a2_saxpy.py", "tile=65536, 256")], ids=["950", "a2"]
+    ("name", "sweep"), [("gemm_relu.py", "block_k=1024, 128"), ("a2_saxpy.py", "tile=65536, 256")], ids=["950", "a2"]
 )
 def test_a_kernel_that_does_not_fit_is_plotted_over_the_limit(page, pool, name, sweep):
     page.goto(f"{pool.url}/submit?example={name}")
-    if name == "gemm_relu.py":
-        page.get_by_label("Source").fill(edited("gemm_relu(a, b)", "gemm_relu(a, b, block_k=size.k)"))
     page.get_by_label("Sweep").fill(sweep)
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("#heading")).to_contain_text("1 compile error 1 passed")
@@ -173,3 +173,74 @@ def test_a_job_with_an_8_mib_log_opens_without_loading_it_all(page, pool):
     expect(page.locator("#log")).to_contain_text("line 83999")
     whole = page.request.get(pool.url + page.get_by_role("link", name="Open all of it").get_attribute("href"))
     assert len(whole.body()) > 8_000_000
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("B[column, step", "B[row, step"), ("half[i, j] = ", "half[i, 0] = ")], ids=["load", "store"]
+)
+def test_the_headline_and_the_editor_lead_to_the_line_behind_a_failed_check(page, old, new):
+    line = GEMM[: GEMM.index(old)].count("\n") + 1
+    paste(page, edited(old, new))
+    expect(page.locator(".summary a").first).to_have_text(f"kernel.py:{line}")
+    page.get_by_role("link", name="Edit").click()
+    expect(page.locator("#earlier .message").first).to_contain_text(f"kernel.py:{line}")
+    expect(page.locator(".ace_gutter-cell.ace_info", has_text=str(line))).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(
+    ("example", "ground", "stage", "pane"),
+    [
+        ("kernelbench/solution.py", "in three runs", "judging", "Generated Ascend C"),
+        pytest.param("triton_add.py", "Triton's lowering", "compiling", "Generated IR", marks=needs_triton),
+        ("gemm_relu.py", "ran again with", "controls", "Generated Ascend C"),
+    ],
+)
+def test_a_pair_a_triton_job_and_a_control_say_what_they_rest_on(page, pool, example, ground, stage, pane):
+    page.goto(f"{pool.url}/submit?example={example}")
+    if stage == "controls":
+        type_source(page, edited("gemm_relu(a, b), torch.relu(", "gemm_relu(a, b) + 1, 1 + torch.relu("))
+    page.get_by_role("button", name="Submit").click()
+    expect(badge(page)).to_have_text("passed")
+    for part, text in ((".grounds", ground), (".timings", stage), ("#code", pane)):
+        assert text in page.locator(part).text_content()
+
+
+def test_a_history_follows_each_branch(page, cli):
+    def commit(branch, block_k, function="gemm", *more):
+        git("checkout", "-qB" if branch not in branches else "-q", branch)
+        branches.add(branch)
+        source = A2_GEMM.replace("128, 128, 64", f"128, 128, {block_k}").replace("gemm(", f"{function}(")
+        cli.write("gemm.py", f"{source}# {len(jobs)}")
+        git("add", ".")
+        git("commit", "-qm", "A step")
+        jobs.append(cli.json("submit", "gemm.py", *more))
+
+    def git(*words):
+        subprocess.run(
+            ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *words], cwd=cli.folder, check=True
+        )
+
+    def moves():
+        rows = page.locator("#jobs tbody tr").all()[::-1]
+        return ["".join(row.locator("[data-title='On-chip memory'] .move").all_text_contents()) for row in rows]
+
+    jobs, branches = [], set()
+    git("init", "-q")
+    for step in [("main", 64), ("feature", 16), ("main", 64), ("feature", 16), ("main", 32, "renamed")]:
+        commit(*step)
+    git("checkout", "-q", jobs[0]["labels"]["commit"])
+    cli("submit", "gemm.py")
+    cli("submit", "gemm.py", "--label", "repository=another", "--label", "branch=main")
+    commit("main", 32, "renamed", "--profile")
+    page.goto(f"{jobs[0]['url']}/history")
+    assert moves() == ["", "-25%", "", "", "-17%", "", ""]
+    expect(page.locator("#heading")).to_contain_text("only under --profile")
+    expect(page.locator(".plot", has_text="On-chip memory").locator(".legend li")).to_have_text(["main", "feature"])
+    page.goto(f"{jobs[0]['url']}/history?label=branch=feature")
+    assert moves() == ["-25%", ""]
+
+
+def test_a_search_of_a_kernel_with_a_workspace_names_its_winner(page, cli):
+    jobs = cli.json("submit", KERNELS / "a2_batched_gemm.py", "-p", "batch=1", "--sweep", "BLOCK_M=32,64")
+    page.goto(jobs[0]["url"].replace(f"jobs/{jobs[0]['id']}", f"sweeps/{jobs[0]['sweep']}"))
+    expect(page.locator("#winners a").first).to_contain_text("BLOCK_M=")

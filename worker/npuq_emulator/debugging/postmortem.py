@@ -42,10 +42,13 @@ class _Postmortem(Watch):
         self._copies: Counter[tuple[SourceLocation | None, ir.Buffer]] = Counter()
         self._misses: dict[tuple[SourceLocation | None, ir.Buffer], tuple[int, str]] = {}
         self._of_tensors: list[Finding] = []
+        self._is_storing = False
+        self._collisions: dict[SourceLocation | None, Finding] = {}
 
     def before(self, core: Core, stmt: ir.Stmt) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
+        self._is_storing = isinstance(stmt, ir.Store)
         if isinstance(stmt, _LEAVES):
             self._nans.before(core, stmt)
         if isinstance(stmt, ir.Evaluate) and not core.inner_axes:
@@ -56,6 +59,8 @@ class _Postmortem(Watch):
     def access(self, core: Core, window: Window, direction: int) -> None:
         self._nans.access(core, window, direction)
         storage = window.view.storage
+        if self._is_storing and direction == ir.WRITE and window.is_gathered and core.location not in self._collisions:
+            self._look_for_collisions(core, window)
         if storage.shadow and not window.view.buffer.owner.is_written:
             if storage not in self._read:
                 self._read[storage] = np.zeros_like(storage.data)
@@ -84,7 +89,16 @@ class _Postmortem(Watch):
         for key, (count, first) in self._misses.items():
             often = "" if count == self._copies[key] else f" in {count:,} of its {self._copies[key]:,} runs"
             misses.append(Finding(Code.COPY_OUTSIDE, f"This copy lies wholly outside {first}{often}.", "note", key[0]))
-        return misses + self._of_tensors
+        return [*self._collisions.values(), *misses, *self._of_tensors]
+
+    def _look_for_collisions(self, core: Core, window: Window) -> None:
+        offsets = window.offsets()
+        if (elements := np.unique(offsets).size) < offsets.size:
+            message = (
+                f"{offsets.size:,} parallel stores land on only {elements:,} elements of `{window.view.buffer.name}`, "
+                "so all but one value for each is lost."
+            )
+            self._collisions[core.location] = Finding(Code.STORES_COLLIDE, message, "note", core.location)
 
     def _place(self, core: Core, region: ir.Region) -> None:
         view, key = core.view(region.buffer), (core.location, region.buffer)

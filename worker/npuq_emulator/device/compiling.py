@@ -64,6 +64,7 @@ def _prepare() -> None:
         dynamo.register_backend(backend, name)
     for name in _LAUNCHERS:
         dynamo.trace_rules.add(name)
+    torch._functorch.config.check_custom_op_aliasing = False  # Its dispatch mode takes no subclass.
     patching.replace(torch._TorchCompileInductorWrapper, "__call__", staticmethod(backend))
     patching.wrap(dynamo.variables.builder.VariableBuilder, "_wrap", as_a_plain_tensor)
     patching.replace(importlib.import_module("torch.utils._triton"), "has_triton", lambda: "triton" in sys.modules)

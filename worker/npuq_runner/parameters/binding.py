@@ -95,7 +95,9 @@ class Parameters:
         lost = [parameter for parameter in self.unreached if parameter not in awaited]
         if not lost or self._are_optional:
             return
-        if all(fitting(parameter, self.offered) for parameter in lost):
+        if twins := [each for each in self.values if each not in lost and fitting(lost[0], [each])]:
+            why = f"The parameter {twins[0]} sets that name already."
+        elif all(fitting(parameter, self.offered) for parameter in lost):
             why = "The code that would take it did not run."
         else:
             why = alternatives(lost[0], self.offered)

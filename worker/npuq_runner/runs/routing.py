@@ -1,4 +1,4 @@
-"""Decides, before a file runs, where each parameter goes: to an argument, else an option, else a constant."""
+"""Decides, before a file runs, where each parameter goes: to an argument, an option, a constant or a kernel."""
 
 import ast
 import inspect
@@ -11,7 +11,9 @@ from npuq_runner.errors import Invalid
 from npuq_runner.job import Job
 from npuq_runner.parameters.binding import fitting, like
 from npuq_runner.parameters.constants import constant_names, replace_constants
+from npuq_runner.parameters.kernels import KernelArguments
 from npuq_runner.parameters.options import ParserHook, declared_options
+from npuq_runner.runs.survey import is_any_kernel
 from npuq_runner.wording import listed
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -23,6 +25,7 @@ def route(
     running: Iterable[ast.AST],
     arguments: Collection[str] | None = None,
     among: Iterable[str] | None = None,
+    calls_its_kernels: bool = False,
 ) -> list[str]:
     """Arrange for options and constants to get their parameters, and return the parameters left for arguments.
 
@@ -46,6 +49,10 @@ def route(
     if chosen := parameters.match(constants, bound_for("constant")):
         job.loader.edits.append(edit)
     awaited = bound_for(*tiers) if arguments is None else list(parameters.values)
+    if calls_its_kernels and bound_for(None):
+        kernels = KernelArguments(parameters, job.reporter.root, bound_for(None), is_any_kernel)
+        job.loader.edits += [kernels.edit] * bool(kernels.awaited)
+        awaited += kernels.awaited
     ParserHook(parameters, bound_for("option", None), awaited, job.loader, job.reporter).install()
     if arguments is None and bound_for(None) and not _may_parse(job.request.root, trees):
         parameters.refuse_unreached(awaited)

@@ -27,7 +27,7 @@ from npuq_runner.wording import alternatives
 
 
 def run_script(job: Job, tree: ast.Module) -> None:
-    route(job, {job.path: tree}, ast.walk(tree))
+    route(job, {job.path: tree}, ast.walk(tree), calls_its_kernels=True)
     try:
         _run_observed(job, lambda: job.loader.run_as_main(job.path))
     except SystemExit:
@@ -40,7 +40,7 @@ def run_script(job: Job, tree: ast.Module) -> None:
 def run_entry(job: Job, tree: ast.Module, name: str) -> None:
     definition = functions(tree).get(name)
     running = with_callees([*in_scope(tree, as_main=False), *(ast.walk(definition) if definition else ())], tree)
-    candidates = route(job, {job.path: tree}, running, survey.argument_names(definition))
+    candidates = route(job, {job.path: tree}, running, survey.argument_names(definition), calls_its_kernels=True)
 
     def call() -> None:
         function = find(job.loader.load(job.path), name, job)
@@ -50,7 +50,7 @@ def run_entry(job: Job, tree: ast.Module, name: str) -> None:
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
             arguments |= {each: job.parameters.take(each) for each in job.parameters.unreached if each in candidates}
         if not job.loader.mentions(b"add_argument"):
-            job.parameters.refuse_unreached()
+            job.parameters.refuse_strangers()
         require(name, [each for each in wanted if each not in arguments and wanted[each].default is signature.empty])
         bound = signature.bind_partial()
         bound.arguments.update({each: arguments.pop(each, wanted[each].default) for each in wanted})

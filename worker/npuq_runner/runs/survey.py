@@ -15,6 +15,11 @@ def kernel_definitions(tree: ast.Module) -> dict[str, Function]:
     return {name: function for name, function in functions(tree).items() if _is_kernel(function)}
 
 
+def is_any_kernel(function: Function) -> bool:
+    """Triton's too, which `--kernel` cannot launch by itself."""
+    return _is_kernel(function) or any(last_name(each) == "jit" for each in function.decorator_list)
+
+
 def _is_kernel(function: Function) -> bool:
     inner = {node.name for node in statements(function) if isinstance(node, Function) and _is_decorated(node)}
     returned = [node.value for node in statements(function) if isinstance(node, ast.Return) and node.value]

@@ -1,5 +1,5 @@
 -- The newest jobs, from the number `args.start` down, that have all of `args.tags`, and the number to go on from.
--- `args.parts` holds texts that a job's user and path must contain.
+-- `args.parts` holds texts that a job's user and path must contain, and that its commit must start with.
 
 local function contains(text, part)
   return string.find(string.lower(text), string.lower(part), 1, true)
@@ -7,8 +7,10 @@ end
 
 local function has_parts(id)
   local job, parts = load_job(id), args.parts
+  local spec = (parts.path or parts.commit) and cjson.decode(job.brief or call('GET', 'spec:' .. id))
   return (not parts.user or contains(job.user, parts.user))
-    and (not parts.path or contains(cjson.decode(job.brief or call('GET', 'spec:' .. id)).path, parts.path))
+    and (not parts.path or contains(spec.path, parts.path))
+    and (not parts.commit or contains(spec.labels and spec.labels.commit or '', parts.commit) == 1)
 end
 
 local jobs = {}

@@ -35,6 +35,7 @@ signInFromLink();
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("[name=job][form=filters]")) return;
   const url = new URL(location);
+  if (url.searchParams.get("go") === "compare") url.searchParams.set("cursor", url.searchParams.get("here") ?? "");
   url.searchParams.delete("go");
   url.searchParams.delete("job");
   for (const id of new FormData(target.form).getAll("job")) url.searchParams.append("job", id);

@@ -142,8 +142,8 @@ function tick() {
 }
 
 function revealFirstFinding() {
-  // A note in the kernel is nearer the cause than the failed check below it.
-  const line = document.querySelector(".line.marked:not(.warn)") ?? document.querySelector(".line.marked");
+  const named = document.querySelector("#verdict .summary a[href^='#L']");
+  const line = document.getElementById(named?.hash.slice(1)) ?? document.querySelector(".line.marked");
   if (line && !location.hash && !line.parentElement.scrollTop) line.parentElement.scrollTop = line.offsetTop - 120;
 }
 

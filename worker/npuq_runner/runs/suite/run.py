@@ -57,7 +57,7 @@ def _route_parameters(job: Job) -> list[str]:
         return []
     trees = {file: job.loader.parse(file) for file in _test_files(job)}
     words = pytest_words(job.parameters, (node for tree in trees.values() for node in ast.walk(tree)))
-    route(job, trees, (), arguments=(), among=job.parameters.unreached)
+    route(job, trees, (), arguments=(), among=job.parameters.unreached, calls_its_kernels=True)
     job.parameters.refuse_strangers()
     return words
 
