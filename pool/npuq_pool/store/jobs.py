@@ -147,8 +147,8 @@ class Jobs:
 
         found = latest(label_tag(f"repository={job.labels['repository']}")) if "repository" in job.labels else []
         found += [each for each in latest(f"user:{job.user}") if "repository" not in each.labels]
-        found = sorted(found[::-1], key=lambda each: each.submitted_at)[-limit:]
-        return [each for each in found if same_chip(each, job) or not soc_of(each)]
+        found = sorted(found, key=lambda each: each.submitted_at, reverse=True)[:limit]
+        return [each for each in reversed(found) if same_chip(each, job) or not soc_of(each)]
 
     def _has_any(self, tag: str) -> bool:
         with self._connection.client() as client:

@@ -5,7 +5,7 @@ import pytest
 from tests.support.redis_fixtures import script
 from tests.support.web_fixtures import bearer, problem
 
-OPEN_TO_ALL = {"/healthz", "/openapi.json", "/login", "/static/<path:filename>"}
+OPEN_TO_ALL = {"/healthz", "/openapi.json", "/login", "/static/<path:filename>", "/ace/<path:name>"}
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_every_route_but_the_open_ones_refuses_a_caller_without_a_token(web, hea
     assert web.store.jobs.get(job.id).state == "queued"
 
 
-@pytest.mark.parametrize("path", ["/healthz", "/openapi.json", "/login", "/static/base.css"])
+@pytest.mark.parametrize("path", ["/healthz", "/openapi.json", "/login", "/static/base.css", "/ace/ace.js"])
 def test_the_open_routes_need_no_token(web, path):
     with web.nobody.get(path) as response:
         assert response.status_code == 200
