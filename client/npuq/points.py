@@ -23,6 +23,8 @@ _SEPARATORS = ",;\t|"
 _NAME = re.compile(r"-{0,2}[^\W\d][\w.-]*")
 _INDEX = re.compile(r"|#|Unnamed: \d+")
 """What pandas and spreadsheets put above the numbers of the rows."""
+_FAILED_FORMULA = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_REMARK = re.compile(rf'[\s"]*(?!{_FAILED_FORMULA.pattern})(#|//|```|(?i:sep)=.\W*$)')
 _LINES_ABOVE = 50
 
 
@@ -37,7 +39,7 @@ def read_points(path: str | os.PathLike[str]) -> list[Point]:
                 f"it is past the limit of {MAX_POINTS:,} lines or {size(_LONGEST_FILE)}. "
                 "A sweep takes 256 points, unless NPUQ_MAX_SWEEP_POINTS raises that."
             )
-        data = [each for each in lines if not re.match(r'[\s"]*(#|//|sep=.\W*$)', each[1], re.IGNORECASE)]
+        data = [each for each in lines if not _REMARK.match(each[1])]
         is_json = any(re.match(r'\s*(\{\s*["}]|\[\s*(\{|$))', line) for _, line in data[:2])
         points = list(_objects(data) if is_json else _rows(lines, data))
     except OSError as error:
@@ -70,6 +72,8 @@ def _rows(lines: list[_Line], data: list[_Line]) -> Iterator[Point]:
     for number, line in data:
         cells = _cells(line, separator) if number > header_number else names
         if cells != names:
+            if line.count('"') % 2:
+                raise ValueError(f"line {number} has a quote that it does not close. A cell is one line.")
             filled = {position: cell for position, cell in enumerate(cells) if cell and position >= first}
             if any(position >= len(names) or not names[position] for position in filled):
                 raise ValueError(f"line {number} has a value in a column that the header does not name.")
@@ -117,6 +121,8 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _cell(text: str, separator: str, line: int) -> Any:
     """A spreadsheet writes TRUE, spells numbers as its locale does, and may give a whole number decimals."""
+    if _FAILED_FORMULA.fullmatch(text):
+        raise ValueError(f"line {line}: {text} is a spreadsheet's error, and no value.")
     if re.fullmatch(r"-?\d[\d ]*([.,]\d+)*", number := unicodedata.normalize("NFKC", text)):
         is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", number) and ("," in number or separator == ";")
         if is_grouped or separator in number or len(re.findall("[.,]", number)) > 1:

@@ -70,6 +70,7 @@ def test_what_stands_around_a_table_changes_nothing(tmp_path_factory, above, sep
         ),
         ("block\nauto\n64", [{"block": "auto"}, {"block": 64}]),
         ('Shapes\n# small\n{"m": 1}', [{"m": 1}]),
+        ("```csv\nm,n\n1,2\n```", [{"m": 1, "n": 2}]),
     ],
 )
 def test_a_header_is_told_from_its_neighbours(tmp_path, text, points):
@@ -82,6 +83,9 @@ def test_a_header_is_told_from_its_neighbours(tmp_path, text, points):
     [
         (b"M,N\n1,2,3\n", "line 2 has a value in a column"),
         (b"M,M\n1,2\n", "names M twice"),
+        (b"M,N\n#DIV/0!,2\n1,2", "line 2: #DIV/0! is a spreadsheet's error"),
+        (b"M,N\n1,#N/A", "line 2: #N/A is a spreadsheet's error"),
+        (b'M,N\n1,"a\nb"', "line 2 has a quote that it does not close"),
         (b'M,N\n1,"1,024"', "line 2: 1,024 can be read in two ways"),
         (b"M;N\n1;4.096", "line 2: 4.096 can be read in two ways"),
         (b'[\n{"M": 1}\n]', "line 1 is not a JSON object"),

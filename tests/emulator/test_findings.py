@@ -239,7 +239,7 @@ def test_a_timeout_says_how_far_the_launch_got_and_what_would_shorten_it(run_job
 
         tilelang.compile(crawl)(torch.zeros(ROWS, WIDTH).int().npu())
     """
-    ran = run_job(source, timeout=4)
+    ran = run_job(source, timeout=8)
     assert ran.verdict == "timeout", ran
     assert re.search(r"`crawl` was about \d+% emulated after \d s. A smaller ROWS \(now 4,096\) or WIDTH", ran.summary)
 

@@ -200,8 +200,8 @@ def test_fast_p_counts_right_solutions_that_are_faster(cli):
         " with T.Kernel(4) as i: Y[i] = X[i] * X[i] + {}\n"
         "kernel = tilelang.compile(add, out_idx=[1], target='c')\n"
     )
-    cli.write("problem.py", model.format("", 0.002, "x * x + 1") + "def get_inputs(): return [torch.randn(4)]")
-    for name, (seconds, added) in {"quick": (0, 1), "slow": (0.02, 1), "wrong": (0, 2)}.items():
+    cli.write("problem.py", model.format("", 0.01, "x * x + 1") + "def get_inputs(): return [torch.randn(4)]")
+    for name, (seconds, added) in {"quick": (0.004, 1), "slow": (0.03, 1), "wrong": (0, 2)}.items():
         cli.write(f"answers/{name}.py", kernel.format(added) + model.format("New", seconds, "kernel(x)"))
     cli.write("answers/idle.py", model.format("New", 0, "x * x + 1"))
     found = cli.json("submit", "answers", "--model", "problem.py", "--device", "cpu", code=1)

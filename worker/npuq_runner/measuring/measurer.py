@@ -26,7 +26,7 @@ SECONDS_IN_ALL = 30.0
 RESERVE_SECONDS = 2.0
 PROFILE_SECONDS = 30.0
 """What a capture, and the parsing of it, is expected to need."""
-_LAPS, _LAP_US, _MOST_IN_A_LAP = 3, 30_000, 200
+_LAPS, _MOST_LAPS, _LAP_US, _MOST_IN_A_LAP = 3, 12, 30_000, 200
 _LEAST_CALLS = timing.MIN_SAMPLES + 3
 
 
@@ -115,15 +115,27 @@ class Measurer:
         """For the worker to time by its own clock: some calls in a row, and the same steps without the calls."""
         most = min(max(round(_LAP_US / max(latency.median_us, 1)), timing.MIN_SAMPLES), _MOST_IN_A_LAP)
         with self._measuring("timing"), self._attempt("The clock was not checked"):
-            self._require(2 * _LAPS * most * latency.median_us / 1e6)
-            for call in (run, None) * _LAPS:
-                self._reporter.send("lap", calls=0)
-                for _ in range(most):
-                    prepare()
-                    if call:
-                        call()
-                    self._target.synchronize()
-                self._reporter.send("lap", calls=most, is_idle=call is None)
+            expected = most * latency.median_us / 1e6
+            self._require(2 * _LAPS * expected)
+            busy: list[float] = []
+            idle: list[float] = []
+            # A busy host stretches laps, and must not cost a right solution its latency.
+            while len(busy) < _LAPS or (
+                min(busy) - min(idle) > 2 * expected and len(busy) < _MOST_LAPS and self._has_time(2 * max(busy))
+            ):
+                busy.append(self._lap(run, prepare, most))
+                idle.append(self._lap(None, prepare, most))
+
+    def _lap(self, call: Call | None, prepare: Call, calls: int) -> float:
+        self._reporter.send("lap", calls=0)
+        started = time.perf_counter()
+        for _ in range(calls):
+            prepare()
+            if call:
+                call()
+            self._target.synchronize()
+        self._reporter.send("lap", calls=calls, is_idle=call is None)
+        return time.perf_counter() - started
 
     def _estimate(self, kernel: KernelRecord) -> None:
         case, timeline = next(iter(kernel.cases.values())), next(iter(kernel.timelines), None)
@@ -169,8 +181,11 @@ class Measurer:
         self._spent += time.perf_counter() - started
         return latency
 
+    def _has_time(self, seconds: float) -> bool:
+        return self._target.seconds_left() >= 1.5 * seconds + RESERVE_SECONDS
+
     def _require(self, seconds: float) -> None:
-        if self._target.seconds_left() < 1.5 * seconds + RESERVE_SECONDS:
+        if not self._has_time(seconds):
             raise _Skipped("too little of the job's time was left; raise --timeout")
 
     @contextmanager
