@@ -15,7 +15,7 @@ GRAPH = """
     with torch.npu.graph(graph):
         c = add(add(a, b), b).relu()
     graph.replay()
-    torch.testing.assert_close(c, (a + b + b).relu())
+    torch.testing.assert_close(c.cpu(), (a + b + b).relu().cpu())
 """
 
 

@@ -88,8 +88,8 @@ def test_a_job_holds_no_line_to_the_worker_or_the_parent(sandbox):
         ours = {os.readlink("/proc/self/fd/1")}
         tell(sorted(link.partition(":")[0] for link in links if link not in ours))
     """
-    # Its input, its events, and the stack that it dumps as it dies.
-    assert ask(sandbox, source) == ["/dev/null", "pipe", "pipe"]
+    # Its input, its own parcel, its events, and the stack that it dumps as it dies.
+    assert ask(sandbox, source) == ["/dev/null", "/memfd", "pipe", "pipe"]
 
 
 def test_a_job_cannot_signal_read_or_alter_the_supervisor_or_the_warm_parent(sandbox):

@@ -219,5 +219,5 @@ def test_run_sanitizes_too(ascend_host, lone_cli):
     assert (job["verdict"], job["ran_on"]["kind"], job["kernels"][0]["synchronisation"]) == (
         "passed",
         "npu",
-        "automatic",
+        "checked",
     )
