@@ -203,16 +203,17 @@ tell({
 })"""
     found = ask(people[0], source)
     assert ("npuq_runner" in found["seen"], api.secret("npuq-redis", "password") in found["seen"]) == (True, False)
-    assert found["attempts"] == ["EPERM"] * 3 + ["EACCES", "EPERM", "EPERM", "EACCES", "EACCES", "EPERM"]
+    # Which of the two depends on whether the kernel has Landlock.
+    assert [each in ("EPERM", "EACCES") for each in found["attempts"]] == [True] * 9, found["attempts"]
 
 
 def test_a_job_cannot_reach_another_users_job_files_or_cache(people):
     ann, bob = people
     source = """
-import os, time
+import os, tempfile, time
 cache = os.environ["TILELANG_CACHE_DIR"]
 os.makedirs(cache, exist_ok=True)
-paths = [os.getcwd() + "/job.py", cache + "/kept", "/tmp/left", "/dev/shm/left"]
+paths = [os.getcwd() + "/job.py", cache + "/kept", tempfile.gettempdir() + "/left", "/dev/shm/left"]
 for path in paths[1:]:
     open(path, "w").close()
 print(repr((os.getpid(), paths)))
