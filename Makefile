@@ -6,7 +6,7 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup triton demo test lint test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
+.PHONY: setup triton demo test lint test-browser test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,7 +25,6 @@ triton: setup
 
 test: triton
 	@tools/need g++
-	@tools/need chromium || echo "Without Chromium, the browser tests are skipped."
 	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: $(INSTALLED)
@@ -33,6 +32,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-browser: triton
+	@tools/need chromium
+	$(BIN)/pytest -m browser -n 2 --dist loadfile
 
 test-wheels: setup
 	$(BIN)/pytest -m wheel

@@ -13,6 +13,8 @@ from tests.support.browser_fixtures import sign_in, type_source
 from tests.support.redis_fixtures import script
 from tests.support.web_fixtures import Server
 
+pytestmark = pytest.mark.browser
+
 # The least contrast, as WCAG reckons it, of any text on the page with what lies behind it.
 LEAST_CONTRAST = """() => {
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });

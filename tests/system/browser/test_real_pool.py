@@ -11,6 +11,8 @@ from tests.support.browser_fixtures import sign_in, type_source
 from tests.support.helpers import KERNELS
 from tests.support.runner_fixtures import needs_triton
 
+pytestmark = pytest.mark.browser
+
 GEMM, A2_GEMM = ((KERNELS / name).read_text() for name in ("gemm_relu.py", "a2_gemm.py"))
 
 
