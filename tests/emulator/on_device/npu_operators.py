@@ -73,6 +73,13 @@ def test_fused_attention_with_shared_heads_and_a_mask(layout):
         torch_npu.npu_fusion_attention(*map(laid_out, (q, k, v)), 4, layout, keep_prob=0.9)
 
 
+def test_long_attention_is_worked_out_in_parts():
+    q, k, v = torch.randn(3, 1, 3, 1500, 8)
+    mask = torch.ones(1500, 1500).triu(1).bool().npu()
+    result = torch_npu.npu_fusion_attention(q.npu(), k.npu(), v.npu(), 3, "BNSD", atten_mask=mask, scale=0.3)[0]
+    assert_close(result.cpu(), torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.3))
+
+
 @pytest.mark.parametrize(("mode", "turned"), [("half", [-3, -4, 1, 2]), ("interleave", [-2, 1, -4, 3])])
 def test_a_quarter_turn_of_the_rotary_embedding(mode, turned):
     x = torch.arange(1.0, 5).npu()

@@ -88,6 +88,7 @@ def test_a_fault_is_found_at_its_line(run_job, lines, code, words):
         ("v = tl.invented(x)", "compile_error", "tracing_error", "invented"),
         ("v = tl.load(x + i, tl.load(x + i).to(tl.int8))", "compile_error", "lowering_error", "1-bit"),
         ("v = tl.extra.cann.extension.of_a_later_release(x)", "unsupported", "unsupported", "too old"),
+        ("v = tl.reduce_or(i < size, 0)", "unsupported", "unsupported", "too old"),
     ],
 )
 def test_what_does_not_build(run_job, line, verdict, code, words):
@@ -95,6 +96,29 @@ def test_what_does_not_build(run_job, line, verdict, code, words):
     ran = run_job(source)
     assert (ran.verdict, ran.finding(code).line) == (verdict, line_of(line, source)), ran
     assert words in ran.summary
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("import triton.backends.ascend.runtime", "unsupported"),
+        ("from triton.extension.buffer import language", "unsupported"),
+        ("triton.set_allocator(print)", "unsupported"),
+        ("import triton.langauge", "runtime_error"),
+    ],
+)
+def test_a_later_releases_name_is_told_from_a_slip(run_job, line, verdict):
+    assert run_job(f"import triton\n{line}").verdict == verdict
+
+
+@needs_triton
+def test_a_compiler_that_crashes_blames_no_kernel(run_job):
+    crash = (
+        "import subprocess as s; s.run = lambda c, run=s.run, **o: run(c if 'bishengir' not in c[0] else KILL, **o)\n"
+    )
+    ran = run_job(f"KILL = ['/bin/sh', '-c', 'kill -SEGV $$']\n{crash}" + ADD.replace("1024", "136"))
+    assert (ran.verdict, "compiler crashed" in ran.summary) == ("unsupported", True), ran
 
 
 @needs_triton

@@ -38,7 +38,11 @@ _FLAGS |= {
         "tile_mix_vector_loop",
     )
 }
-_ALWAYS = "--enable-hfusion-compile --enable-hivm-compile --enable-triton-kernel-compile --enable-memory-display"
+# With threads, its passes race over a kernel that has both cube and vector work, and it crashes now and then.
+_ALWAYS = """
+    --enable-hfusion-compile --enable-hivm-compile --enable-triton-kernel-compile --enable-memory-display
+    --mlir-disable-threading
+"""
 _OF_THE_LAST_STAGE = re.compile(r"hivmc|Failed to run BiShengIR pipeline")
 _JOB = "<job>"
 _FORMAT = Path(__file__).read_text(encoding="utf-8")
@@ -118,7 +122,8 @@ def _lower(to_linalg: Any, ttir: str, metadata: dict[str, Any], flags: list[str]
             capture_output=True,
             errors="replace",
         )
-        lines = (line for line in (run.stdout + run.stderr).splitlines() if not _OF_THE_LAST_STAGE.search(line))
+        lines = [line for line in (run.stdout + run.stderr).splitlines() if not _OF_THE_LAST_STAGE.search(line)]
+        lines += [f"Ended by signal {-run.returncode}."] * (run.returncode < 0)
         # It fails for a good kernel too, since the wheel lacks the last stage.
         planned = "".join(each.read_text(encoding="utf-8") for each in folder.glob("module.hivm.opt.mlir"))
         buffers = [each for file in folder.glob("memory_info_*.json") for each in _buffers(file)]

@@ -8,6 +8,7 @@ import torch
 from npuq_emulator.device.operators.arguments import numbers, require_plain, spans
 
 _EVERY_TOKEN = 2**31 - 1
+_SCORES_AT_ONCE = 1 << 22
 _LAYOUTS = ("BNSD", "BSND", "BSH", "TND")
 _TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL = 2, 3
 
@@ -155,15 +156,21 @@ def _attend(
     results, sums = [], []
     for number, (q, k, v) in enumerate(zip(queries, keys, values, strict=False)):
         k, v = (each.float().repeat_interleave(len(q) // len(each), 0) for each in (k, v))
-        scores = q.float() @ k.mT * scale
-        rows, columns = scores.shape[1:]
+        heads, rows, columns = *q.shape[:2], k.shape[1]
+        hidden = None
         if mask is not None and sparse_mode >= _TOP_LEFT_CAUSAL:
-            hidden = scores.new_ones(rows, columns).triu(1 + (columns - rows) * (sparse_mode == _BOTTOM_RIGHT_CAUSAL))
-            scores = scores.masked_fill(hidden.bool(), -torch.inf)
+            diagonal = 1 + (columns - rows) * (sparse_mode == _BOTTOM_RIGHT_CAUSAL)
+            hidden = q.new_ones(rows, columns, dtype=torch.bool).triu(diagonal)
         elif mask is not None:
             by_sequence = mask[:, None] if mask.dim() == 2 and rows == 1 and len(mask) == len(queries) else mask
-            own = by_sequence[number % len(mask)] if by_sequence.dim() > 2 else mask
-            scores = scores.masked_fill(own[..., :rows, :columns].bool(), -torch.inf)
-        results.append(scores.softmax(-1) @ v)
-        sums.append(scores.logsumexp(-1, keepdim=True))
+            hidden = (by_sequence[number % len(mask)] if by_sequence.dim() > 2 else mask)[..., :rows, :columns].bool()
+        # A card never holds all the scores, so a job cannot be expected to have room for them.
+        step, parts = max(_SCORES_AT_ONCE // max(heads * columns, 1), 1), []
+        for first in range(0, max(rows, 1), step):
+            scores = q[:, first : first + step].float() @ k.mT * scale
+            if hidden is not None:
+                scores = scores.masked_fill(hidden.expand(heads, rows, columns)[:, first : first + step], -torch.inf)
+            parts.append((scores.softmax(-1) @ v, scores.logsumexp(-1, keepdim=True)))
+        results.append(torch.cat([result for result, _ in parts], 1))
+        sums.append(torch.cat([total for _, total in parts], 1))
     return results, sums

@@ -17,10 +17,20 @@ _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits av
 _ERROR = re.compile(r"^(?:(?P<place>.*?): error|LLVM ERROR): (?!Failed to run)(?P<words>.+)", re.MULTILINE)
 _LAST_WORDS = re.compile(r"^(?!///|\[INFO)(.+)", re.MULTILINE)
 _NO_COMPILER = re.compile(r"No such file or directory: '[^']*(?:bishengir-compile|npuc)'")
+_CRASH = re.compile(r"PLEASE submit a bug report|^Ended by signal", re.MULTILINE)
+_GROWING = r"triton\.(?:_C|backends|experimental|extension|tools|language\.extra)\b(?!\.(?:cuda|hip|nvidia))"
+"""The packages that each release adds to. Elsewhere, an unknown name is more likely a slip."""
+_LATER_NAMES = """
+    bitonic_merge condition constexpr_function knobs map_elementwise must_use_result reduce_or set_allocator target_info
+"""
+_LATER_OPTIONS = r"""
+    (?:auto|disable|enable|hfusion|optimize|prevec|simt|vf)_\w+ add_auto_scheduling bisheng_options mix_mode
+    shared_mem_dynamic_size use_bytecode
+"""
 _LATER_SYNTAX = re.compile(
-    r"module 'triton\.language\.extra\.cann[\w.]*' has no attribute|No module named 'triton\.language\.extra\.cann\."
-    r"|cannot import name '\w+' from 'triton\.language\.extra\.cann"
-    r"|Keyword argument (?:auto_blockify_size|enable_\w+|disable_\w+) was specified but unrecognised"
+    rf"(?:module|No module named|cannot import name '\w+' from) '{_GROWING}"
+    rf"|module 'triton(?:\.language)?' has no attribute '(?:{'|'.join(_LATER_NAMES.split())})'"
+    rf"|Keyword argument (?:{'|'.join(_LATER_OPTIONS.split())}) was specified but unrecognised"
 )
 _LARGEST_BUFFERS = 4
 _CONSTANTS_TO_TRY = 3
@@ -83,6 +93,9 @@ def of_a_compile(record: KernelRecord, defined_at: SourceLocation, source: str, 
         message = "This host cannot build Triton kernels: it lacks bishengir-compile, which comes with CANN."
         return Finding(Code.MISSING_COMPILER, message, verdict="service_error")
     found = _ERROR.search(record.log)
+    if not found and _CRASH.search(record.log):
+        message = f"Triton-Ascend's compiler crashed on `{record.name}`, and gave no reason. A later release may not."
+        return Finding(Code.UNSUPPORTED, message, location=record.location, verdict="unsupported")
     place = ttir.location_in(found["place"] or "") if found else None
     words = found["words"] if found else (_LAST_WORDS.findall(str(error)) or [type(error).__name__])[-1]
     location = (place and reporter.location(*place)) or record.location
