@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from tests.runner.scripts import CHECK, with_add
 from tests.support.helpers import KERNELS
 from tests.support.kernels import DOUBLE, SOFTMAX
 
@@ -293,3 +294,10 @@ def test_an_exact_test_of_one_kernel_says_nothing_of_anothers_approximation(run_
     kernels = {"exact.py": DOUBLE, "rough.py": DOUBLE.replace("add(tile, tile, tile)", "rsqrt(tile, tile)")}
     assert run_tests({"test_it.py": tests} | kernels).codes == []
     assert run_tests({"test_it.py": tests.replace("0.02", "1e-5")} | kernels).codes == ["approximate_instruction"]
+
+
+@pytest.mark.parametrize(("asks", "codes"), [("torch.equal", ["failed_check_ignored"]), ("library.is_same", [])])
+def test_a_librarys_own_comparison_casts_no_doubt(run_tests, asks, codes):
+    test = with_add(f"import library\ndef test_it():\n    {asks}(a, b)\n    {CHECK}")
+    job = run_tests({"test_it.py": test, "library.py": "import torch\ndef is_same(x, y): return torch.equal(x, y)"})
+    assert (job.verdict, job.codes) == ("passed", codes), job

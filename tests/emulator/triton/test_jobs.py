@@ -106,10 +106,18 @@ def test_what_does_not_build(run_job, line, verdict, code, words):
         ("from triton.extension.buffer import language", "unsupported"),
         ("triton.set_allocator(print)", "unsupported"),
         ("import triton.langauge", "runtime_error"),
+        ("from triton.tools.tensor_descriptor import TensorDescriptor as D", "unverified"),
+        ("from triton.tools.tensor_descriptor import TensorDescriptor as D; D.from_tensor(0)", "unsupported"),
     ],
 )
 def test_a_later_releases_name_is_told_from_a_slip(run_job, line, verdict):
     assert run_job(f"import triton\n{line}").verdict == verdict
+
+
+@needs_triton
+def test_the_libdevice_that_ascend_leaves_empty_is_named(run_job):
+    ran = run_job("from triton.language.extra import libdevice\n" + script(LOAD, "v = libdevice.tanh(v)", STORE))
+    assert (ran.verdict, "use `triton.language.extra.cann.libdevice`" in ran.summary) == ("compile_error", True), ran
 
 
 @needs_triton

@@ -12,7 +12,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from npuq_base import patching
+from npuq_base import diagnostics, patching
+from npuq_base.findings import unsupported
 from npuq_emulator.device import runtime
 from npuq_emulator.device.no_time import not_measured
 from npuq_emulator.triton import compiler
@@ -40,6 +41,15 @@ class Utilities:
 
     def get_aivector_core_num(self) -> int:
         return runtime.emulated_soc().vector_cores
+
+
+class TensorDescriptor:
+    def __init__(self, *args: Any, **options: Any) -> None:
+        diagnostics.fail(unsupported("a TensorDescriptor that the host makes"))
+
+    @classmethod
+    def from_tensor(cls, *args: Any, **options: Any) -> "TensorDescriptor":
+        return cls()
 
 
 def install() -> None:
@@ -88,4 +98,8 @@ def _provide_later_names() -> None:
     vars(extension).update({each: getattr(language, each) for each in _EXTENSIONS.split()})
     vars(cann).update(extension=extension, libdevice=libdevice, __path__=[])
     patching.add(language.extra, "cann", cann)
+    # Libraries import this for their GPU kernels, whichever device they run on.
+    descriptors = ModuleType("triton.tools.tensor_descriptor")
+    vars(descriptors).update(TensorDescriptor=TensorDescriptor)
+    patching.provide({descriptors.__name__: descriptors})
     patching.provide({name: cann, extension.__name__: extension, f"{name}.libdevice": libdevice})

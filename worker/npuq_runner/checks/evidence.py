@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,8 @@ class Evidence:
             if test and check.name == "assert" and not self._concerns_a_kernel(failure):
                 continue  # pytest reports a test's other assertions itself.
             if self._kernels and not self._concerns_a_kernel(failure):
-                if test and not error:
+                # A library may compare values only to choose its path.
+                if test and not error and check.location and Path(check.location.file).name in test:
                     message = f"{test} passed, though a comparison in it failed. {check.finding().message}"
                     self._reporter.warn(Code.FAILED_CHECK_IGNORED, message, check.location)
             elif error:

@@ -32,6 +32,9 @@ _LATER_SYNTAX = re.compile(
     rf"|module 'triton(?:\.language)?' has no attribute '(?:{'|'.join(_LATER_NAMES.split())})'"
     rf"|Keyword argument (?:{'|'.join(_LATER_OPTIONS.split())}) was specified but unrecognised"
 )
+_EMPTY_LIBDEVICE = (
+    ". On Ascend, `triton.language.extra.libdevice` gives None: use `triton.language.extra.cann.libdevice`."
+)
 _LARGEST_BUFFERS = 4
 _CONSTANTS_TO_TRY = 3
 
@@ -77,14 +80,14 @@ def _of_a_later_release(words: str, location: SourceLocation | None) -> Finding 
     return Finding(Code.UNSUPPORTED, message, location=location, verdict="unsupported")
 
 
-def of_a_compile(record: KernelRecord, defined_at: SourceLocation, source: str, error: BaseException) -> Finding:
+def of_a_compile(record: KernelRecord, defined_at: SourceLocation, kernel: Any, error: BaseException) -> Finding:
     """Completes the record too."""
     reporter = record.reporter
     record.log = f"{getattr(error, 'npuq_log', '')}{error}"
     if isinstance(error, sys.modules["triton"].CompilationError | AttributeError):
-        line = (defined_at.line or 1) + _lines_before(error, source)
+        line = (defined_at.line or 1) + _lines_before(error, kernel.src)
         location, words = reporter.nearest(defined_at._replace(line=line)), _innermost(error)
-        message = f"Triton cannot read `{record.name}`: {words}"
+        message = f"Triton cannot read `{record.name}`: {words}" + _EMPTY_LIBDEVICE * _met_a_stub(words, kernel)
         finding = Finding(Code.TRACING_ERROR, message, location=location, verdict="compile_error")
         return _of_a_later_release(words, location) or finding
     if overflow := _OVERFLOW.search(record.log):
@@ -101,6 +104,11 @@ def of_a_compile(record: KernelRecord, defined_at: SourceLocation, source: str, 
     location = (place and reporter.location(*place)) or record.location
     message = f"Triton-Ascend cannot lower `{record.name}`: {words[:1200]}"
     return Finding(Code.LOWERING_ERROR, message, location=location, verdict="compile_error")
+
+
+def _met_a_stub(words: str, kernel: Any) -> bool:
+    homes = (getattr(each, "__module__", None) or getattr(each, "__name__", "") for each in kernel.__globals__.values())
+    return "NoneType" in words and "triton.language.extra.libdevice" in homes
 
 
 def _lines_before(error: Any, source: str) -> int:

@@ -101,7 +101,7 @@ class Triton(Language):
                 record.function = source.hash()
                 kernel, log = blame.with_stderr(lambda: compile_(source, *args, **options))
             except Exception as error:
-                self._failures.append((error, finding := blame.of_a_compile(record, defined_at, source.fn.src, error)))
+                self._failures.append((error, finding := blame.of_a_compile(record, defined_at, source.fn, error)))
                 record.failure = finding.message
                 if finding.code == Code.OVER_CAPACITY:
                     attempt = functools.partial(_builds_with, compile_, source, args, options)
