@@ -40,6 +40,9 @@ def test_on_device(run_suite, suite, name):
     [
         ("import torch_npu.testing", "torch_npu.testing"),
         ("torch_npu._C", "torch_npu._C"),
+        ("import acl", "acl"),
+        ("from torchair.configs import compiler_config", "torchair"),
+        ("from tbe.common.platform import get_soc_spec as of; of('UB_SIZE'); of('VREG')", "get_soc_spec('VREG')"),
         ("torch.npu.amp.custom_fwd()", "torch.npu.amp.custom_fwd"),
         ("torch.npu.Event().ipc_handle()", "torch.npu.Event.ipc_handle"),
         ("torch_npu.npu_swiglu(input=x)", "torch_npu.npu_swiglu with input"),
@@ -61,3 +64,8 @@ def test_what_the_device_lacks_is_not_the_scripts_fault(run_job, statement, lack
     job = run_job(f"import torch, torch_npu\nx = torch.ones(2, 2).npu()\n{statement}")
     assert (job.verdict, job.findings[0].line) == ("unsupported" if lacking else "runtime_error", 3), job
     assert not lacking or f"`{lacking}`" in job.summary
+
+
+def test_cann_tells_a_library_the_size_of_the_emulated_chips_memory(run_job):
+    source = "import tbe.common.platform as p\np.set_current_compile_soc_info('')\nprint(p.get_soc_spec('UB_SIZE'))"
+    assert [run_job(source, dialect=each).log for each in ("adapter", "mainline")] == ["196608\n", "253952\n"]

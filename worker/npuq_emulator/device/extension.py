@@ -1,4 +1,4 @@
-"""A stand-in for the `torch_npu` package."""
+"""A stand-in for the `torch_npu` package, and for the part of CANN's that libraries size their tiles by."""
 
 import importlib.machinery
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from npuq_base import diagnostics, patching
+from npuq_base import chips, diagnostics, patching
 from npuq_base.findings import unsupported
 from npuq_emulator.device import contrib, operators, profiler, runtime
 
@@ -35,7 +35,19 @@ def _module(name: str, **members: Any) -> ModuleType:
     return module
 
 
+def _get_soc_spec(key: str) -> int:
+    capacities = (chips.family_of(runtime.soc_name) or chips.ASCEND_950).capacities
+    known = {f"{memory.upper()}_SIZE": size for memory, size in capacities.items()}
+    if key not in known:
+        diagnostics.fail(unsupported(f"get_soc_spec({key!r})"))
+    return known[key]
+
+
 def install() -> None:
+    choose_soc = patching.answering("success")
+    platform = _module("tbe.common.platform", get_soc_spec=_get_soc_spec, set_current_compile_soc_info=choose_soc)
+    common = _module("tbe.common", platform=platform)
+    patching.provide({each.__name__: each for each in (_module("tbe", common=common), common, platform)})
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
     profiling = _module("torch_npu.profiler", **{name: getattr(profiler, name) for name in profiler.__all__})
     contributed = _module("torch_npu.contrib")

@@ -6,6 +6,7 @@ from types import ModuleType
 
 from npuq_emulator.device import operators, profiler, runtime, tensor
 
+_OF_AN_ASCEND_HOST = re.compile(r"(torch[_-]npu|torchair|acl|tbe|te)\b")
 _NO_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*npu' backend")
 _NO_OPTION = re.compile(r"(npu_\w+)\(\) got an unexpected keyword argument '(\w+)'")
 _PROFILERS_FILES = re.compile("ASCEND_PROFILER_OUTPUT|kernel_details|op_summary|op_statistic|trace_view")
@@ -13,7 +14,7 @@ _PROFILERS_FILES = re.compile("ASCEND_PROFILER_OUTPUT|kernel_details|op_summary|
 
 def lacking(error: BaseException) -> str | None:
     """The name of what was missing."""
-    if isinstance(error, ImportError) and str(error.name).startswith(("torch_npu", "torch-npu")):
+    if isinstance(error, ImportError) and _OF_AN_ASCEND_HOST.match(str(error.name)):
         return error.name
     if isinstance(error, AttributeError) and (owner := _name_of_stand_in(error.obj)):
         return f"{owner}.{error.name}"
