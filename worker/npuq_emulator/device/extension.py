@@ -44,10 +44,10 @@ def _get_soc_spec(key: str) -> int:
 
 
 def install() -> None:
-    choose_soc = patching.answering("success")
-    platform = _module("tbe.common.platform", get_soc_spec=_get_soc_spec, set_current_compile_soc_info=choose_soc)
-    common = _module("tbe.common", platform=platform)
-    patching.provide({each.__name__: each for each in (_module("tbe", common=common), common, platform)})
+    platform = {"get_soc_spec": _get_soc_spec, "set_current_compile_soc_info": patching.answering("success")}
+    for root in ("tbe", "asc_op_compile_base"):  # CANN has renamed it.
+        common = _module(f"{root}.common", platform=_module(f"{root}.common.platform", **platform))
+        patching.provide({each.__name__: each for each in (_module(root, common=common), common, common.platform)})
     vars(runtime)["__getattr__"] = _Lacking("torch.npu").__getattr__
     profiling = _module("torch_npu.profiler", **{name: getattr(profiler, name) for name in profiler.__all__})
     contributed = _module("torch_npu.contrib")

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from npuq_emulator.device import operators, profiler, runtime, tensor
 
-_OF_AN_ASCEND_HOST = re.compile(r"(torch[_-]npu|torchair|acl|tbe|te)\b")
+_OF_AN_ASCEND_HOST = re.compile(r"(torch[_-]npu|torchair|acl|asc_op_compile_base|tbe|te)\b")
 _NO_KERNEL = re.compile(r"Could not run '(\S+)' with arguments from the '\w*npu' backend")
 _NO_OPTION = re.compile(r"(npu_\w+)\(\) got an unexpected keyword argument '(\w+)'")
 _PROFILERS_FILES = re.compile("ASCEND_PROFILER_OUTPUT|kernel_details|op_summary|op_statistic|trace_view")
