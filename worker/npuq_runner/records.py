@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
 from npuq_base.findings import Finding, SourceLocation
 from npuq_runner.reporter import Reporter
 from npuq_runner.wording import shortened
@@ -226,9 +228,10 @@ class Launch:
 
     @property
     def written(self) -> dict[str, Any]:
-        """The outputs, and the arguments that the kernel writes to."""
+        """The outputs, and the passed tensors that the kernel writes to."""
         names = {parameter.name for parameter in self.kernel.parameters if parameter.writes}
-        return {name: value for name, value in self.arguments.items() if name in names} | self.outputs
+        tensors = {name: value for name, value in self.arguments.items() if isinstance(value, torch.Tensor)}
+        return {name: value for name, value in tensors.items() if name in names} | self.outputs
 
 
 @dataclass

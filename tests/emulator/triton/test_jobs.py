@@ -129,6 +129,31 @@ def test_a_compiler_that_crashes_blames_no_kernel(run_job):
     assert (ran.verdict, "compiler crashed" in ran.summary) == ("unsupported", True), ran
 
 
+POINTER = """
+class Pointer:
+    def __init__(self, tensor, skipped=0, keeps=True):
+        self.dtype, self.tensor, address = tensor.dtype, keeps and tensor, tensor.data_ptr() + 4 * skipped
+        self.data_ptr = lambda: address
+"""
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("arguments", "load", "verdict"),
+    [
+        ("Pointer(x), Pointer(y)", LOAD, "passed"),
+        ("triton.reinterpret(x, tl.int32), triton.reinterpret(y, tl.int32)", LOAD, "passed"),
+        ("Pointer(x, 99), y", "v = tl.load(x + i - 99, i < size)", "passed"),
+        ("Pointer(x, 1), y", LOAD, "mismatch"),
+        ("x, Pointer(y, keeps=False)", LOAD, "unverified"),
+        ("Pointer(x.cpu(), keeps=False), y", LOAD, "runtime_error"),
+    ],
+)
+def test_anything_with_an_address_is_a_pointer(run_job, arguments, load, verdict):
+    ran = run_job(POINTER + script(load, STORE).replace("(x, y, 100", f"({arguments}, 100"))
+    assert ran.verdict == verdict, ran
+
+
 @needs_triton
 def test_an_overflow_names_its_buffers_and_a_block_that_fits(run_job):
     ran = run_job(ADD.replace("1024", "48000"))

@@ -6,13 +6,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from triton import TensorWrapper
 
 from npuq_base import diagnostics
 from npuq_base.findings import Code, Finding
 from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.triton import compiler, launch, ttir
+from npuq_emulator.triton import compiler, launch, pointers, ttir
 from npuq_emulator.triton.group import Launch
 
 _LAUNCHERS_OWN = 6
@@ -52,7 +51,9 @@ class EmulatedKernel:
         grid, arguments = tuple(map(int, given[:3])), dict[str, Any]()
         passed = zip(self.src.signature, given[3 + _LAUNCHERS_OWN :], strict=True)
         for name, value in (each for each in passed if each[0] not in self.src.constants):
-            value = value.base if isinstance(value, TensorWrapper) else value
+            if pointers.is_wrapper(value := pointers.unwrapped(value)):
+                arguments[name] = self._bytes_from(value.data_ptr(), name)
+                continue
             is_reached = isinstance(value, torch.Tensor) and self.program.accesses[len(arguments)]
             if is_reached and not isinstance(value, tensor.NpuTensor) and not value.is_pinned():
                 raise ValueError(f"`{name}` of `{self.name}` is on the CPU, where no kernel can reach it.")
@@ -65,6 +66,11 @@ class EmulatedKernel:
             diagnostics.report(Finding(Code.KNOWN_FAULT, message, "warning"))
         if not tensor.skip_arithmetic:
             capture.submit(lambda: self._run(grid, arguments))
+
+    def _bytes_from(self, address: int, name: str) -> torch.Tensor:
+        if (data := tensor.allocation_at(address)) is None:
+            raise ValueError(f"`{name}` of `{self.name}` points into no tensor on the NPU.")
+        return torch.from_numpy(data)[address - data.ctypes.data :]
 
     def _run(self, grid: Any, arguments: dict[str, Any]) -> None:
         # The script's own modes, such as a default device, are not to reach the interpreter's use of torch.

@@ -11,7 +11,7 @@ from typing import Any
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.patching import answering, wrap
 from npuq_emulator import triton as emulated
-from npuq_emulator.triton import ttir
+from npuq_emulator.triton import pointers, ttir
 from npuq_runner.languages.base import Language
 from npuq_runner.languages.triton import blame
 from npuq_runner.records import CHOSEN, KernelRecord, Parameter, RehearsalOver
@@ -141,10 +141,9 @@ class Triton(Language):
 
             def run(*given: Any) -> None:
                 launchers_own[:] = given[3 : 3 + _LAUNCHERS_OWN]
-                values = (each.base if isinstance(each, wrapper) else each for each in given[3 + _LAUNCHERS_OWN :])
-                observed(*values, given[:3])
+                observed(*map(pointers.unwrapped, given[3 + _LAUNCHERS_OWN :]), given[:3])
 
-            kernel.run, wrapper = run, sys.modules["triton"].TensorWrapper
+            kernel.run = run
 
         kernel._init_handles = load_and_hook
 
