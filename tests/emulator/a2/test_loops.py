@@ -44,6 +44,12 @@ def test_each_stage_has_its_own_slot(run_job, through, steps, stages):
     assert (ran.verdict, ran.codes) == ("passed", []), ran
 
 
+def test_an_accumulator_that_two_parts_use_gets_no_slots(run_job):
+    again = "T.tile.add(total, total, part)\n            T.gemm_v0(a, a, c, init=True)\n"
+    ran = run_job(PIPELINE.replace("T.tile.add(total, total, part)\n", again), {"THROUGH": "workspace", "STEPS": 2})
+    assert (ran.verdict, ran.kernels[0].memory["l0c"].used) == ("passed", 16 * 16 * 4), ran
+
+
 @pytest.mark.parametrize(("steps", "stages", "dropped"), [(5, 2, 1), (8, 3, 2)])
 def test_iterations_past_the_last_whole_round_are_dropped(run_job, steps, stages, dropped):
     ran = run_job(PIPELINE, {"STEPS": steps, "STAGES": stages})

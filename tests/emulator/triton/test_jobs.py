@@ -129,6 +129,13 @@ def test_a_compiler_that_crashes_blames_no_kernel(run_job):
     assert (ran.verdict, "compiler crashed" in ran.summary) == ("unsupported", True), ran
 
 
+@needs_triton
+def test_a_librarys_tuner_gets_the_three_quantiles_that_it_expects(run_job):
+    tuner = "tuner = triton.autotune([triton.Config({'BLOCK': 32})], key=[])(kernel); tuner.nargs = {}\n"
+    tuner += "_, _, _ = tuner._bench(x, y, 100, config=tuner.configs[0], grid=(4,), warmup=False)"
+    assert (ran := run_job(script(LOAD, STORE) + tuner)).verdict == "passed", ran
+
+
 POINTER = """
 class Pointer:
     def __init__(self, tensor, skipped=0, keeps=True):

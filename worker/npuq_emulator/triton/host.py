@@ -87,7 +87,7 @@ def _do_bench(fn: Callable[[], object], *args: Any, quantiles: list[float] | Non
 def _rank(bench: Callable[..., Any], *args: Any, **options: Any) -> list[float]:
     """With no times, the first configuration that builds is chosen."""
     times = bench(*args, **options)
-    return [float(times == [math.inf] * 3)]
+    return [float(times == [math.inf] * 3)] * 3
 
 
 def _provide_later_names() -> None:

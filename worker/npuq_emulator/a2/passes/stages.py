@@ -10,7 +10,7 @@ from dataclasses import replace
 from npuq_base.findings import Code, Finding
 from npuq_emulator.a2.chip import Memory, Unit
 from npuq_emulator.a2.faults import Refused
-from npuq_emulator.a2.passes.tree import calls, constant, memory_of, regions
+from npuq_emulator.a2.passes.tree import calls, constant, memory_of, name_of, regions
 from npuq_emulator.interpreter import ir
 
 _ZERO = constant(0)
@@ -81,7 +81,10 @@ def _carried(parts: list[ir.Stmt]) -> set[ir.Buffer]:
         written: set[ir.Buffer] = set()
         for stmt in (each for each in ir.walk(part) if isinstance(each, ir.Evaluate | ir.Store | ir.Bind)):
             accesses = [each for each in ir.walk(stmt) if isinstance(each, ir.Load | ir.Region)]
-            carried |= {e.buffer for e in accesses if getattr(e, "direction", ir.READ) & ir.READ} - written
+            reads = [each for each in accesses if getattr(each, "direction", ir.READ) & ir.READ]
+            # To the adapter, a product only writes to its accumulator.
+            is_product = name_of(stmt) in ("gemm_v0", "mma")
+            carried |= {e.buffer for e in reads if not (is_product and memory_of(e.buffer) is Memory.L0C)} - written
             written |= set(ir.buffers(stmt))
     return {buffer for buffer in carried if users[buffer] > 1}
 
