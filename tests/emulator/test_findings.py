@@ -234,8 +234,8 @@ def test_a_timeout_says_how_far_the_launch_got_and_what_would_shorten_it(run_job
         @T.prim_func
         def crawl(A: T.Tensor((ROWS, WIDTH), "int32")):
             with T.Kernel(1, is_npu=True) as (cid, vid):
-                for i, j in T.grid(ROWS, ROWS):
-                    A[i, vid] = A[i, vid] * 3 + j
+                for i, j, k in T.grid(ROWS, ROWS, ROWS):
+                    A[i, vid] = A[i, vid] * 3 + j + k
 
         tilelang.compile(crawl)(torch.zeros(ROWS, WIDTH).int().npu())
     """
