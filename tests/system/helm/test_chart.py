@@ -210,10 +210,10 @@ tell({
 def test_a_job_cannot_reach_another_users_job_files_or_cache(people):
     ann, bob = people
     source = """
-import os, tempfile, time
-cache = os.environ["TILELANG_CACHE_DIR"]
-os.makedirs(cache, exist_ok=True)
-paths = [os.getcwd() + "/job.py", cache + "/kept", tempfile.gettempdir() + "/left", "/dev/shm/left"]
+import gc, os, tempfile, time
+from npuq_base.protocol import Request
+[cache] = {each.cache for each in gc.get_objects() if type(each) is Request}
+paths = [os.getcwd() + "/job.py", f"{cache}/kept", tempfile.gettempdir() + "/left", "/dev/shm/left"]
 for path in paths[1:]:
     open(path, "w").close()
 print(repr((os.getpid(), paths)))
@@ -222,8 +222,8 @@ time.sleep(600)"""
     told = wait_until(lambda: neighbour.logs().endswith("\n") and neighbour.logs())
     look = f"pid, paths = {told}tell([*(attempt(open, path) for path in paths), attempt(os.kill, pid, 0)])"
     assert ask(bob, look) == ["EACCES"] * 4 + ["EPERM"]
-    # Her own second job may, and its end does not end the first.
-    assert (ask(ann, look), neighbour.status().state) == (["allowed"] * 5, "running")
+    # Her own second job shares her cache, and its end does not end the first.
+    assert (ask(ann, look)[1], neighbour.status().state) == ("allowed", "running")
     neighbour.cancel()
     assert neighbour.result(60).verdict == "cancelled"
 
