@@ -6,6 +6,9 @@ TORCH_INDEX_URL ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
+# The tests start hundreds of Pythons, and each would compile the source afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup triton demo test lint test-browser test-wheels test-faults test-adapter test-torch-npu docker-wheels test-docker test-helm conformance bench
 
 $(INSTALLED): pyproject.toml
