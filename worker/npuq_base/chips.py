@@ -93,7 +93,7 @@ def family_of(soc: str | None) -> Family | None:
     return next((family for family in FAMILIES.values() if re.fullmatch(family.pattern, soc or "")), None)
 
 
-def emulated_family(soc: str | None, dialect: str | None) -> Family:
+def emulated_family(soc: str | None, dialect: str | None = None) -> Family:
     return family_of(soc) or (A2 if dialect in A2.dialects else ASCEND_950)
 
 

@@ -36,7 +36,7 @@ def _module(name: str, **members: Any) -> ModuleType:
 
 
 def _get_soc_spec(key: str) -> int:
-    capacities = (chips.family_of(runtime.soc_name) or chips.ASCEND_950).capacities
+    capacities = chips.emulated_family(runtime.soc_name).capacities
     known = {f"{memory.upper()}_SIZE": size for memory, size in capacities.items()}
     if key not in known:
         diagnostics.fail(unsupported(f"get_soc_spec({key!r})"))

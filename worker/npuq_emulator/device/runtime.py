@@ -125,14 +125,14 @@ class _Properties:
 
 
 def emulated_soc() -> chips.Soc:
-    soc = chips.find_soc(soc_name) or chips.find_soc((chips.family_of(soc_name) or chips.ASCEND_950).emulated_soc)
+    soc = chips.find_soc(soc_name) or chips.find_soc(chips.emulated_family(soc_name).emulated_soc)
     assert soc is not None
     return soc
 
 
 def get_device_properties(device: Any = None) -> _Properties:
     _index(device)
-    family, soc = chips.family_of(soc_name) or chips.ASCEND_950, emulated_soc()
+    family, soc = chips.emulated_family(soc_name), emulated_soc()
     return _Properties(
         soc_name, family.memory_bytes, soc.cube_cores, soc.vector_cores, soc.cube_cores, soc.l2_mebibytes * chips.MIB
     )
@@ -144,7 +144,7 @@ def get_device_name(device: Any = None) -> str:
 
 def get_soc_version() -> int:
     """As torch_npu numbers the first chip of each family."""
-    return {"a2": 220, "a3": 250}.get((chips.family_of(soc_name) or chips.ASCEND_950).name, 260)
+    return {"a2": 220, "a3": 250}.get(chips.emulated_family(soc_name).name, 260)
 
 
 def get_device_limit(device: Any = None) -> dict[str, int]:
