@@ -230,8 +230,8 @@ class Launch:
     def written(self) -> dict[str, Any]:
         """The outputs, and the passed tensors that the kernel writes to."""
         names = {parameter.name for parameter in self.kernel.parameters if parameter.writes}
-        tensors = {name: value for name, value in self.arguments.items() if isinstance(value, torch.Tensor)}
-        return {name: value for name, value in tensors.items() if name in names} | self.outputs
+        passed = {name: each for name, each in self.arguments.items() if name in names and torch.is_tensor(each)}
+        return passed | self.outputs
 
 
 @dataclass
