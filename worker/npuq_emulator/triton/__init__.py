@@ -4,6 +4,9 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+LAUNCHERS_OWN = 6
+"""The arguments between the grid and the kernel's: a stream, handles and hooks."""
+
 
 @cache
 def is_installed() -> bool:

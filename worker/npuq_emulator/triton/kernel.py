@@ -11,11 +11,8 @@ from npuq_base import diagnostics
 from npuq_base.findings import Code, Finding
 from npuq_emulator.device import capture, runtime, tensor
 from npuq_emulator.interpreter.faults import Fault
-from npuq_emulator.triton import compiler, launch, pointers, ttir
+from npuq_emulator.triton import LAUNCHERS_OWN, compiler, launch, pointers, ttir
 from npuq_emulator.triton.group import Launch
-
-_LAUNCHERS_OWN = 6
-"""The arguments between the grid and the kernel's: a stream, handles and hooks."""
 
 
 class EmulatedKernel:
@@ -42,14 +39,14 @@ class EmulatedKernel:
 
     def __getitem__(self, grid: tuple[int, int, int]) -> Callable[..., Any]:
         self._init_handles()
-        return lambda *arguments, stream=None: self.run(*grid, *[None] * _LAUNCHERS_OWN, *arguments)
+        return lambda *arguments, stream=None: self.run(*grid, *[None] * LAUNCHERS_OWN, *arguments)
 
     def investigate(self, seconds: float) -> list[Finding]:
         return self._suspicions
 
     def _submit(self, *given: Any) -> None:
         grid, arguments = tuple(map(int, given[:3])), dict[str, Any]()
-        passed = zip(self.src.signature, given[3 + _LAUNCHERS_OWN :], strict=True)
+        passed = zip(self.src.signature, given[3 + LAUNCHERS_OWN :], strict=True)
         for name, value in (each for each in passed if each[0] not in self.src.constants):
             if pointers.is_wrapper(value := pointers.unwrapped(value)):
                 arguments[name] = self._bytes_from(value.data_ptr(), name)

@@ -11,14 +11,13 @@ from typing import Any
 from npuq_base.findings import Code, Finding, SourceLocation
 from npuq_base.patching import answering, wrap
 from npuq_emulator import triton as emulated
-from npuq_emulator.triton import pointers, ttir
+from npuq_emulator.triton import LAUNCHERS_OWN, pointers, ttir
 from npuq_runner.languages.base import Language
 from npuq_runner.languages.triton import blame
 from npuq_runner.records import CHOSEN, KernelRecord, Parameter, RehearsalOver
 from npuq_runner.work import Work
 
 _GRID = Parameter("the grid", None, "int32")
-_LAUNCHERS_OWN = 6
 
 
 class _NoDriver:
@@ -140,8 +139,8 @@ class Triton(Language):
             observed = self._launches.observed(record, lambda *args: launch(*args[-1], *launchers_own, *args[:-1]))
 
             def run(*given: Any) -> None:
-                launchers_own[:] = given[3 : 3 + _LAUNCHERS_OWN]
-                observed(*map(pointers.unwrapped, given[3 + _LAUNCHERS_OWN :]), given[:3])
+                launchers_own[:] = given[3 : 3 + LAUNCHERS_OWN]
+                observed(*map(pointers.unwrapped, given[3 + LAUNCHERS_OWN :]), given[:3])
 
             kernel.run = run
 
